@@ -1,0 +1,113 @@
+"""Messages, tables and progress. Nothing here reads markup, so a user's text stays text."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len
+from tqdm import tqdm
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LOG_LINES = 15.0
+_PROGRESS = (
+    "{desc}: {percentage:3.0f}% {bar:20} {n_fmt}/{total_fmt} {unit}, {remaining} left{postfix}"
+)
+_PROGRESS_WITHOUT_TOTAL = "{desc}: {n_fmt} {unit}, {elapsed} so far{postfix}"
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelled out, so that it cannot drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
+
+
+def say(text: str = "") -> None:
+    """Print a result. Under `--json` the command line sends it to standard error."""
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    """Tell the user what is going on, on standard error."""
+    tqdm.write(printable(text), file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns that never wrap, so that paths and keys can be copied."""
+    lines = [[" ".join(printable(cell).splitlines()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    say(format_table(header, rows) + "\n")
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def format_rate(rate: float | None) -> str:
+    return "-" if rate is None else f"{100 * rate:.2f} %"
+
+
+class Progress:
+    """A bar with the time left on a terminal; an occasional plain line in a log."""
+
+    def __init__(self, description: str, total: float | None, unit: str, done: float) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        self._last_line = time.monotonic()
+        layout = _PROGRESS if total else _PROGRESS_WITHOUT_TOTAL
+        self._bar = tqdm(
+            desc=printable(description),
+            total=total,
+            initial=done,
+            unit=unit,
+            unit_scale=unit == "bytes",
+            bar_format=layout if self._on_terminal else layout.replace(" {bar:20}", ""),
+            delay=1 if self._on_terminal else float("inf"),
+            smoothing=0.02,
+            leave=False,
+            file=sys.stderr,
+        )
+
+    def advance(self, amount: float = 1, status: str | None = None) -> None:
+        if status is not None:
+            self._bar.set_postfix_str(status, refresh=False)
+        self._bar.update(amount)
+        if (
+            not self._on_terminal
+            and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LOG_LINES
+        ):
+            self._last_line = time.monotonic()
+            note(str(self._bar))
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+@contextmanager
+def progress(
+    description: str, total: float | None, unit: str = "rows", done: float = 0
+) -> Iterator[Progress]:
+    """Show a long step's progress. A step that ends quickly prints nothing."""
+    bar = Progress(description, total, unit, done)
+    try:
+        yield bar
+    finally:
+        bar.close()

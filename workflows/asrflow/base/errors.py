@@ -1,0 +1,13 @@
+"""The failures that the command line reports as one message, with no traceback."""
+
+
+class AsrflowError(Exception):
+    """Work that could not be finished, for a reason that the message explains."""
+
+    exit_status = 1
+
+
+class UserError(AsrflowError):
+    """Bad input or config. The message names the file, line or key, the value and the remedy."""
+
+    exit_status = 2

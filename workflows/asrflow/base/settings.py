@@ -1,0 +1,59 @@
+"""The base of all typed settings, and the rules for what enters an artifact's key."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Auto = Literal["auto"]
+
+# Strict, so that `true` is never taken for 1.
+Count = Annotated[int, Field(strict=True, ge=0)]
+PositiveInt = Annotated[int, Field(strict=True, gt=0)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+
+# Absolute at once, so that a recorded config means the same from any folder.
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+
+
+@dataclass(frozen=True)
+class Unkeyed:
+    """Marks a setting that stays out of keys: how work is carried out, or where a file lies."""
+
+
+@dataclass(frozen=True)
+class AddedLater:
+    """Marks a setting added after a release: at `earlier_behaviour` it stays out of keys."""
+
+    earlier_behaviour: Any
+
+
+class Settings(BaseModel):
+    """One section of the config. Fields have no defaults: those stand in `conf/`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def keyed(self) -> dict[str, Any]:
+        """The settings that decide a stage's result, as JSON values."""
+        dumped = self.model_dump(mode="json")
+        kept = {}
+        for name, field in type(self).model_fields.items():
+            if Unkeyed() in field.metadata or AddedLater(dumped[name]) in field.metadata:
+                continue
+            value = getattr(self, name)
+            kept[name] = value.keyed() if isinstance(value, Settings) else dumped[name]
+        return kept
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The value that an `auto` setting was given, and one line that says why."""
+
+    key: str
+    value: Any
+    reason: str
