@@ -1,0 +1,1 @@
+"""Immutable, keyed artifacts in plain folders. Knows nothing of speech."""
