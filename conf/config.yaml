@@ -1,0 +1,19 @@
+defaults:
+  - _self_
+  - corpus: default
+  - text: default
+  - shard: default
+  - tokenizer: spe_bpe
+  - model: auto
+  - trainer: default
+  - lm: default
+  - decoding: greedy
+  - export: default
+  - slurm: default
+  - experiment: null
+
+root: .          # the workspace
+name: default    # a label for the run; it moves to the newest run that has it
+seed: 0
+data_dir: null   # where an experiment preset finds its corpora
+init_from: null  # fine-tune this model: a REF, a .nemo file or a hub name

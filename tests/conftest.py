@@ -1,0 +1,75 @@
+"""Fixtures for the whole suite. Each process pays for NeMo's import, so tests share this one."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from asrflow.cli.main import main
+from asrflow.pipeline.compose import compose_config
+from asrflow.pipeline.run import Run
+from asrflow.store.artifact import Artifact
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run `asrflow ARGUMENT...` in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return CommandResult(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ASRFLOW_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs real corpora: set ASRFLOW_TEST_DATA")
+    return folder.absolute()
+
+
+@dataclass(frozen=True)
+class Trained:
+    root: Path
+    overrides: list[str]
+    merge: Artifact
+    tokenizer: Artifact
+    train: Artifact
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A workspace with one model, trained briefly on the demo. Copy it before changing it.
+
+    Set ASRFLOW_TEST_WORKSPACE to a folder to keep the model from one test run to the next.
+    """
+    root = Path(os.environ.get("ASRFLOW_TEST_WORKSPACE") or tmp_path_factory.mktemp("trained"))
+    overrides = ["name=shared", "trainer.max_steps=500", "trainer.accelerator=cpu"]
+    run = Run(compose_config([f"root={root}", *overrides]))
+    return Trained(root, overrides, *map(run.need, ("merge", "tokenizer", "train")))
+
+
+@pytest.fixture
+def trained_copy(trained, tmp_path):
+    """The root of a private copy of that workspace."""
+    return Path(shutil.copytree(trained.root, tmp_path / "workspace", symlinks=True))

@@ -1,0 +1,128 @@
+"""Typed settings of the model and its training."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from asrflow.base.settings import (
+    Auto,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveInt,
+    Settings,
+    Unkeyed,
+    UserPath,
+)
+
+Dropout = Annotated[NonNegative, Field(lt=1)]
+ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
+
+
+class PreprocessorSettings(Settings):
+    features: PositiveInt
+    normalize: Literal["per_feature", "all_features", "NA"]
+    dither: NonNegative
+
+
+class EncoderSettings(Settings):
+    n_layers: PositiveInt | Auto
+    d_model: PositiveInt | Auto
+    n_heads: PositiveInt | Auto
+    ff_expansion_factor: PositiveInt
+    subsampling: Literal["striding", "dw_striding", "auto"]
+    subsampling_factor: Literal[2, 4, 8, "auto"]
+    subsampling_conv_channels: PositiveInt | Literal[-1, "auto"]
+    self_attention_model: Literal["rel_pos", "abs_pos"]
+    att_context_size: tuple[ContextFrames, ContextFrames] | Auto
+    xscaling: bool | Auto
+    untie_biases: bool
+    conv_kernel_size: PositiveInt | Auto
+    conv_norm_type: Literal["batch_norm", "layer_norm"]
+    dropout: Dropout | Auto
+    dropout_pre_encoder: Dropout | Auto
+    dropout_emb: Dropout
+    dropout_att: Dropout | Auto
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if self.conv_kernel_size != "auto" and self.conv_kernel_size % 2 == 0:
+            raise ValueError(f"conv_kernel_size should be odd, not {self.conv_kernel_size}")
+        if self.d_model != "auto" and self.d_model % 2:
+            raise ValueError(f"d_model should be even, not {self.d_model}")
+        if self.d_model != "auto" and self.n_heads != "auto" and self.d_model % self.n_heads:
+            raise ValueError(
+                f"d_model ({self.d_model}) should be a multiple of n_heads ({self.n_heads})"
+            )
+        return self
+
+
+class SpecAugmentSettings(Settings):
+    freq_masks: Count | Auto
+    freq_width: Count | Auto
+    time_masks: Count | Auto
+    time_width: Fraction
+
+
+class ScheduleSettings(Settings):
+    name: Literal["CosineAnnealing", "NoamAnnealing"]
+    warmup_steps: Count | Auto
+    min_lr: NonNegative
+
+
+class OptimSettings(Settings):
+    lr: Annotated[Positive, Field(le=0.5)] | Auto
+    betas: tuple[Dropout, Dropout]
+    weight_decay: NonNegative
+    sched: ScheduleSettings
+
+
+class ModelSettings(Settings):
+    size: Annotated[str, Unkeyed()]
+    published_only: Annotated[bool, Unkeyed()]
+    preprocessor: PreprocessorSettings
+    encoder: EncoderSettings
+    spec_augment: SpecAugmentSettings
+    optim: OptimSettings
+
+
+class TrainerSettings(Settings):
+    max_steps: PositiveInt | Auto
+    val_check_interval: PositiveInt | Auto
+    gradient_clip_val: NonNegative
+    precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
+    early_stopping_patience: PositiveInt | None
+    freeze_encoder_steps: Count
+    accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda"], Unkeyed()]
+    devices: Annotated[PositiveInt | Literal["auto", -1], Unkeyed()]
+    num_nodes: Annotated[PositiveInt, Unkeyed()]
+    threads: Annotated[PositiveInt | Auto, Unkeyed()]
+    log_every_n_steps: Annotated[PositiveInt, Unkeyed()]
+    wandb_project: Annotated[str | None, Unkeyed()]
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _accept_short_names(cls, value: object) -> object:
+        return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)
+
+
+class BatchSettings(Settings):
+    seconds: Positive | Auto
+    buckets: PositiveInt
+    device_seconds: Annotated[Positive | Auto, Unkeyed()]
+    workers: Annotated[Count | Auto, Unkeyed()]
+
+
+class AugmentSettings(Settings):
+    speeds: Annotated[list[Annotated[Positive, Field(ge=0.5, le=2)]], Field(min_length=1)] | Auto
+    noise_manifest: Annotated[UserPath | None, Unkeyed()]
+    noise_probability: Fraction
+    noise_snr_db: tuple[float, float]
+
+
+class CheckpointSettings(Settings):
+    average_best: PositiveInt
+    every_n_steps: Annotated[PositiveInt | None, Unkeyed()]
+    every_n_minutes: Annotated[Positive | None, Unkeyed()]
+    keep_last: Annotated[PositiveInt, Unkeyed()]

@@ -1,0 +1,7 @@
+"""Typed settings."""
+
+from asrflow.base.settings import Settings
+
+
+class ExportSettings(Settings):
+    pass

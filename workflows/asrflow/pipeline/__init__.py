@@ -1,0 +1,1 @@
+"""The stage graph, and the way from a composed config to typed settings."""

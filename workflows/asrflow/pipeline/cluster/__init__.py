@@ -1,0 +1,1 @@
+"""Running on many devices and nodes, and under Slurm."""

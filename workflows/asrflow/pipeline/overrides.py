@@ -1,0 +1,72 @@
+"""Quoting what users type, where Hydra's grammar would reject or misread it."""
+
+import os
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from asrflow.base.errors import UserError
+
+_SOURCE_LISTS = ("corpus.train", "corpus.dev", "corpus.test")
+_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from")
+
+
+def override_key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quote_overrides(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
+    return [_quote_override(override, sweeping) for override in overrides]
+
+
+def quoted(text: str) -> str:
+    """`text` as an override's value that stands for itself."""
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def _quote_override(override: str, sweeping: bool) -> str:
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise UserError(f"{override!r} is not a setting. Write settings as key=value.")
+    name = override_key(override)
+    is_list = value.startswith("[") and value.endswith("]") and not _exists(value)
+    items = _split_paths(value[1:-1] if is_list else value)
+    # `seed=1` stays a number even where a file is called 1.
+    are_paths = all(map(_exists, items)) and (
+        name in _SOURCE_LISTS or any(mark in value for mark in "/,") or not _parses(override)
+    )
+    is_text = name in _ALWAYS_TEXT and value != "null" and not value.startswith(("'", '"', "${"))
+    if not are_paths and not is_text and _parses(override):
+        if sweeping or is_list or name not in _SOURCE_LISTS or value.startswith(("{", "'", '"')):
+            return override
+        if len(items) == 1:
+            return override
+    joined = ",".join(map(quoted, items))
+    if is_list or (name in _SOURCE_LISTS and len(items) > 1 and not sweeping):
+        return f"{key}=[{joined}]"
+    return f"{key}={joined if sweeping else quoted(value)}"
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(override)
+    except HydraException:
+        return False
+    return True
+
+
+def _split_paths(text: str) -> list[str]:
+    """Split at commas, except at those inside the name of something that exists."""
+    pieces, items = text.split(","), []
+    while pieces:
+        sizes = range(len(pieces), 1, -1)
+        size = next((n for n in sizes if _exists(",".join(pieces[:n]).strip())), 1)
+        items.append(",".join(pieces[:size]).strip())
+        pieces = pieces[size:]
+    return items

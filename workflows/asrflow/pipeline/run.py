@@ -1,0 +1,76 @@
+"""One pass through the stage graph with one config."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.console import format_table, note, warn
+from asrflow.base.files import replacing
+from asrflow.pipeline.config import Config
+from asrflow.pipeline.stages import stage_module
+from asrflow.store.artifact import Artifact, Job
+from asrflow.store.store import Store
+
+LINKED_BY_NAME = {"merge": "manifests", "tokenizer": "tokenizers"}
+
+
+@dataclass(frozen=True)
+class StageResult:
+    artifact: Artifact
+    reused: bool
+    seconds: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "key": self.artifact.key,
+            "path": str(self.artifact.path),
+            "reused": self.reused,
+            "metrics": self.artifact.metrics,
+        }
+
+
+class Run:
+    """Stages ask for what they read with `need`, so the graph is the calls that they make."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.store = Store(config.root)
+        self.results: dict[str, StageResult] = {}
+
+    @property
+    def cache_dir(self) -> Path:
+        """For work that outlives one artifact, such as the checks of a source's audio."""
+        return self.config.root / "cache"
+
+    def need(self, stage: str) -> Artifact:
+        if stage not in self.results:
+            started = time.monotonic() - self._seconds_spent()
+            artifact, reused = self.obtain(stage_module(stage).prepare(self))
+            seconds = time.monotonic() - self._seconds_spent() - started
+            self.results[stage] = StageResult(artifact, reused, seconds)
+            self._name(artifact)
+        return self.results[stage].artifact
+
+    def obtain(self, job: Job) -> tuple[Artifact, bool]:
+        if job.choices and self.store.find(job.stage, job.key) is None:
+            rows = [(choice.key, choice.value, choice.reason) for choice in job.choices]
+            note(format_table((f"auto, for {job.stage}", "value", "why"), rows) + "\n")
+        artifact, reused = self.store.obtain(job, self.config.model_dump(mode="json"))
+        return artifact, reused
+
+    def _seconds_spent(self) -> float:
+        return sum(result.seconds for result in self.results.values())
+
+    def _name(self, artifact: Artifact) -> None:
+        self.store.give_name(self.config.name, artifact)
+        if artifact.stage not in LINKED_BY_NAME:
+            return
+        link = self.config.root / LINKED_BY_NAME[artifact.stage] / self.config.name
+        target = os.path.relpath(artifact.path, link.parent.resolve())
+        if link.exists() and not link.is_symlink():
+            warn(f"{link} exists and is left alone; the {artifact.stage} is in {artifact.path}.")
+        elif not link.is_symlink() or os.readlink(link) != target:
+            with replacing(link) as scratch:
+                scratch.symlink_to(target)
