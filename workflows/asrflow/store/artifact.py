@@ -49,6 +49,11 @@ class Artifact:
         return self.record["key"]
 
     @property
+    def created(self) -> str:
+        """In ISO format and UTC, so that it sorts."""
+        return self.record["created"]
+
+    @property
     def metrics(self) -> Metrics:
         return self.record["metrics"]
 

@@ -27,9 +27,24 @@ class Store:
         path = self.folder / stage / key
         if not path.is_dir():
             return None
-        artifact = Artifact.open(path)
+        return self.checked(Artifact.open(path))
+
+    def checked(self, artifact: Artifact) -> Artifact:
         _refuse_if_files_changed(artifact)
         return artifact
+
+    def folders(self, stage: str = "*") -> list[Path]:
+        return sorted(self.folder.glob(f"{stage}/{_ANY_KEY}"))
+
+    def ancestors(self, artifact: Artifact) -> list[Artifact]:
+        """All that it was made from and that is still there, nearest first."""
+        found = [artifact]
+        for child in found:
+            for source in child.record["inputs"].values():
+                path = self.folder / source["stage"] / source["key"]
+                if path.is_dir() and all(path != known.path for known in found):
+                    found.append(Artifact.open(path))
+        return found[1:]
 
     def artifacts(self, stage: str = "*") -> list[Artifact]:
         """Every finished artifact, oldest first."""
