@@ -1,0 +1,1 @@
+"""Error rates, their uncertainty, and where the errors are. Needs no model."""
