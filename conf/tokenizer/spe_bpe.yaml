@@ -1,1 +1,5 @@
-{}
+defaults:
+  - _shared
+  - _self_
+
+kind: bpe

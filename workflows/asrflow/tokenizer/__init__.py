@@ -1,0 +1,1 @@
+"""Building tokenizers, loading them without NeMo, and judging how they fit a corpus."""

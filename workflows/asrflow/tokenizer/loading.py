@@ -1,0 +1,189 @@
+"""Tokenizers that give NeMo's ids without importing NeMo."""
+
+import tarfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from asrflow.base.errors import UserError
+
+MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
+WORD_START = "▁"
+CONTINUATION = "##"
+BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_NEMO_CONFIG_KEYS = {
+    "model_path": MODEL_FILE,
+    "spe_tokenizer_vocab": SCORES_FILE,
+    "vocab_path": VOCAB_FILE,
+}
+
+
+class Tokenizer(ABC):
+    nemo_type: Literal["bpe", "wpe"]
+    kind: str
+    """bpe, unigram, char, word or wpe."""
+    pieces: list[str]
+    """By id."""
+    unknown_id: int
+    special_ids: frozenset[int]
+    """Ids that stand for no text: unknown, padding, control symbols."""
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+class SentencePieceTokenizer(Tokenizer):
+    nemo_type = "bpe"
+
+    def __init__(self, model: Path) -> None:
+        from sentencepiece import SentencePieceProcessor
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+        serialised = model.read_bytes()
+        self.processor = SentencePieceProcessor()
+        try:
+            self.processor.LoadFromSerializedProto(serialised)
+        except (RuntimeError, OSError, ValueError) as error:
+            raise UserError(
+                f"{model} is not a SentencePiece model ({error}). Build or copy it again."
+            ) from error
+        proto = ModelProto.FromString(serialised)
+        self.kind = TrainerSpec.ModelType.Name(proto.trainer_spec.model_type).lower()
+        self.pieces = [entry.piece for entry in proto.pieces]
+        self.scores = [entry.score for entry in proto.pieces]
+        self.unknown_id = self.processor.unk_id()
+        self.special_ids = frozenset(
+            index
+            for index, entry in enumerate(proto.pieces)
+            if entry.type in (entry.UNKNOWN, entry.CONTROL, entry.UNUSED)
+        )
+        self.symbols = {*proto.trainer_spec.control_symbols}
+        self.symbols.update(proto.trainer_spec.user_defined_symbols)
+
+    def encode(self, text: str) -> list[int]:
+        return self.processor.EncodeAsIds(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.processor.DecodeIds([int(index) for index in ids])
+
+
+class WordPieceTokenizer(Tokenizer):
+    """The cased BERT tokenizer that NeMo wraps around a vocabulary."""
+
+    nemo_type = "wpe"
+    kind = "wpe"
+
+    def __init__(self, vocab: Path) -> None:
+        from tokenizers import BertWordPieceTokenizer
+
+        try:
+            self.pieces = vocab.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+        except UnicodeDecodeError as error:
+            raise UserError(f"{vocab} is not UTF-8 ({error}). Save it as UTF-8.") from error
+        ids = {piece: index for index, piece in enumerate(self.pieces)}
+        if missing := [token for token in BERT_SPECIALS if token not in ids]:
+            raise UserError(
+                f"{vocab} is no WordPiece vocabulary: it lacks a line {missing[0]}. If it belongs "
+                f"to a SentencePiece tokenizer, put that {MODEL_FILE} beside it."
+            )
+        if len(ids) < len(self.pieces):
+            line = next(n for n, piece in enumerate(self.pieces) if ids[piece] != n)
+            raise UserError(
+                f"{vocab}, line {line + 1}: {self.pieces[line]!r} comes again on line "
+                f"{ids[self.pieces[line]] + 1}. List each piece once."
+            )
+        self._bert = BertWordPieceTokenizer(ids, lowercase=False, strip_accents=False)
+        self.unknown_id = ids["[UNK]"]
+        self.special_ids = frozenset(ids[token] for token in BERT_SPECIALS)
+
+    def encode(self, text: str) -> list[int]:
+        return self._bert.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._bert.decode([int(index) for index in ids], skip_special_tokens=True)
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    if (folder / MODEL_FILE).is_file():
+        return SentencePieceTokenizer(folder / MODEL_FILE)
+    if (folder / VOCAB_FILE).is_file():
+        return WordPieceTokenizer(folder / VOCAB_FILE)
+    raise UserError(f"{folder} is no tokenizer: it holds neither {MODEL_FILE} nor {VOCAB_FILE}.")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def add_missing_vocabularies(folder: Path) -> None:
+    """NeMo wants two listings beside a SentencePiece model, and both follow from the model."""
+    tokenizer = load_tokenizer(folder)
+    if not isinstance(tokenizer, SentencePieceTokenizer):
+        return
+    if not (folder / SCORES_FILE).exists():
+        scored = zip(tokenizer.pieces, tokenizer.scores, strict=True)
+        write_lines(folder / SCORES_FILE, (f"{piece}\t{score:g}" for piece, score in scored))
+    if not (folder / VOCAB_FILE).exists():
+        unlisted = {"<s>", "</s>", "<pad>", "<unk>", *tokenizer.symbols}
+        listed = (piece for piece in tokenizer.pieces if piece not in unlisted)
+        write_lines(folder / VOCAB_FILE, map(_in_bert_spelling, listed))
+
+
+def _in_bert_spelling(piece: str) -> str:
+    if piece.startswith(WORD_START):
+        return piece[1:] or WORD_START
+    return CONTINUATION + piece
+
+
+def tokenizer_files_in_nemo(nemo_path: Path) -> dict[str, bytes]:
+    """The tokenizer's files, under the names that they have in a tokenizer folder."""
+    import yaml
+
+    try:
+        with tarfile.open(nemo_path) as archive:
+            members = {PurePosixPath(item.name).name: item for item in archive if item.isfile()}
+
+            def read(name: str) -> bytes:
+                file = archive.extractfile(members[name])
+                assert file is not None
+                return file.read()
+
+            loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+            section = yaml.load(read("model_config.yaml"), loader).get("tokenizer")
+            if not isinstance(section, dict) or section.get("type", "").lower() == "agg":
+                raise UserError(
+                    f"{nemo_path} has no single SentencePiece or WordPiece tokenizer: it is a "
+                    "character model, or has one tokenizer a language. Use another model."
+                )
+            files = {}
+            for key, name in _NEMO_CONFIG_KEYS.items():
+                stored = PurePosixPath(section.get(key, name).removeprefix("nemo:")).name
+                if stored in members:
+                    files[name] = read(stored)
+    except (OSError, EOFError, tarfile.TarError, yaml.YAMLError, KeyError, AttributeError) as error:
+        reason = "it has no model_config.yaml" if isinstance(error, KeyError) else str(error)
+        raise UserError(
+            f"{nemo_path} cannot be read as a .nemo file ({reason.splitlines()[0].rstrip(':')}). "
+            "Check the path, or copy the file again."
+        ) from error
+    needed = VOCAB_FILE if section.get("type", "").lower() == "wpe" else MODEL_FILE
+    if needed not in files:
+        raise UserError(f"{nemo_path} lacks its tokenizer's {needed}. Save the model again.")
+    return files if needed == MODEL_FILE else {needed: files[needed]}
+
+
+def write_tokenizer(files: dict[str, bytes], folder: Path) -> Tokenizer:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    add_missing_vocabularies(folder)
+    return load_tokenizer(folder)
+
+
+def tokenizer_from_nemo(nemo_path: Path, folder: Path) -> Tokenizer:
+    """Make `folder` a tokenizer folder with the tokenizer of a `.nemo` file, and load it."""
+    return write_tokenizer(tokenizer_files_in_nemo(nemo_path), folder)
