@@ -1,0 +1,70 @@
+"""Why Riva or an ONNX client may not take a model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from asrflow.export.facts import ModelFacts
+
+_RIVA_ENCODERS = ("ConformerEncoder", "ConvASREncoder")
+_RIVA_MODELS = ("EncDecCTCModelBPE", "EncDecCTCModel")
+_RIVA_SUBSAMPLING = (("striding", 4), ("dw_striding", 8))
+_RIVA_CONFORMER = {
+    "self_attention_model": "rel_pos",
+    "conv_norm_type": "batch_norm",
+    "causal_downsampling": False,
+}
+_NEWEST_RIVA_OPSET = 19
+
+
+def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
+    if reasons := list(_undocumented_for_riva(facts)):
+        yield (
+            f"Riva is not documented to take this model: it has {'; '.join(reasons)}. It may "
+            "deploy all the same. Training with experiment=riva keeps to NVIDIA's architectures."
+        )
+    if opset > _NEWEST_RIVA_OPSET:
+        yield f"export.opset={opset} is newer than the {_NEWEST_RIVA_OPSET} that Riva documents."
+    if unusual := _unusual_features(facts):
+        yield (
+            "onnx-asr and sherpa-onnx compute NeMo's standard features, so from raw audio they may "
+            f"not give this model's transcripts: it has {_listed(unusual)}. "
+            "Feed the graph features from NeMo's preprocessor."
+        )
+
+
+def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
+    if facts.model_class not in _RIVA_MODELS:
+        yield f"the class {facts.model_class}, which is no plain CTC model"
+    if facts.encoder_class not in _RIVA_ENCODERS:
+        yield f"the encoder {facts.encoder_class}"
+    if facts.encoder_class == "ConformerEncoder":
+        yield from _unlike_published_conformers(facts)
+    if facts.tokenizer_type == "wpe":
+        yield "a WordPiece tokenizer, where Riva's lexicon is spelled with SentencePiece"
+    if unusual := _unusual_features(facts):
+        yield f"features unlike those of NVIDIA's Conformers ({_listed(unusual)})"
+
+
+def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
+    encoder = facts.encoder
+    context = list(encoder.get("att_context_size") or [-1, -1])
+    if context != [-1, -1]:
+        yield f"local attention (att_context_size={context}), where NVIDIA's have full attention"
+    subsampling = encoder.get("subsampling", "striding")
+    if (subsampling, facts.subsampling_factor) not in _RIVA_SUBSAMPLING:
+        yield (
+            f"{facts.subsampling_factor}× {subsampling} subsampling, where NVIDIA's have "
+            "4× striding or 8× dw_striding"
+        )
+    for name, usual in _RIVA_CONFORMER.items():
+        if encoder.get(name, usual) != usual:
+            yield f"{name}={encoder[name]}, where NVIDIA's have {usual}"
+
+
+def _unusual_features(facts: ModelFacts) -> dict[str, Any]:
+    bands = facts.features["features"]
+    return facts.unusual_features | ({} if bands in (80, 128) else {"features": bands})
+
+
+def _listed(settings: dict[str, Any]) -> str:
+    return ", ".join(f"preprocessor.{name}={value}" for name, value in settings.items())

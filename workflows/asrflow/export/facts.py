@@ -1,0 +1,80 @@
+"""What the files around a graph need to know of its model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# NeMo's defaults, which are also the features that the ONNX clients compute.
+STANDARD_FEATURES: dict[str, Any] = {
+    "sample_rate": 16000,
+    "window_size": 0.025,
+    "window_stride": 0.01,
+    "window": "hann",
+    "n_fft": 512,
+    "preemph": 0.97,
+    "lowfreq": 0,
+    "highfreq": None,
+    "log": True,
+    "mag_power": 2.0,
+    "frame_splicing": 1,
+    "normalize": "per_feature",
+}
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    model_class: str
+    config: Mapping[str, Any]
+    """NeMo's config of the model."""
+    pieces: Sequence[str]
+    """By id, without the blank."""
+    subsampling_factor: int
+    parameters: int
+    longest_seconds: float | None
+    """The longest audio that the graph's table of positions covers, if it has one."""
+
+    @property
+    def features(self) -> dict[str, Any]:
+        nemo_defaults = {**STANDARD_FEATURES, "window_size": 0.02, "features": 64}
+        given = self.config["preprocessor"]
+        features = {name: given.get(name, default) for name, default in nemo_defaults.items()}
+        window = round(features["window_size"] * features["sample_rate"])
+        features["n_fft"] = given.get("n_fft") or 1 << (window - 1).bit_length()
+        if features["highfreq"] == features["sample_rate"] / 2:
+            features["highfreq"] = None
+        return features
+
+    @property
+    def unusual_features(self) -> dict[str, Any]:
+        features = self.features
+        return {
+            name: features[name]
+            for name, usual in STANDARD_FEATURES.items()
+            if features[name] != usual
+        }
+
+    @property
+    def ms_per_timestep(self) -> int:
+        return round(1000 * self.features["window_stride"] * self.subsampling_factor)
+
+    @property
+    def encoder(self) -> Mapping[str, Any]:
+        return self.config["encoder"]
+
+    @property
+    def encoder_class(self) -> str:
+        return self.encoder.get("_target_", "").rpartition(".")[2]
+
+    @property
+    def tokenizer_type(self) -> str:
+        """NeMo's `bpe` (any SentencePiece model), `wpe` or `agg`; `char` with no tokenizer."""
+        return (self.config.get("tokenizer") or {}).get("type", "char")
+
+    @property
+    def feature_summary(self) -> str:
+        features = self.features
+        return (
+            f"{features['features']} log-mel bands at {features['sample_rate']} Hz, "
+            f"{1000 * features['window_size']:g} ms windows every "
+            f"{1000 * features['window_stride']:g} ms, normalize={features['normalize']}"
+        )

@@ -1,0 +1,54 @@
+"""What onnx-asr and sherpa-onnx need beside the graph, and in it."""
+
+from pathlib import Path
+
+from asrflow.base.files import write_json
+from asrflow.export.facts import ModelFacts
+
+GRAPH_NAME = "model.onnx"
+_WORD_START = "▁"
+
+
+def complete_onnx_folder(folder: Path, facts: ModelFacts) -> int:
+    """Add the clients' files and metadata to the traced graph. Returns its IR version."""
+    symbols = [*(_client_symbol(piece, facts.tokenizer_type) for piece in facts.pieces), "<blk>"]
+    lines = "".join(f"{symbol} {index}\n" for index, symbol in enumerate(symbols))
+    # The same table, under the name that each client's documentation uses.
+    for name in ("vocab.txt", "tokens.txt"):
+        (folder / name).write_text(lines, encoding="utf-8")
+    write_json(
+        folder / "config.json",
+        {
+            "model_type": "nemo-conformer-ctc",
+            "features_size": facts.features["features"],
+            "subsampling_factor": facts.subsampling_factor,
+        },
+    )
+    return _stamp_graph(folder / GRAPH_NAME, facts)
+
+
+def _client_symbol(piece: str, tokenizer_type: str) -> str:
+    """Both clients know one way to mark a word's start: SentencePiece's."""
+    if tokenizer_type == "wpe":
+        return piece[2:] if piece.startswith("##") and piece[2:] else _WORD_START + piece
+    return "".join(_WORD_START if character.isspace() else character for character in piece)
+
+
+def _stamp_graph(path: Path, facts: ModelFacts) -> int:
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False)
+    normalize = facts.features["normalize"]
+    metadata = {
+        "model_type": facts.model_class,
+        "vocab_size": len(facts.pieces) + 1,
+        "subsampling_factor": facts.subsampling_factor,
+        "normalize_type": normalize if normalize in ("per_feature", "all_features") else "",
+        "feat_dim": facts.features["features"],
+    }
+    onnx.helper.set_model_props(graph, {name: str(value) for name, value in metadata.items()})
+    # A runtime refuses any IR version newer than itself, whatever the graph uses.
+    graph.ir_version = onnx.helper.find_min_ir_version_for(list(graph.opset_import))
+    onnx.save(graph, path)
+    onnx.checker.check_model(path)
+    return graph.ir_version
