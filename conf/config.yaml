@@ -10,7 +10,12 @@ defaults:
   - decoding: greedy
   - export: default
   - slurm: default
+  - command: null
+  - workspace
   - experiment: null
+  - override hydra/output: workspace
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
 
 root: .          # the workspace
 name: default    # a label for the run; it moves to the newest run that has it

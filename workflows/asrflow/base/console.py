@@ -4,7 +4,8 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import TextIO
 
 from rich.cells import cell_len
 from tqdm import tqdm
@@ -17,6 +18,24 @@ _PROGRESS = (
 _PROGRESS_WITHOUT_TOTAL = "{desc}: {n_fmt} {unit}, {elapsed} so far{postfix}"
 
 
+_held_streams: list[tuple[TextIO, TextIO]] = []
+
+
+def _streams() -> tuple[TextIO, TextIO]:
+    return _held_streams[0] if _held_streams else (sys.stdout, sys.stderr)
+
+
+@contextmanager
+def others_print_to(stream: TextIO) -> Iterator[None]:
+    """Keep the terminal for this module; what libraries print goes to `stream`."""
+    _held_streams.append(_streams())
+    try:
+        with redirect_stdout(stream), redirect_stderr(stream):
+            yield
+    finally:
+        _held_streams.pop()
+
+
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that it cannot drive the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
@@ -24,12 +43,12 @@ def printable(text: object) -> str:
 
 def say(text: str = "") -> None:
     """Print a result. Under `--json` the command line sends it to standard error."""
-    print(printable(text), flush=True)
+    print(printable(text), file=_streams()[0], flush=True)
 
 
 def note(text: str) -> None:
     """Tell the user what is going on, on standard error."""
-    tqdm.write(printable(text), file=sys.stderr)
+    tqdm.write(printable(text), file=_streams()[1])
 
 
 def warn(text: str) -> None:
@@ -70,7 +89,7 @@ class Progress:
     """A bar with the time left on a terminal; an occasional plain line in a log."""
 
     def __init__(self, description: str, total: float | None, unit: str, done: float) -> None:
-        self._on_terminal = sys.stderr.isatty()
+        self._on_terminal = _streams()[1].isatty()
         self._last_line = time.monotonic()
         layout = _PROGRESS if total else _PROGRESS_WITHOUT_TOTAL
         self._bar = tqdm(
@@ -83,7 +102,7 @@ class Progress:
             delay=1 if self._on_terminal else float("inf"),
             smoothing=0.02,
             leave=False,
-            file=sys.stderr,
+            file=_streams()[1],
         )
 
     def advance(self, amount: float = 1, status: str | None = None) -> None:

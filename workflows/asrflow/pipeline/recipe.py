@@ -1,0 +1,131 @@
+"""The rules behind `auto`: pure functions of the corpus and of the settings that are given.
+
+No rule looks at the hardware or at a corpus's name.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asrflow.acoustic.settings import ModelSettings
+from asrflow.base.settings import Choice
+
+# (below this many hours, value)
+_SIZES = (
+    (8, "conformer_ctc_tiny"),
+    (100, "conformer_ctc_small"),
+    (500, "conformer_ctc_medium"),
+    (math.inf, "conformer_ctc_large"),
+)
+_VOCAB_SIZES = ((2, 40), (8, 64), (300, 128), (2000, 256), (math.inf, 1024))
+_SPEC_AUGMENT = (  # frequency masks, their width, time masks
+    (8, (2, 10, 2)),
+    (100, (2, 27, 5)),
+    (math.inf, (2, 27, 10)),
+)
+
+_FEATURE_FRAMES_A_SECOND = 100
+_PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
+_CHARACTERS_FOR_EACH_LONGER_PIECE = 50
+
+
+@dataclass(frozen=True)
+class CorpusFacts:
+    hours: float
+    rows: int
+    characters: int
+    alphabet_size: int
+
+    @classmethod
+    def of(cls, split: Mapping[str, Any]) -> "CorpusFacts":
+        return cls(split["hours"], split["rows"], split["characters"], len(split["alphabet"]))
+
+    @property
+    def seconds(self) -> float:
+        return self.hours * 3600
+
+    def __str__(self) -> str:
+        return f"{self.hours * 60:.3g} min" if self.hours < 1 else f"{self.hours:,.1f} h"
+
+
+def _by_hours(table: tuple[tuple[float, Any], ...], facts: CorpusFacts) -> Any:
+    return next(value for below, value in table if facts.hours < below)
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
+    size = _by_hours(_SIZES, facts)
+    if published_only and size == _SIZES[0][1]:
+        return Choice("model", _SIZES[1][1], "the smallest of NVIDIA's published architectures")
+    return Choice("model", size, f"the largest that {facts} of speech can train")
+
+
+def choose_vocab_size(facts: CorpusFacts, model: ModelSettings | None = None) -> Choice:
+    size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must be heard often in {facts}"
+    least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
+    factor = model.encoder.subsampling_factor if model else "auto"
+    frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / (4 if factor == "auto" else factor)
+    if facts.characters > 0.8 * frames and size < least + 200:
+        size, reason = least + 200, "long pieces, as CTC has too few frames to spell this text out"
+    most = least + facts.characters // _CHARACTERS_FOR_EACH_LONGER_PIECE
+    if size > most:
+        size, reason = most, f"all that {facts.characters:,} characters of text can teach"
+    if size < least:
+        size, reason = least, f"one piece for each of the {facts.alphabet_size:,} characters"
+    return Choice("tokenizer.vocab_size", size, reason)
+
+
+def choose_batch_seconds(facts: CorpusFacts) -> Choice:
+    seconds = max(20 * max(facts.hours, 1) ** 0.6, 2 * facts.seconds / facts.rows)
+    return Choice(
+        "batch.seconds", _two_digits(min(seconds, 7200)), f"grows with the corpus; it has {facts}"
+    )
+
+
+def choose_max_steps(facts: CorpusFacts, batch_seconds: float, fine_tuning: bool) -> Choice:
+    epochs = min(100, 130 * facts.hours, 100 * (facts.hours / 1000) ** -0.3)
+    least = 2000
+    if fine_tuning:
+        epochs, least = epochs / 4, 500
+    steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
+    passes = steps * batch_seconds / facts.seconds
+    purpose = "to fine-tune" if fine_tuning else "to converge from scratch"
+    return Choice("trainer.max_steps", steps, f"{passes:.0f} passes over the corpus, {purpose}")
+
+
+def choose_peak_rate(
+    d_model: int, n_layers: int, batch_seconds: float, fine_tuning: bool
+) -> Choice:
+    rate = 3e-3 * min(1, 96 / d_model) ** 0.65 * min(1, batch_seconds / (5 * n_layers)) ** 0.5
+    reason = f"for {n_layers} layers of width {d_model} and batches of {batch_seconds:g} s"
+    if fine_tuning:
+        rate, reason = rate / 3, f"{reason}; a third of it, to keep what was learnt"
+    return Choice("model.optim.lr", _two_digits(rate), reason)
+
+
+def choose_warmup(max_steps: int) -> Choice:
+    steps = min(max_steps // 10, 10_000)
+    return Choice("model.optim.sched.warmup_steps", steps, "a tenth of the run, 10,000 at most")
+
+
+def choose_validation_interval(max_steps: int) -> Choice:
+    steps = min(max(max_steps // 20, 100), 5000, max_steps)
+    return Choice("trainer.val_check_interval", steps, "a twentieth of the run, from 100 to 5,000")
+
+
+def choose_speeds(facts: CorpusFacts) -> Choice:
+    if facts.hours < 1000:
+        return Choice("augment.speeds", [0.9, 1.0, 1.1], "more voices than the corpus has")
+    return Choice("augment.speeds", [1.0], f"{facts} of speech has variety enough")
+
+
+def choose_spec_augment(facts: CorpusFacts) -> list[Choice]:
+    names = ("freq_masks", "freq_width", "time_masks")
+    return [
+        Choice(f"model.spec_augment.{name}", value, f"as much masking as {facts} can bear")
+        for name, value in zip(names, _by_hours(_SPEC_AUGMENT, facts), strict=True)
+    ]

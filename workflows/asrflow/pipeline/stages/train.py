@@ -1,0 +1,182 @@
+"""The train stage: from the merged corpus and a tokenizer to `model.nemo`."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from asrflow.acoustic.job import TrainJob
+from asrflow.acoustic.run_folder import RunFolder, runs_folder, unfinished_runs
+from asrflow.base.console import format_rate, note, say, warn
+from asrflow.base.errors import UserError
+from asrflow.base.files import read_json, replacing
+from asrflow.base.manifest import merged_manifest
+from asrflow.pipeline.config import dotted_items
+from asrflow.pipeline.parent import find_parent
+from asrflow.pipeline.recipe import CorpusFacts
+from asrflow.pipeline.resolve import Resolved, resolve_training
+from asrflow.pipeline.run import Run
+from asrflow.store.artifact import Artifact, Job, Metrics, job_key
+from asrflow.text.scripts import is_unspaced
+
+VERSION = 1
+
+
+def prepare(run: Run) -> Job:
+    parent = find_parent(run, run.config.init_from) if run.config.init_from else None
+    merge = run.need("merge")
+    facts = CorpusFacts.of(merge.metrics["train"])
+    resolved = resolve_training(run.config, facts, parent.nemo_config if parent else None)
+    config = resolved.config
+    tokenizer = run.need("tokenizer")
+    inputs = {"merge": merge, "tokenizer": tokenizer}
+    if config.shard.enabled:
+        inputs["shard"] = run.need("shard")
+
+    weights = {
+        source["name"]: source["weight"]
+        for source in merge.metrics["sources"]
+        if source["split"] == "train" and source["weight"] not in (None, 1)
+    }
+    by_cer = is_unspaced(config.text.language, merge.metrics["train"]["alphabet"])
+    settings = _keyed_settings(resolved, weights, by_cer)
+    is_sentencepiece = "tokenizer.model" in tokenizer.record["files"]
+    content = {
+        "train set": merge.metrics["train"]["digest"],
+        "dev set": merge.metrics["dev"]["digest"],
+        "tokenizer": tokenizer.digest("tokenizer.model" if is_sentencepiece else "vocab.txt"),
+    }
+    if parent:
+        content["init_from"] = parent.digest
+        if parent.artifact:
+            inputs["init_from"] = parent.artifact
+    folder = RunFolder(runs_folder(config.root) / job_key("train", VERSION, settings, content))
+    job = TrainJob(
+        name=config.name,
+        run_folder=folder.path,
+        seed=config.seed,
+        train_manifest=merged_manifest(merge.path, "train"),
+        dev_manifest=merged_manifest(merge.path, "dev"),
+        tokenizer_folder=tokenizer.path,
+        shard_folder=inputs["shard"].path if "shard" in inputs else None,
+        init_from=parent.path if parent else None,
+        source_weights=weights,
+        select_by_cer=by_cer,
+        network=resolved.network,
+        optim=config.model.optim,
+        trainer=config.trainer,
+        batch=config.batch,
+        augment=config.augment,
+        checkpoint=config.checkpoint,
+        keyed={"settings": settings, "content": content},
+        inputs={source.stage: source.key for source in inputs.values()},
+    )
+
+    def build(artifact_folder: Path) -> Metrics:
+        from asrflow.pipeline.cluster.launch import run_training
+
+        if not folder.checkpoints():
+            _mention_unfinished_runs(config.root, job)
+        left_out = _index_rows(job, folder, config.corpus.max_bad_fraction)
+        folder.write_job(job)
+        if not folder.result_file.exists():
+            run_training(job)
+        for kept in (folder.model, folder.history, folder.log()):
+            shutil.copyfile(kept, artifact_folder / kept.name)
+        shutil.copytree(folder.tensorboard, artifact_folder / folder.tensorboard.name)
+        return read_json(folder.result_file) | {"unalignable_rows": left_out}
+
+    def remove_run_folder() -> None:
+        shutil.rmtree(folder.path, ignore_errors=True)
+
+    return Job(
+        "train", VERSION, settings, content, build, inputs, resolved.choices, remove_run_folder
+    )
+
+
+def _keyed_settings(resolved: Resolved, weights: dict[str, float], by_cer: bool) -> dict[str, Any]:
+    config = resolved.config
+    network = {
+        section: {name: value for name, value in values.items() if name != "_target_"}
+        for section, values in resolved.network.items()
+    }
+    return {
+        "seed": config.seed,
+        "model": network | {"optim": config.model.optim.keyed()},
+        "trainer": config.trainer.keyed(),
+        "batch": config.batch.keyed(),
+        "augment": config.augment.keyed(),
+        "checkpoint": config.checkpoint.keyed() | {"selected_by": "cer" if by_cer else "wer"},
+        "source_weights": weights,
+    }
+
+
+def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:
+    """A small edit makes a new key, and nobody should lose days of training to that unawares."""
+    new = _comparable(job.keyed)
+    for other in unfinished_runs(root):
+        try:
+            old, progress = _comparable(read_json(other.job_file)["keyed"]), other.read_progress()
+        except FileNotFoundError:
+            continue
+        if progress is None or not other.checkpoints():
+            continue
+        differences = [
+            f"  {key}: {old.get(key)} there, {new.get(key)} here"
+            for key in {**old, **new}
+            if old.get(key) != new.get(key)
+        ]
+        warn(
+            f"starting a new run, while {other.path} is unfinished at step {progress.step:,} of "
+            f"{progress.max_steps:,}. It is kept, and its own settings resume it. What differs:\n"
+            + "\n".join(differences or ["  the version of the train stage"])
+        )
+
+
+def _comparable(keyed: dict[str, Any]) -> dict[str, Any]:
+    contents = {label: f"content {digest[:8]}" for label, digest in keyed["content"].items()}
+    return dict(dotted_items(keyed["settings"])) | contents
+
+
+def _index_rows(job: TrainJob, folder: RunFolder, max_bad_fraction: float) -> int:
+    """Index the rows once for all ranks and restarts, and count those that CTC cannot align."""
+    import numpy as np
+
+    from asrflow.acoustic.row_index import index_rows, is_alignable, read_row
+    from asrflow.tokenizer.loading import load_tokenizer
+
+    factor = job.network["encoder"].get("subsampling_factor", 4)
+    if folder.row_index.exists() and _same_manifest(job, folder):
+        index = np.load(folder.row_index)
+    else:
+        tokenizer = load_tokenizer(job.tokenizer_folder)
+        index = index_rows(job.train_manifest, tokenizer, factor, job.source_weights)
+    bad = np.flatnonzero(~is_alignable(index))
+    if len(bad):
+        first, entry = read_row(job.train_manifest, index, bad[0]), index[bad[0]]
+        finding = (
+            f"{len(bad):,} of {len(index):,} training rows have more tokens than the encoder has "
+            f"frames at {factor}× subsampling, so CTC cannot align them. First: "
+            f"{first.audio_filepath} needs {entry['frames_needed']} and has {entry['frames']}."
+        )
+        if len(bad) > max_bad_fraction * len(index) or len(bad) == len(index):
+            raise UserError(
+                f"{finding} The limit is corpus.max_bad_fraction={max_bad_fraction}. Raise "
+                "tokenizer.vocab_size, lower model.encoder.subsampling_factor, or check the texts."
+            )
+        note(f"{finding} Training leaves them out.")
+    with replacing(folder.row_index) as scratch, scratch.open("wb") as file:
+        np.save(file, index)
+    return len(bad)
+
+
+def _same_manifest(job: TrainJob, folder: RunFolder) -> bool:
+    """A moved corpus keeps the run's key, yet its manifest's lines start elsewhere."""
+    return folder.job_file.exists() and folder.read_job().inputs["merge"] == job.inputs["merge"]
+
+
+def summarise(artifact: Artifact) -> None:
+    metrics = artifact.metrics
+    say(
+        f"{metrics['steps']:,} steps at {metrics['audio_seconds_per_second']:,.0f} s of audio a "
+        f"second. The model is {metrics['final_model']}: dev WER {format_rate(metrics['val_wer'])}."
+    )
