@@ -1,0 +1,1 @@
+"""Readers, audio checks, filters, merging and shards."""

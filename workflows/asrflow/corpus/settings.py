@@ -1,11 +1,97 @@
-"""Typed settings."""
+"""The `corpus` and `shard` sections of the config."""
 
-from asrflow.base.settings import Settings
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
+
+from asrflow.base.settings import (
+    Auto,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveInt,
+    Settings,
+    Unkeyed,
+    UserPath,
+)
+
+Format = Literal[
+    "nemo", "commonvoice", "mls", "voxpopuli", "librispeech", "ljspeech", "kaldi", "lhotse", "table"
+]
+CheckLevel = Literal["full", "header"]
+
+
+class Source(Settings):
+    """One manifest or corpus folder. A bare path leaves every other field null."""
+
+    path: UserPath
+    format: Format | None
+    name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None
+    weight: Positive | None
+    audio_root: UserPath | None
+    encoding: str | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        if isinstance(given, str | int | os.PathLike):
+            given = {"path": str(given)}
+        if not isinstance(given, dict):
+            raise ValueError("should be a path, or a mapping with `path`")
+        if given.get("path") == "":
+            raise ValueError("should be a path, and is empty")
+        return {**{name: None for name in cls.model_fields if name != "path"}, **given}
+
+    @field_validator("encoding")
+    @classmethod
+    def _names_a_codec(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError("should be a text encoding, such as cp1252 or shift_jis") from error
+        return encoding
+
+
+def _as_list(given: Any) -> Any:
+    if given is None or given == "":
+        return []
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Sources = Annotated[list[Source], BeforeValidator(_as_list)]
 
 
 class CorpusSettings(Settings):
-    pass
+    train: Sources
+    dev: Sources
+    test: Sources
+    check: CheckLevel
+    duration_tolerance: NonNegative
+    max_bad_fraction: Fraction
+    allow_commands: StrictBool
+    min_duration: NonNegative
+    max_duration: Positive | None
+    min_chars_per_second: NonNegative | None
+    max_chars_per_second: Positive | None
+    drop_duplicates: StrictBool
+    dev_fraction: Annotated[Positive, Field(le=0.5)]
+    dev_max_hours: Positive
+    workers: Annotated[PositiveInt | Auto, Unkeyed()]
+
+    @model_validator(mode="after")
+    def _limits_leave_room(self) -> Self:
+        for limit in ("duration", "chars_per_second"):
+            low, high = getattr(self, f"min_{limit}"), getattr(self, f"max_{limit}")
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"min_{limit}={low} should not be above max_{limit}={high}")
+        return self
+
+    @property
+    def is_demo(self) -> bool:
+        return not (self.train or self.dev or self.test)
 
 
 class ShardSettings(Settings):
-    pass
+    enabled: Annotated[StrictBool, Unkeyed()]
+    rows_per_shard: PositiveInt

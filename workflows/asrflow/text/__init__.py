@@ -1,0 +1,1 @@
+"""Normalisation: the one copy that training, the language model and scoring share."""

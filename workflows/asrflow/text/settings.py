@@ -1,7 +1,55 @@
-"""Typed settings."""
+"""The `text` section of the config."""
 
-from asrflow.base.settings import Settings
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictBool, field_validator, model_validator
+
+from asrflow.base.settings import Auto, Settings
 
 
 class TextSettings(Settings):
-    pass
+    language: str | None
+    unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"]
+    lower_case: StrictBool
+    remove_punctuation: StrictBool
+    keep_characters: str
+    replacements: list[tuple[Annotated[str, Field(min_length=1)], str]]
+    regex_replacements: list[tuple[str, str]]
+    numbers_to_words: StrictBool | Auto
+    remove_cjk_spaces: StrictBool
+    alphabet: Annotated[str, Field(min_length=1)] | None
+    fold_accents: StrictBool
+
+    @field_validator("language", mode="before")
+    @classmethod
+    def _is_a_language_code(cls, language: Any) -> Any:
+        if language is False:  # YAML reads Norwegian's code as a boolean.
+            return "no"
+        if isinstance(language, str) and not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", language):
+            raise ValueError("should be a language code, such as de or pt-BR")
+        return language
+
+    @field_validator("regex_replacements")
+    @classmethod
+    def _patterns_compile(cls, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        for pattern, replacement in pairs:
+            try:
+                re.sub(pattern, replacement, "")
+            except (re.error, IndexError) as error:
+                raise ValueError(f"cannot replace {pattern!r}: {error}") from error
+        return pairs
+
+    @model_validator(mode="after")
+    def _settings_fit_together(self) -> Self:
+        if self.fold_accents and self.alphabet is None:
+            raise ValueError("fold_accents=true needs text.alphabet")
+        if self.numbers_to_words is True:
+            from asrflow.text.numbers import number_language
+
+            if number_language(self.language) is None:
+                raise ValueError(
+                    "numbers_to_words=true needs a text.language that num2words knows, "
+                    f"and it is {self.language or 'not set'}"
+                )
+        return self

@@ -1,0 +1,185 @@
+"""Where every row went: into a split, or into `rejected.jsonl` with a reason."""
+
+import hashlib
+import os
+import shutil
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from asrflow.base.errors import UserError
+from asrflow.base.files import replacing
+from asrflow.corpus.records import Broken, Rejection, Utterance
+from asrflow.corpus.scan import Scan
+
+_BROKEN = frozenset(reason.value for reason in Broken)
+_REMEDIES: dict[str, str] = {
+    Broken.MISSING: "If the clips have moved, fix the paths or set the source's audio_root.",
+    Broken.COMMAND: "If you trust the commands in this source, set corpus.allow_commands=true.",
+    Broken.ENCODING: "Save the file as UTF-8, or set the source's encoding, such as cp1252.",
+    Broken.NO_TEXT: "Put each transcript in a field named text.",
+    Broken.NO_AUDIO: "Put each audio path in a field named audio_filepath.",
+    Broken.SHORTER: "Durations are in seconds; correct them, or leave them out.",
+    Broken.PAST_END: "Offsets and durations are in seconds, from the start of the named file.",
+}
+_GENERAL_REMEDY = "Mend those rows, or raise the limit to go on without them."
+
+
+def shown(path: str | Path) -> str:
+    """Relative to the current folder where it lies within it."""
+    return str(path).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+@dataclass
+class SourceAccount:
+    scan: Scan
+    rows: int = 0
+    seconds: float = 0.0
+    moved_to_dev: int = 0
+    converted: int = 0
+    corrected_durations: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
+    first: dict[str, Rejection] = field(default_factory=dict)
+
+    def keep(self, rows: list[Utterance]) -> None:
+        self.rows += len(rows)
+        self.seconds += sum(row.seconds for row in rows)
+        self.converted += sum(row.converted for row in rows)
+
+    def metrics(self) -> dict[str, Any]:
+        scan = self.scan
+        return {
+            "name": scan.name,
+            "split": scan.split,
+            "path": str(scan.source.path),
+            "format": scan.format,
+            "weight": scan.source.weight,
+            "rows_in": len(scan.facts),
+            "rows": self.rows,
+            "hours": self.seconds / 3600,
+            "rejected": dict(self.rejected.most_common()),
+            "moved_to_dev": self.moved_to_dev,
+            "converted": self.converted,
+            "corrected_durations": self.corrected_durations,
+        }
+
+    def describe(self, only_broken: bool) -> list[str]:
+        counts = [
+            (count, reason)
+            for reason, count in self.rejected.most_common()
+            if reason in _BROKEN or not only_broken
+        ]
+        digits = max((len(f"{count:,}") for count, _ in counts), default=0)
+        width = max((len(reason) for _, reason in counts), default=0)
+        return [
+            f"  {count:{digits},}  {reason:{width}}  first: {self._place(self.first[reason])}"
+            for count, reason in counts
+        ]
+
+    def _place(self, rejection: Rejection) -> str:
+        file = "" if rejection.file == str(self.scan.source.path) else f"{shown(rejection.file)}, "
+        return f"{file}line {rejection.line}, {shown(rejection.detail)}".removesuffix(", ")
+
+
+class Ledger:
+    """Writes `rejected.jsonl`, and stops the run where too much is lost."""
+
+    def __init__(self, file: BinaryIO, scans: list[Scan], failure_copy: Path) -> None:
+        self._file, self._failure_copy = file, failure_copy
+        self.accounts = [SourceAccount(scan) for scan in scans]
+
+    def reject(self, account: SourceAccount, rejection: Rejection) -> None:
+        account.rejected[rejection.reason] += 1
+        account.first.setdefault(rejection.reason, rejection)
+        origin = {"split": account.scan.split, "source": account.scan.name}
+        self._file.write(msgspec.json.encode(msgspec.structs.asdict(rejection) | origin) + b"\n")
+
+    def enforce(self, max_bad_fraction: float) -> None:
+        lines: list[str] = []
+        reasons: Counter[str] = Counter()
+        for account in self.accounts:
+            bad = Counter({key: n for key, n in account.rejected.items() if key in _BROKEN})
+            rows = len(account.scan.facts)
+            if bad and bad.total() / rows > max_bad_fraction:
+                reasons += bad
+                lines.append(
+                    f"{bad.total():,} of {rows:,} rows of {shown(account.scan.source.path)} "
+                    f"cannot be used (limit: corpus.max_bad_fraction={max_bad_fraction:g})"
+                )
+                lines += account.describe(only_broken=True)
+        if lines:
+            raise self._failure(lines, _REMEDIES.get(reasons.most_common()[0][0], _GENERAL_REMEDY))
+
+    def nothing_left(self, split: str) -> UserError:
+        accounts = [account for account in self.accounts if account.scan.split == split]
+        paths = ", ".join(shown(account.scan.source.path) for account in accounts)
+        if not any(account.rejected for account in accounts):
+            return UserError(f"corpus.{split} has no rows: {paths} is empty. Name another source.")
+        lines = [f"no rows of corpus.{split} are left ({paths})"]
+        for account in accounts:
+            lines += account.describe(only_broken=False)
+        return self._failure(lines, "Mend those rows, or change the setting that leaves them out.")
+
+    def _failure(self, lines: list[str], remedy: str) -> UserError:
+        self._file.flush()
+        with replacing(self._failure_copy) as scratch:
+            shutil.copyfile(self._file.name, scratch)
+        return UserError("\n".join([*lines, f"All of them: {shown(self._failure_copy)}. {remedy}"]))
+
+
+class SplitWriter:
+    """Writes one merged manifest and measures it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.rows = self._words = self._characters = 0
+        self._seconds = self._longest = 0.0
+        self._alphabet: set[str] = set()
+        self._speakers: set[str | None] = set()
+        self._sentences = array("q")
+        self._digest, self._text_digest = hashlib.sha256(), hashlib.sha256()
+
+    def write(self, rows: list[Utterance]) -> None:
+        if not rows:
+            return
+        texts, seconds = [row.text for row in rows], [row.seconds for row in rows]
+        text = "\n".join(texts) + "\n"
+        self._file.write(("\n".join([row.record for row in rows]) + "\n").encode())
+        self._digest.update("".join([f"{row.audio_id} {row.text}\n" for row in rows]).encode())
+        self._text_digest.update(text.encode())
+        self.rows += len(rows)
+        self._words += text.count(" ") + len(rows) - texts.count("")
+        self._characters += len(text) - len(rows)
+        self._seconds += sum(seconds)
+        self._longest = max(self._longest, *seconds)
+        code_points = np.frombuffer(text.encode("utf-32-le"), "<u4")
+        self._alphabet.update(map(chr, np.flatnonzero(np.bincount(code_points))))
+        self._speakers.update([row.speaker for row in rows])
+        self._sentences.extend(map(hash, texts))
+
+    def metrics(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "hours": self._seconds / 3600,
+            "words": self._words,
+            "characters": self._characters,
+            "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
+            "longest_seconds": self._longest,
+            "speakers": len(self._speakers - {None}),
+            "digest": self._digest.hexdigest(),
+            "text_digest": self._text_digest.hexdigest(),
+        }
+
+    def compared_with(self, train: "SplitWriter") -> dict[str, Any]:
+        """What makes this split easier or harder than unseen speech."""
+        unseen = self._alphabet - train._alphabet - {" ", "\n"} if train.rows else set()
+        return {
+            "shared_speakers": len(self._speakers & train._speakers - {None}),
+            "shared_sentences": int(np.isin(self._sentences, train._sentences).sum()),
+            "unseen_characters": "".join(sorted(unseen)),
+        }

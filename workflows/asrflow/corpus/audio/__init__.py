@@ -1,0 +1,1 @@
+"""Checking, remembering and converting audio files."""

@@ -1,0 +1,210 @@
+"""From scanned sources to the merged manifests, a batch of rows at a time."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from asrflow.base.console import progress
+from asrflow.base.manifest import SPLITS, merged_manifest
+from asrflow.corpus.accounts import Ledger, SourceAccount, SplitWriter
+from asrflow.corpus.audio.converted import LINK_NAME, convert_missing
+from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
+from asrflow.corpus.judge import Judge, Verdicts
+from asrflow.corpus.parallel import parallel_map
+from asrflow.corpus.records import Broken, Filtered, Rejection, Utterance
+from asrflow.corpus.scan import Scan
+from asrflow.corpus.settings import CorpusSettings
+from asrflow.text.normalise import Normaliser
+from asrflow.text.settings import TextSettings
+
+_decode_verdicts = msgspec.json.Decoder(Verdicts).decode
+_decode_spooled = msgspec.msgpack.Decoder(tuple[int, list[Utterance]]).decode
+
+
+@dataclass(frozen=True)
+class MergePlan:
+    scans: list[Scan]
+    corpus: CorpusSettings
+    text: TextSettings
+    converts_training_audio: bool
+    converted_audio: Path
+    temporary_audio: Path
+    failure_copy: Path
+    workers: int
+
+
+def merge(plan: MergePlan, folder: Path) -> dict[str, Any]:
+    """Fill `folder` and return the metrics. Rows keep the order of their sources."""
+    with ExitStack() as stack:
+        rejected = stack.enter_context((folder / "rejected.jsonl").open("wb"))
+        files = {s: stack.enter_context(merged_manifest(folder, s).open("wb")) for s in SPLITS}
+        spools = {
+            s: _Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS
+        }
+        ledger = Ledger(rejected, plan.scans, plan.failure_copy)
+        writers = {split: SplitWriter(file) for split, file in files.items()}
+        return _Merger(plan, folder, ledger, spools, writers).run()
+
+
+class _Spool:
+    """Batches of rows, each with its source's number, that wait on disk for the next pass."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._sizes: list[int] = []
+        self.rows = self.conversions = 0
+
+    def add(self, source: int, rows: list[Utterance]) -> None:
+        self._sizes.append(self._file.write(msgspec.msgpack.encode((source, rows))))
+        self.rows += len(rows)
+        self.conversions += sum(row.converted for row in rows)
+
+    def __iter__(self) -> Iterator[tuple[int, list[Utterance]]]:
+        self._file.seek(0)
+        return (_decode_spooled(self._file.read(size)) for size in self._sizes)
+
+
+class _Merger:
+    def __init__(
+        self,
+        plan: MergePlan,
+        folder: Path,
+        ledger: Ledger,
+        spools: dict[str, _Spool],
+        writers: dict[str, SplitWriter],
+    ) -> None:
+        self._plan, self._folder, self._ledger = plan, folder, ledger
+        self._spools, self._writers = spools, writers
+        self._normaliser = Normaliser(plan.text)
+        self._held_out = HeldOutAudio()
+
+    def run(self) -> dict[str, Any]:
+        corpus = self._plan.corpus
+        for split in ("dev", "test"):
+            self._gather_held_out(split)
+        cut = self._gather_training()
+        self._ledger.enforce(corpus.max_bad_fraction)
+        self._write(self._convert(), cut)
+        self._ledger.enforce(corpus.max_bad_fraction)
+        if corpus.train and not self._writers["train"].rows:
+            raise self._ledger.nothing_left("train")
+        metrics: dict[str, Any] = {s: writer.metrics() for s, writer in self._writers.items()}
+        for split in ("dev", "test"):
+            metrics[split] |= self._writers[split].compared_with(self._writers["train"])
+        accounts = self._ledger.accounts
+        return metrics | {
+            "rejected": sum(account.rejected.total() for account in accounts),
+            "corrected_durations": sum(account.corrected_durations for account in accounts),
+            "dev_cut_by": cut.by if cut else None,
+            "sources": [account.metrics() for account in accounts],
+        }
+
+    def _judged(self, split: str, converts: bool) -> Iterator[tuple[int, list[Utterance]]]:
+        plan, temporary = self._plan, os.path.join(self._plan.temporary_audio, "")
+        for source, account in enumerate(self._ledger.accounts):
+            if (scan := account.scan).split != split:
+                continue
+            is_training = split == "train"
+            judge = Judge(
+                plan.corpus, self._normaliser, scan.name, is_training, converts, temporary
+            )
+            with progress(f"merging {scan.name}", len(scan.facts)) as bar:
+                for encoded in parallel_map(judge, scan.batches(), plan.workers):
+                    verdicts = _decode_verdicts(encoded)
+                    account.corrected_durations += verdicts.corrected_durations
+                    for rejection in verdicts.rejected:
+                        self._ledger.reject(account, rejection)
+                    bar.advance(len(verdicts.kept) + len(verdicts.rejected))
+                    yield source, verdicts.kept
+
+    def _gather_held_out(self, split: str) -> None:
+        for source, rows in self._judged(split, converts=True):
+            for row in rows:
+                self._held_out.add(row)
+            self._spools[split].add(source, rows)
+
+    def _gather_training(self) -> DevCut | None:
+        corpus, seen = self._plan.corpus, set()
+        cutter = None if self._spools["dev"].rows else DevCutter()
+
+        def objection(row: Utterance) -> tuple[str, str] | None:
+            if place := self._held_out.overlap(row):
+                return Filtered.HELD_OUT, place
+            if corpus.drop_duplicates:
+                if (key := hash((row.audio_id, row.text))) in seen:
+                    return Filtered.DUPLICATE, ""
+                seen.add(key)
+            return None
+
+        for source, rows in self._judged("train", self._plan.converts_training_audio):
+            rows = self._without(objection, self._ledger.accounts[source], rows)
+            self._spools["train"].add(source, rows)
+            if cutter:
+                cutter.see(rows)
+        cut = cutter.cut(corpus.dev_fraction, corpus.dev_max_hours) if cutter else None
+        if cut:
+            self._move_to_dev(cut)
+        return cut
+
+    def _move_to_dev(self, cut: DevCut) -> None:
+        for source, rows in self._spools["train"]:
+            moved = list(filter(cut.takes, rows))
+            for row in moved:
+                self._held_out.add(row)
+            self._spools["dev"].add(source, moved)
+
+    def _convert(self) -> dict[str, Broken]:
+        spools = [spool for spool in self._spools.values() if spool.conversions]
+        if not spools:
+            return {}
+        target = self._plan.converted_audio
+        (self._folder / LINK_NAME).symlink_to(os.path.relpath(target, self._folder))
+        listing, listed = self._folder / "conversions.jsonl", set()
+        with listing.open("wb") as file:
+            for row in (row for spool in spools for _, rows in spool for row in rows):
+                if row.converted and (key := hash(row.audio_id)) not in listed:
+                    listed.add(key)
+                    file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
+        return convert_missing(listing, target, self._plan.workers)
+
+    def _write(self, failures: dict[str, Broken], cut: DevCut | None) -> None:
+        def failed(row: Utterance) -> tuple[str, str] | None:
+            reason = failures.get(row.audio_id)
+            return (reason, row.clip.path) if reason and row.converted else None
+
+        def leaks(row: Utterance) -> tuple[str, str] | None:
+            place = self._held_out.overlap(row)
+            return (Filtered.HELD_OUT, place) if place else None
+
+        for split, spool in self._spools.items():
+            with progress(f"writing {split}", spool.rows) as bar:
+                for source, rows in spool:
+                    bar.advance(len(rows))
+                    account = self._ledger.accounts[source]
+                    if cut and split == "train":
+                        rows = self._without(leaks, account, [r for r in rows if not cut.takes(r)])
+                    if failures:
+                        rows = self._without(failed, account, rows)
+                    account.keep(rows)
+                    account.moved_to_dev += len(rows) * (split != account.scan.split)
+                    self._writers[split].write(rows)
+
+    def _without(
+        self,
+        objection: Callable[[Utterance], tuple[str, str] | None],
+        account: SourceAccount,
+        rows: list[Utterance],
+    ) -> list[Utterance]:
+        kept = []
+        for row in rows:
+            if found := objection(row):
+                self._ledger.reject(account, Rejection.of(row, *found))
+            else:
+                kept.append(row)
+        return kept

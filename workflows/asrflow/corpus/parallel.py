@@ -1,0 +1,78 @@
+"""An ordered, bounded map over worker processes."""
+
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from asrflow.base.errors import AsrflowError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_TASKS_AHEAD_PER_WORKER = 4
+_function: Callable[[Any], Any]
+
+
+def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int
+) -> Iterator[Result]:
+    """Results in the order of `tasks`, of which only a few are held at a time.
+
+    Workers are forked, so `function` may be a closure and a caller's script needs no main guard.
+    """
+    import multiprocessing
+
+    iterator = iter(tasks)
+    first = list(islice(iterator, workers))
+    if len(first) < 2 or multiprocessing.current_process().daemon:
+        yield from map(function, chain(first, iterator))
+        return
+    from concurrent.futures import Future
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (function,))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in chain(first, iterator):
+            pending.append(pool.submit(_call, task))
+            if len(pending) > _TASKS_AHEAD_PER_WORKER * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenProcessPool as error:
+        raise AsrflowError(
+            "a worker process died, most likely for lack of memory. Run the command again with "
+            "a lower corpus.workers; audio that was checked or converted is kept."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _die_with_parent() -> None:
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call(task: Any) -> Any:
+    return _function(task)

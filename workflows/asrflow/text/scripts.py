@@ -1,0 +1,20 @@
+"""What differs between languages and writing systems."""
+
+import unicodedata
+
+_UNSPACED_LANGUAGES = {"bo", "cmn", "dz", "ja", "km", "lo", "my", "nan", "th", "wuu", "yue", "zh"}
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+
+
+def base_language(language: str | None) -> str:
+    """`pt` for `pt-BR`; empty for no language."""
+    return (language or "").replace("_", "-").partition("-")[0].lower()
+
+
+def is_unspaced(language: str | None, alphabet: str) -> bool:
+    """Whether words are written without spaces, so that CER says more than WER."""
+    if language:
+        return base_language(language) in _UNSPACED_LANGUAGES
+    letters = [letter for letter in set(alphabet) if letter.isalpha()]
+    unspaced = sum(unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS) for letter in letters)
+    return 2 * unspaced > len(letters)
