@@ -1,1 +1,13 @@
-{}
+strategy: greedy
+
+# For beam_lm. Of a list, dev picks the best; no language model at all is always a candidate too.
+lm_weight: [0.25, 0.5, 0.75, 1.0, 1.5, 2.0]
+insertion_bonus: [0.0, 1.0, 2.0, 3.0]  # added for each token
+beam_size: 16
+tuning_seconds: 1800  # of dev audio; the choice is then checked on all of dev
+
+chunk_seconds: 30    # `transcribe` hears a longer recording in overlapping chunks
+overlap_seconds: 4
+
+batch_seconds: 60
+device: auto

@@ -1,0 +1,1 @@
+"""N-gram language models as ARPA files, and the settings of decoding with them."""

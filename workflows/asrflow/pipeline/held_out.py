@@ -1,0 +1,62 @@
+"""The dev and test sets of a run that starts from a trained model."""
+
+from collections.abc import Mapping
+
+from asrflow.base.console import warn
+from asrflow.base.errors import UserError
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages import merge as merge_stage
+from asrflow.store.artifact import Artifact, Job
+
+HELD_OUT = ("dev", "test")
+
+
+def for_trained_model(run: Run, split: str, trained_with: Artifact) -> Artifact:
+    """The model's own merge while this split's sources are as they were; otherwise a new one.
+
+    The training sources are never looked at, so they may have changed or gone.
+    """
+    sources = getattr(run.config.corpus, split)
+    recorded = trained_with.record["config"]["corpus"][split]
+    as_recorded = [source.model_dump(mode="json") for source in sources] == recorded
+    if not sources:
+        if not as_recorded:
+            raise UserError(f"corpus.{split} is empty. Give it a path, or leave it as recorded.")
+        return trained_with
+    if as_recorded and (gone := [source.path for source in sources if not source.path.exists()]):
+        warn(
+            f"{gone[0]} is gone, so {split} is used as it was merged for training. "
+            f"If it has moved, give corpus.{split}=."
+        )
+        return trained_with
+    job = _job_for_one_split(run, split)
+    if as_recorded and job.content.items() <= trained_with.record["content"].items():
+        return trained_with
+    return run.obtain(job)[0]
+
+
+def for_model_file(run: Run, split: str) -> Artifact:
+    """With no record to start from, the corpus is what the run's own config says."""
+    corpus = run.config.corpus
+    if corpus.train or corpus.is_demo:
+        return run.obtain(merge_stage.job_for(run, corpus))[0]
+    # The merge of the other split has an empty manifest for this one.
+    given = split if getattr(corpus, split) else "dev" if corpus.dev else "test"
+    return run.obtain(_job_for_one_split(run, given))[0]
+
+
+def _job_for_one_split(run: Run, split: str) -> Job:
+    others: dict[str, list[object]] = {name: [] for name in ("train", *HELD_OUT) if name != split}
+    return merge_stage.job_for(run, run.config.corpus.model_copy(update=others))
+
+
+def rows_left_out(merge: Artifact, split: str) -> int:
+    sources = (source for source in merge.metrics["sources"] if source["split"] == split)
+    return sum(sum(source["rejected"].values()) for source in sources)
+
+
+def merge_inputs(merges: Mapping[str, Artifact]) -> dict[str, Artifact]:
+    """As a job's inputs: the first under `merge`, and any other under `<split>_merge`."""
+    first = next(iter(merges.values()))
+    others = {f"{split}_merge": other for split, other in merges.items() if other.key != first.key}
+    return {"merge": first, **others}

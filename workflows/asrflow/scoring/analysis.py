@@ -1,0 +1,106 @@
+"""Scores as JSON values: the totals, and where the errors are."""
+
+import heapq
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from asrflow.scoring.bootstrap import interval
+from asrflow.scoring.errors import ErrorCounts, align, count_row, total
+
+LISTED_CONFUSIONS = 20
+LISTED_ROWS = 10
+_DURATION_EDGES = (2, 5, 10, 20)
+_DURATION_BANDS = ("under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s and over")
+
+
+@dataclass(frozen=True)
+class ScoredRow:
+    id: str
+    reference: str
+    hypothesis: str
+    source: str | None = None
+    speaker: str | None = None
+    duration: float | None = None
+
+    @cached_property
+    def counts(self) -> ErrorCounts:
+        return count_row(self.reference, self.hypothesis)
+
+
+def headline(rows: Sequence[ScoredRow]) -> dict[str, Any]:
+    counts = [row.counts for row in rows]
+    return {
+        **total(counts).as_json(),
+        "wer_interval": list(interval(counts)),
+        "cer_interval": list(interval(counts, by_character=True)),
+        "rows": len(rows),
+        "empty_hypotheses": sum(not row.hypothesis.strip() for row in rows),
+    }
+
+
+def analyse(rows: Sequence[ScoredRow], by_character: bool) -> dict[str, Any]:
+    """Ties are broken by the text, so that the order of the rows never shows."""
+    wrong = [row for row in rows if row.counts.errors]
+    by_duration = _grouped(rows, _duration_band)
+    return {
+        "by_source": _grouped(rows, lambda row: row.source),
+        "by_speaker": _grouped(rows, lambda row: row.speaker),
+        "by_duration": {band: by_duration[band] for band in _DURATION_BANDS if band in by_duration},
+        "confusions": _confusions(wrong, by_character),
+        "worst_rows": _worst_rows(wrong, by_character),
+    }
+
+
+def _duration_band(row: ScoredRow) -> str | None:
+    if row.duration is None:
+        return None
+    return _DURATION_BANDS[bisect_right(_DURATION_EDGES, row.duration)]
+
+
+def _grouped(
+    rows: Sequence[ScoredRow], label_of: Callable[[ScoredRow], str | None]
+) -> dict[str, dict[str, Any]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[label_of(row)].append(row.counts)
+    if set(groups) == {None}:
+        return {}
+    return {
+        label or "(unknown)": {"rows": len(groups[label]), **total(groups[label]).as_json()}
+        for label in sorted(groups, key=lambda label: label or "")
+    }
+
+
+def _confusions(rows: Sequence[ScoredRow], by_character: bool) -> list[dict[str, Any]]:
+    pairs = Counter(
+        (expected, found)
+        for row in rows
+        for expected, found in align(row.reference, row.hypothesis, by_character)
+        if expected != found
+    )
+    commonest = heapq.nsmallest(LISTED_CONFUSIONS, pairs, key=lambda pair: (-pairs[pair], pair))
+    return [
+        {"reference": expected, "hypothesis": found, "count": pairs[expected, found]}
+        for expected, found in commonest
+    ]
+
+
+def _worst_rows(rows: Sequence[ScoredRow], by_character: bool) -> list[dict[str, Any]]:
+    def errors(row: ScoredRow) -> int:
+        return row.counts.character_errors if by_character else row.counts.errors
+
+    worst = heapq.nsmallest(
+        LISTED_ROWS, rows, key=lambda row: (-errors(row), len(row.reference), row.reference, row.id)
+    )
+    return [
+        {
+            "id": row.id,
+            "errors": errors(row),
+            "alignment": align(row.reference, row.hypothesis, by_character),
+        }
+        for row in worst
+    ]
