@@ -3,6 +3,7 @@
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -27,13 +28,17 @@ class Tokenizer(ABC):
     """By id."""
     unknown_id: int
     special_ids: frozenset[int]
-    """Ids that stand for no text: unknown, padding, control symbols."""
+    """Ids that are no piece of text: unknown, padding, control symbols, fallback bytes."""
 
     @abstractmethod
     def encode(self, text: str) -> list[int]: ...
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def unknown_characters(self, word: str) -> list[str]:
+        """The characters of `word` that no piece can spell."""
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -59,7 +64,7 @@ class SentencePieceTokenizer(Tokenizer):
         self.special_ids = frozenset(
             index
             for index, entry in enumerate(proto.pieces)
-            if entry.type in (entry.UNKNOWN, entry.CONTROL, entry.UNUSED)
+            if entry.type in (entry.UNKNOWN, entry.CONTROL, entry.UNUSED, entry.BYTE)
         )
         self.symbols = {*proto.trainer_spec.control_symbols}
         self.symbols.update(proto.trainer_spec.user_defined_symbols)
@@ -68,7 +73,18 @@ class SentencePieceTokenizer(Tokenizer):
         return self.processor.EncodeAsIds(text)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.processor.DecodeIds([int(index) for index in ids])
+        return self.processor.DecodeIds(list(map(int, ids)))
+
+    def unknown_characters(self, word: str) -> list[str]:
+        spelt = zip(self.processor.EncodeAsPieces(word), self.encode(word), strict=True)
+        unknown = "".join(piece for piece, index in spelt if index == self.unknown_id)
+        known = self._characters if self.kind == "word" else ()
+        return [letter for letter in unknown.replace(WORD_START, "") if letter not in known]
+
+    @cached_property
+    def _characters(self) -> set[str]:
+        ordinary = (p for index, p in enumerate(self.pieces) if index not in self.special_ids)
+        return set("".join(ordinary))
 
 
 class WordPieceTokenizer(Tokenizer):
@@ -104,7 +120,17 @@ class WordPieceTokenizer(Tokenizer):
         return self._bert.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._bert.decode([int(index) for index in ids], skip_special_tokens=True)
+        return self._bert.decode(list(map(int, ids)), skip_special_tokens=True)
+
+    def unknown_characters(self, word: str) -> list[str]:
+        encoding = self._bert.encode(word, add_special_tokens=False)
+        return [
+            word[at]
+            for index, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
+            if index == self.unknown_id
+            for at in range(start, end)
+            if self._bert.token_to_id(CONTINUATION * (at > start) + word[at]) is None
+        ]
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
@@ -116,7 +142,8 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def add_missing_vocabularies(folder: Path) -> None:
@@ -130,10 +157,10 @@ def add_missing_vocabularies(folder: Path) -> None:
     if not (folder / VOCAB_FILE).exists():
         unlisted = {"<s>", "</s>", "<pad>", "<unk>", *tokenizer.symbols}
         listed = (piece for piece in tokenizer.pieces if piece not in unlisted)
-        write_lines(folder / VOCAB_FILE, map(_in_bert_spelling, listed))
+        write_lines(folder / VOCAB_FILE, map(in_bert_spelling, listed))
 
 
-def _in_bert_spelling(piece: str) -> str:
+def in_bert_spelling(piece: str) -> str:
     if piece.startswith(WORD_START):
         return piece[1:] or WORD_START
     return CONTINUATION + piece

@@ -73,6 +73,10 @@ class TokenizerSettings(Settings):
                         f"{name} is an option of SentencePiece, which WordPiece would ignore. "
                         "Leave it out, or use tokenizer=spe_bpe."
                     )
+            if self.character_coverage not in ("auto", 1):
+                raise ValueError(
+                    "WordPiece keeps every letter and mark, so character_coverage should be 1.0."
+                )
         if (self.max_sentencepiece_length or 0) > 512:
             raise ValueError("max_sentencepiece_length should be at most 512.")
         symbols = ["<unk>", *self.control_symbols, *self.user_defined_symbols]

@@ -1,34 +1,124 @@
-"""Training SentencePiece models."""
+"""Training SentencePiece models: from word counts wherever that gives the same pieces."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from sentencepiece import SentencePieceTrainer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from asrflow.tokenizer.loading import MODEL_FILE, add_missing_vocabularies
+from asrflow.tokenizer.counting import count_characters
+from asrflow.tokenizer.loading import MODEL_FILE, SCORES_FILE, write_lines, write_tokenizer
+from asrflow.tokenizer.request import Request, marker_symbols, reserved_pieces
+from asrflow.tokenizer.spe_process import TooFewPieces, run_trainer
 
 # How the training was carried out. Left in the model, these would make equal models differ.
-_INCIDENTAL = ("input", "input_format", "model_prefix", "num_threads", "max_sentence_length")
+_INCIDENTAL = ("input", "input_format", "model_prefix", "max_sentence_length", "required_chars")
+_EVERY_CHARACTER = 0x110000
+# SentencePiece adds coverage up in 32 bits, and reaches 1.0 before characters this rare.
+_RAREST_SAFE_SHARE = 2**-22
 
 
-def train_from_counts(words: Counter[str], folder: Path, vocab_size: int, coverage: float) -> None:
-    SentencePieceTrainer.Train(
-        sentence_iterator=(f"{word}\t{count}" for word, count in sorted(words.items())),
-        input_format="tsv",
-        model_prefix=folder / "tokenizer",
-        model_type="bpe",
-        vocab_size=vocab_size,
-        character_coverage=coverage,
-        hard_vocab_limit=False,
-        bos_id=-1,
-        eos_id=-1,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        minloglevel=2,
-    )
-    model = ModelProto.FromString((folder / MODEL_FILE).read_bytes())
+def train_sentencepiece(
+    request: Request,
+    words: Counter[str],
+    alphabet: set[str],
+    sentences: Iterable[str] | None,
+    folder: Path,
+    scratch: Path,
+) -> None:
+    """Learn from `sentences` if given, else from their counts in `words`.
+
+    A lossless tokenizer gets a piece for all of `alphabet`, however rare or absent in those.
+    """
+    settings = request.settings
+    options = _options(request)
+    unseen: list[str] = []
+    if request.lossless:
+        seen = count_characters(words, [*marker_symbols(settings), *settings.user_defined_symbols])
+        least = seen.total() * _RAREST_SAFE_SHARE
+        at_risk = sorted(c for c in alphabet - {*settings.control_symbols} if seen[c] <= least)
+        options["required_chars"] = "".join(at_risk)
+        unseen = [character for character in at_risk if not seen[character]]
+    if sentences is None:
+        model = learn_from_counts(
+            words + Counter(unseen) if unseen else words, options, scratch, request.log
+        )
+    else:
+        if request.like_nemo and settings.sample_size:
+            options["input_sentence_size"] = settings.sample_size
+        lines = (line for part in (sentences, unseen) for line in part)
+        model = _learn(lines, options, scratch, request.log)
+    if len(model.pieces) > request.vocab_size:
+        raise TooFewPieces(len(model.pieces))
     for field in _INCIDENTAL:
         model.trainer_spec.ClearField(field)
-    (folder / MODEL_FILE).write_bytes(model.SerializeToString(deterministic=True))
-    add_missing_vocabularies(folder)
+    files = {
+        MODEL_FILE: model.SerializeToString(deterministic=True),
+        SCORES_FILE: (scratch / SCORES_FILE).read_bytes(),
+    }
+    write_tokenizer(files, folder)
+
+
+def _options(request: Request) -> dict[str, Any]:
+    settings = request.settings
+    # Asked for too few, a char model silently drops letters, and the others fail in ways that
+    # do not tell the least size. So they get enough to go on, and the result is checked.
+    size = max(request.vocab_size, reserved_pieces(settings) + 1)
+    options: dict[str, Any] = {
+        "model_type": settings.kind,
+        "vocab_size": size + _EVERY_CHARACTER * (settings.kind == "char"),
+        "character_coverage": request.character_coverage,
+        "hard_vocab_limit": False,
+        "normalization_rule_name": request.normalisation,
+        "remove_extra_whitespaces": settings.remove_extra_whitespaces,
+        "bos_id": 1 if settings.bos else -1,
+        "eos_id": 1 + settings.bos if settings.eos else -1,
+    }
+    if settings.pad:
+        options["pad_id"] = 1 + settings.bos + settings.eos
+    if not settings.split_by_unicode_script:
+        options["split_by_unicode_script"] = False
+    for name in (
+        "train_extremely_large_corpus",
+        "max_sentencepiece_length",
+        "user_defined_symbols",
+        "control_symbols",
+        "byte_fallback",
+        "split_digits",
+    ):
+        if value := getattr(settings, name):
+            options[name] = value
+    return options
+
+
+def learn_from_counts(
+    words: Mapping[str, int], options: Mapping[str, Any], scratch: Path, log: bool
+) -> ModelProto:
+    return _learn(_table(words), {**options, "input_format": "tsv"}, scratch, log)
+
+
+def _table(words: Mapping[str, int]) -> Iterator[str]:
+    """`word<TAB>count` lines that hold exactly the characters of the sentences.
+
+    The table cannot list the empty word. A line of one space stands for two of them, and an odd
+    one out follows some word.
+    """
+    pairs, odd = divmod(words.get("", 0), 2)
+    if pairs:
+        yield f" \t{pairs}"
+    for word in sorted(filter(None, words)):
+        if odd:
+            yield f"{word} \t1"
+        if words[word] > odd:
+            yield f"{word}\t{words[word] - odd}"
+        odd = 0
+
+
+def _learn(
+    lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log: bool
+) -> ModelProto:
+    write_lines(scratch / "input.txt", lines)
+    files = {"input": "input.txt", "model_prefix": "tokenizer", "max_sentence_length": 1 << 30}
+    run_trainer({**options, **files}, scratch, log)
+    return ModelProto.FromString((scratch / MODEL_FILE).read_bytes())

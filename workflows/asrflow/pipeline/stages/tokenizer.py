@@ -1,35 +1,192 @@
 """The tokenizer stage: from the merged training text to a folder that NeMo loads."""
 
-from collections import Counter
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from asrflow.base.console import say
-from asrflow.base.manifest import merged_manifest, read_rows
+from asrflow.base.console import say, warn
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file, digest_json, read_json, write_json
+from asrflow.base.manifest import SPLITS, merged_manifest
+from asrflow.base.settings import Choice
 from asrflow.pipeline.recipe import CorpusFacts, choose_vocab_size
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.tokenizer import report
+from asrflow.tokenizer.adopting import tokenizer_files
+from asrflow.tokenizer.choosing import adapt_vocab_size, choose_coverage
+from asrflow.tokenizer.loading import load_tokenizer, write_tokenizer
+from asrflow.tokenizer.request import Request
 
-VERSION = 0
+if TYPE_CHECKING:
+    from asrflow.tokenizer.blocks import Source
+
+VERSION = 1
 
 
 def prepare(run: Run) -> Job:
+    settings = run.config.tokenizer
+    for path in () if settings.dir else settings.data_file:
+        if not path.is_file():
+            raise UserError(f"tokenizer.data_file: {path} is not a file. Correct the path.")
+    return _adopting_job(run, settings.dir) if settings.dir else _building_job(run)
+
+
+def _building_job(run: Run) -> Job:
     merge, settings = run.need("merge"), run.config.tokenizer
-    train = merge.metrics["train"]
-    choices = [choose_vocab_size(CorpusFacts.of(train))] if settings.vocab_size == "auto" else []
-    size = choices[0].value if choices else settings.vocab_size
+    digests = [digest_file(path) for path in settings.data_file]
+    request, choices = _resolve(run, merge.metrics["train"], digests)
 
     def build(folder: Path) -> Metrics:
-        from asrflow.tokenizer.loading import load_tokenizer
-        from asrflow.tokenizer.spe import train_from_counts
+        from asrflow.tokenizer.blocks import Source
+        from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
 
-        rows = read_rows(merged_manifest(merge.path, "train"))
-        train_from_counts(Counter(w for row in rows for w in row.text.split()), folder, size, 1.0)
-        return {"kind": "bpe", "vocab_size": len(load_tokenizer(folder).pieces)}
+        train = Source(merged_manifest(merge.path, "train"), is_manifest=True)
+        build_tokenizer(request, [train, *_data_sources(run)], folder)
+        warn_if_smaller(request, folder)
+        return _judge(run, folder, request)
 
-    keyed = {"tokenizer": {**settings.keyed(), "vocab_size": size}}
-    content = {"training text": train["text_digest"]}
+    keyed = {
+        "tokenizer": {
+            **settings.keyed(),
+            "vocab_size": request.vocab_size,
+            "character_coverage": request.character_coverage,
+            "sample_seed": settings.sample_seed if settings.sample_size else None,
+        }
+    }
+    if digests:
+        keyed["text"] = run.config.text.keyed()
+    content = {"training text": merge.metrics["train"]["text_digest"]}
+    content |= {f"tokenizer.data_file {n}": digest for n, digest in enumerate(digests, 1)}
     return Job("tokenizer", VERSION, keyed, content, build, {"merge": merge}, choices)
 
 
+def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[Request, list[Choice]]:
+    settings = run.config.tokenizer
+    spoken = set(train["alphabet"])
+    if settings.kind == "wpe" and settings.lower_case and any(map(str.isupper, spoken)):
+        raise UserError(
+            "tokenizer.lower_case=true: NeMo loads WordPiece cased, so the capitals in the "
+            "training text would all be unknown. Set text.lower_case=true instead."
+        )
+    size, coverage = settings.vocab_size, settings.character_coverage
+    alphabet = spoken
+    if digests and "auto" in (size, coverage):
+        alphabet = spoken | _data_file_alphabet(run, digests)
+    choices = []
+    if size == "auto":
+        subwords = choose_vocab_size(CorpusFacts.of(train), run.config.model)
+        choices.append(adapt_vocab_size(subwords, settings, len(alphabet), len(alphabet - spoken)))
+        size = choices[-1].value
+    if coverage == "auto":
+        choices.append(choose_coverage(settings, len(alphabet)))
+        coverage = choices[-1].value
+    return Request(settings, int(size), float(coverage)), choices
+
+
+def _data_sources(run: Run) -> list["Source"]:
+    from asrflow.text.normalise import Normaliser
+    from asrflow.tokenizer.blocks import Source
+
+    paths = run.config.tokenizer.data_file
+    return [Source(path, False, Normaliser(run.config.text)) for path in paths]
+
+
+def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:
+    name = digest_json([VERSION, digests, run.config.text.keyed()])
+    cached = run.cache_dir / "tokenizer" / f"alphabet-{name}.json"
+    if not cached.is_file():
+        from asrflow.tokenizer.counting import count_text
+
+        counts = count_text(_data_sources(run), run.config.tokenizer.workers, characters_only=True)
+        write_json(cached, sorted(counts.words))
+    return set(read_json(cached))
+
+
+def _adopting_job(run: Run, source: Path) -> Job:
+    files, settings = tokenizer_files(source), run.config.tokenizer
+    merge = run.need("merge")
+
+    def build(folder: Path) -> Metrics:
+        if settings.vocab_size != "auto" or settings.data_file:
+            warn(f"{source} is adopted as it is; the other tokenizer settings do not apply.")
+        write_tokenizer(files, folder)
+        return _judge(run, folder, None)
+
+    content = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    content["training text"] = merge.metrics["train"]["text_digest"]
+    return Job("tokenizer", VERSION, {}, content, build, {"merge": merge})
+
+
+def _judge(run: Run, folder: Path, request: Request | None) -> Metrics:
+    """Measure the new tokenizer, hold it to its promise, and write the report beside it."""
+    tokenizer = load_tokenizer(folder)
+    metrics: Metrics = {
+        "kind": tokenizer.kind,
+        "vocab_size": len(tokenizer.pieces),
+        "asked_vocab_size": request and request.vocab_size,
+        **{split: _fit(run, folder, split) for split in SPLITS},
+    }
+    if metrics["train"]["changed_rows"]:
+        loss = report.describe_loss(metrics["train"])
+        if request and request.lossless:
+            raise UserError(
+                f"{loss}\nSentencePiece cannot carry its own marks ▁ and ▅, or a control symbol "
+                "of one character. Take them out of the transcripts."
+            )
+        warn(loss)
+    (folder / report.REPORT_FILE).write_text(report.format_report(metrics), encoding="utf-8")
+    return metrics
+
+
+def _fit(run: Run, folder: Path, split: str) -> dict[str, Any] | None:
+    from asrflow.tokenizer.fit import measure_fit
+
+    merge = run.need("merge")
+    if not merge.metrics[split]["rows"]:
+        return None
+    fit = measure_fit(folder, merged_manifest(merge.path, split), run.config.tokenizer.workers)
+    if split != "train":
+        del fit["rare_pieces"], fit["samples"]
+    return {"digest": merge.metrics[split]["digest"], **fit}
+
+
+def current(run: Run, artifact: Artifact) -> Artifact:
+    """The artifact, with its metrics brought up to this run's corpus.
+
+    Only the training text is in the key, so the sets that were measured when the tokenizer was
+    built may since have been replaced. The folder keeps the report as built.
+    """
+    metrics = dict(artifact.metrics)
+    for split in SPLITS:
+        now = run.need("merge").metrics[split]
+        if not now["rows"]:
+            metrics[split] = None
+        elif (metrics[split] or {}).get("digest") != now["digest"]:
+            cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now['digest']}.json"
+            if not cached.is_file():
+                write_json(cached, _fit(run, artifact.path, split))
+            metrics[split] = read_json(cached)
+    return replace(artifact, record={**artifact.record, "metrics": metrics})
+
+
 def summarise(artifact: Artifact) -> None:
-    say(f"{artifact.metrics['kind']} tokenizer with {artifact.metrics['vocab_size']:,} pieces")
+    say(report.format_report(artifact.metrics))
+
+
+def compare(artifacts: Sequence[Artifact]) -> None:
+    """One table of a sweep's tokenizers, each named by its key and the settings that vary."""
+    settings = [artifact.record["settings"].get("tokenizer", {}) for artifact in artifacts]
+    varying = [
+        name
+        for name in dict.fromkeys(name for options in settings for name in options)
+        if name not in ("kind", "vocab_size")
+        and len({str(options[name]) for options in settings if options}) > 1
+    ]
+    labels = [
+        " ".join([artifact.key[:8], *(f"{name}={options[name]}" for name in varying if options)])
+        for artifact, options in zip(artifacts, settings, strict=True)
+    ]
+    say(report.format_comparison(labels, [artifact.metrics for artifact in artifacts]) + "\n")

@@ -1,0 +1,101 @@
+"""Reading text of any size in blocks of whole lines, and working on the blocks in parallel."""
+
+import codecs
+import io
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from asrflow.base.console import progress
+from asrflow.base.errors import UserError
+from asrflow.base.machine import usable_cores
+from asrflow.base.settings import Auto
+
+BLOCK_CHARACTERS = 2_000_000
+# One process reads the blocks and adds up the results; it cannot feed more than these.
+_MOST_WORKERS = 8
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    is_manifest: bool
+    normalise: Callable[[str], str] | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    source: Source
+    first_line: int
+    text: str
+    stored_bytes: int
+
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        lines = enumerate(self.text.split("\n"), self.first_line)
+        return ((number, line) for number, line in lines if line)
+
+
+def read_blocks(source: Source) -> Iterator[Block]:
+    with source.path.open("rb") as raw:
+        wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        file = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
+        line = 1
+        try:
+            while text := file.read(BLOCK_CHARACTERS):
+                # A manifest that is one JSON array can only be parsed whole.
+                is_array = source.is_manifest and line == 1 and text.lstrip().startswith("[")
+                text += file.read() if is_array else file.readline()
+                yield Block(source, line, text, len(text.encode()))
+                line += text.count("\n")
+        except UnicodeError as error:
+            if isinstance(error, UnicodeEncodeError):
+                line += error.object.count("\n", 0, error.start)
+            raise UserError(
+                f"{source.path}, line {line}: this is not UTF-8 text. Save the file as UTF-8, "
+                "and unpack it if it is compressed."
+            ) from error
+
+
+def map_blocks(
+    work: Callable[[Block], Result], sources: Sequence[Source], workers: int | Auto, doing: str
+) -> Iterator[Result]:
+    """`work` of each block, in order. Only a few blocks are in memory at any time."""
+    total = sum(source.path.stat().st_size for source in sources)
+    blocks = (block for source in sources for block in read_blocks(source))
+    if workers == "auto":
+        workers = min(usable_cores(), _MOST_WORKERS)
+    workers = min(workers, total // BLOCK_CHARACTERS)
+    if workers > 1 and not multiprocessing.current_process().daemon:
+        results = _in_parallel(work, blocks, workers)
+    else:
+        results = ((block.stored_bytes, work(block)) for block in blocks)
+    with progress(doing, total, "bytes") as bar:
+        for stored_bytes, result in results:
+            bar.advance(stored_bytes)
+            yield result
+
+
+def _in_parallel(
+    work: Callable[[Block], Result], blocks: Iterable[Block], workers: int
+) -> Iterator[tuple[int, Result]]:
+    # Forked, so that a Python caller needs no `__main__` guard. Ctrl-C is the parent's business.
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    pending: deque[tuple[int, Future[Result]]] = deque()
+    try:
+        for block in blocks:
+            pending.append((block.stored_bytes, pool.submit(work, block)))
+            if len(pending) > workers + 1:
+                stored_bytes, future = pending.popleft()
+                yield stored_bytes, future.result()
+        for stored_bytes, future in pending:
+            yield stored_bytes, future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

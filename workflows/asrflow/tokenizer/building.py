@@ -1,0 +1,131 @@
+"""Building a tokenizer of any kind from text of any size."""
+
+import random
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+from asrflow.base.console import warn
+from asrflow.base.errors import UserError
+from asrflow.tokenizer.blocks import Source
+from asrflow.tokenizer.counting import TextCounts, count_characters, count_text, trainable
+from asrflow.tokenizer.folding import warn_of_folding
+from asrflow.tokenizer.loading import load_tokenizer, write_lines
+from asrflow.tokenizer.request import Request, reserved_pieces
+from asrflow.tokenizer.spe import train_sentencepiece
+from asrflow.tokenizer.spe_process import TooFewPieces, TooMuchText
+from asrflow.tokenizer.wordpiece import train_wordpiece
+
+_SAMPLE_THAT_USUALLY_FITS = 1_000_000
+
+
+def build_tokenizer(
+    request: Request, sources: Sequence[Source], folder: Path, document: Path | None = None
+) -> TextCounts:
+    """Fill `folder`, and return the counts of the text that was learnt from.
+
+    `document` gets every sentence of the sources, one a line.
+    """
+    settings = request.settings
+    whole = TextCounts()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as name:
+            scratch = Path(name)
+            if settings.sample_size or settings.kind == "unigram":
+                document = document or scratch / "document.txt"
+            sampling = bool(settings.sample_size)
+            whole = count_text(
+                sources, settings.workers, document, sampling, settings.user_defined_symbols
+            )
+            if not any(word.strip() for word in whole.words):
+                names = ", ".join(str(source.path) for source in sources)
+                raise UserError(f"there is no text to learn from in {names}.")
+            learnt = _train(request, whole, document, folder, scratch)
+    except TooFewPieces as error:
+        raise UserError(_too_few_pieces(request, error.least)) from None
+    except TooMuchText:
+        raise UserError(
+            "the text is too large for SentencePiece's unigram trainer. Try "
+            f"{_smaller_sample(request, whole)}, or with memory to spare "
+            f"{request.option('train_extremely_large_corpus', True)}."
+        ) from None
+    except (MemoryError, BrokenProcessPool):
+        raise UserError(
+            "building the tokenizer ran out of memory, or was killed. "
+            f"Try {_smaller_sample(request, whole)}, which learns from that many sentences."
+        ) from None
+    if settings.kind != "wpe" and request.normalisation != "identity":
+        warn_of_folding(request, learnt.words)
+    return learnt
+
+
+def _train(
+    request: Request, whole: TextCounts, document: Path | None, folder: Path, scratch: Path
+) -> TextCounts:
+    settings = request.settings
+    learnt, text = whole, document
+    if settings.sample_size:
+        assert document is not None
+        text = scratch / "sample.txt"
+        write_lines(text, _sample(_lines(document), whole.sentences, request))
+        learnt = count_text([Source(text, is_manifest=False)], settings.workers)
+    sampled = learnt.sentences < whole.sentences
+    if settings.kind == "wpe":
+        train_wordpiece(request, learnt.words, set(whole.words if sampled else ()), folder, scratch)
+        return learnt
+    # Counts would change the result of unigram, which seeds its pieces from the sentences
+    # themselves, and of a sample that has to be the one SentencePiece draws for NeMo's script.
+    if request.like_nemo and sampled:
+        text = document
+    elif settings.kind != "unigram":
+        text = None
+    sentences = map(trainable, _lines(text)) if text else None
+    alphabet = set()
+    if request.lossless:
+        alphabet = set(count_characters(whole.words, settings.user_defined_symbols))
+    train_sentencepiece(request, learnt.words, alphabet, sentences, folder, scratch)
+    return learnt
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8", newline="\n") as file:
+        yield from (line[:-1] for line in file)
+
+
+def _sample(sentences: Iterable[str], total: int, request: Request) -> Iterator[str]:
+    """Exactly `sample_size` of them, each as likely as any other, with none held in memory."""
+    draw = random.Random(request.settings.sample_seed).random
+    wanted = request.settings.sample_size or total
+    for left, sentence in zip(range(total, 0, -1), sentences, strict=True):
+        if draw() * left < wanted:
+            wanted -= 1
+            yield sentence
+
+
+def _smaller_sample(request: Request, whole: TextCounts) -> str:
+    tried = min(whole.sentences or 2**63, request.settings.sample_size or 2**63)
+    size = min(max(tried // 4, 101), _SAMPLE_THAT_USUALLY_FITS)
+    return request.option("sample_size", size)
+
+
+def _too_few_pieces(request: Request, least: int) -> str:
+    settings = request.settings
+    needs = {
+        "wpe": "every character needs a piece, and most a second one (##x) for within a word",
+        "word": "a vocabulary needs at least one word",
+    }.get(settings.kind, "every character of the text needs a piece")
+    return (
+        f"{request.option('vocab_size', request.vocab_size)} is too small: {needs}, beside "
+        f"{reserved_pieces(settings)} reserved. "
+        f"The least that works is {request.option('vocab_size', least)}."
+    )
+
+
+def warn_if_smaller(request: Request, folder: Path) -> None:
+    size = len(load_tokenizer(folder).pieces)
+    if size < request.vocab_size:
+        warn(
+            f"the tokenizer has {size:,} pieces, not the {request.vocab_size:,} asked for: "
+            "the text yields no more."
+        )
