@@ -1,11 +1,15 @@
 """What a stage command prints at its end."""
 
 import os
+from typing import TYPE_CHECKING, Any
 
-from asrflow.base.console import format_seconds, say_table
+from asrflow.base.console import format_seconds, say, say_table
 from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import stage_module
+
+if TYPE_CHECKING:
+    from asrflow.pipeline.run import Run
+    from asrflow.pipeline.sweep.leaderboard import Entry, Leaderboard
 
 
 def short_path(path: os.PathLike[str]) -> str:
@@ -13,8 +17,8 @@ def short_path(path: os.PathLike[str]) -> str:
     return os.fspath(path) if relative.startswith("..") else relative
 
 
-def conclude(run: Run) -> Outcome:
-    """The table of stages, then the last stage's own summary."""
+def conclude(run: "Run") -> Outcome:
+    """The table of stages, then the scores if there are any, and the last stage's own summary."""
     say_table(
         ("stage", "status", "time", "path"),
         [
@@ -27,6 +31,41 @@ def conclude(run: Run) -> Outcome:
             for stage, result in run.results.items()
         ],
     )
-    stage, last = list(run.results.items())[-1]
-    stage_module(stage).summarise(last.artifact)
-    return Outcome({stage: result.as_json() for stage, result in run.results.items()})
+    last = list(run.results)[-1]
+    for stage in dict.fromkeys(("evaluate", last)):
+        if stage in run.results:
+            stage_module(stage).summarise(run.results[stage].artifact)
+    return Outcome(run.as_json())
+
+
+def conclude_sweep(board: "Leaderboard") -> Outcome:
+    """The leaderboard, or the last stage's own comparison; then each failure. Status 1 if any."""
+    from asrflow.pipeline.sweep.leaderboard import CSV_FILE
+    from asrflow.pipeline.sweep.table import leaderboard_table
+
+    say()
+    failed = [entry for entry in board.entries if entry.error is not None]
+    last = board.targets[-1]
+    finished = [entry.artifacts[last] for entry in board.entries if entry.error is None]
+    if finished and hasattr(stage_module(last), "compare"):
+        stage_module(last).compare(finished)
+    else:
+        say_table(*leaderboard_table(board))
+    for entry in failed:
+        say(f"Trial {entry.number} failed: {entry.error}")
+    say(f"Saved as {short_path(board.folder / CSV_FILE)}")
+    trials = [
+        _trial_json(entry, row) for entry, row in zip(board.entries, board.rows(), strict=True)
+    ]
+    result = {"path": str(board.folder), "csv": str(board.folder / CSV_FILE), "trials": trials}
+    return Outcome(result, exit_status=1 if failed else 0)
+
+
+def _trial_json(entry: "Entry", row: dict[str, Any]) -> dict[str, Any]:
+    from asrflow.pipeline.run import StageResult
+
+    stages = {
+        stage: StageResult(artifact, entry.reused[stage], artifact.record["seconds"]).as_json()
+        for stage, artifact in entry.artifacts.items()
+    }
+    return {**row, "stages": stages}

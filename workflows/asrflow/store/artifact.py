@@ -16,6 +16,27 @@ KEY_LENGTH = 16
 
 Metrics = dict[str, Any]
 
+_FIELDS = {
+    **dict.fromkeys(("stage", "key", "created"), str),
+    **dict.fromkeys(("settings", "content", "inputs", "metrics", "files", "config"), dict),
+}
+
+
+class DamagedArtifact(UserError):
+    def __init__(self, path: Path, damage: str) -> None:
+        super().__init__(path, damage)
+        self.path, self.damage = path, damage
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} is damaged: {self.damage}. "
+            "Restore it from a copy, or delete that folder to have it rebuilt."
+        )
+
+
+def label_of(folder: Path) -> str:
+    return f"{folder.parent.name}/{folder.name}"
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -28,17 +49,28 @@ class Artifact:
     def open(cls, path: Path) -> "Artifact":
         try:
             record = read_json(path / RECORD_NAME)
-            version = record["format_version"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"{path / RECORD_NAME} is damaged ({error}). Delete {path} to have it rebuilt."
-            ) from error
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version}, and this asrflow reads up to "
-                f"{FORMAT_VERSION}. Upgrade asrflow to use it."
-            )
+            if (version := record["format_version"]) > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {version}, and this asrflow reads up to "
+                    f"{FORMAT_VERSION}. Upgrade asrflow to use it."
+                )
+        except FileNotFoundError as error:
+            raise DamagedArtifact(path, f"{RECORD_NAME} is missing") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedArtifact(path, f"{RECORD_NAME} cannot be read ({error})") from error
+        for name, kind in _FIELDS.items():
+            if not isinstance(record.get(name), kind):
+                raise DamagedArtifact(path, f"{RECORD_NAME} has no valid {name!r}")
         return cls(path, record)
+
+    @property
+    def label(self) -> str:
+        """`stage/key`, which is also a REF."""
+        return f"{self.stage}/{self.key}"
+
+    @property
+    def bytes(self) -> int:
+        return sum(facts["bytes"] for facts in self.record["files"].values())
 
     @property
     def stage(self) -> str:

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -65,9 +65,10 @@ def _live_holder(claim: Path, now: float) -> dict[str, Any] | None:
 
 def current_holder(folder: Path) -> dict[str, Any] | None:
     """The `host` and `pid` of the process that holds this lock, if any does."""
-    if not folder.is_dir():
+    try:
+        return _live_holder(folder / str(_last_claim(folder)), time.time())
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    return _live_holder(folder / str(_last_claim(folder)), time.time())
 
 
 def _acquire(folder: Path, purpose: str) -> Path:
@@ -100,8 +101,11 @@ def _acquire(folder: Path, purpose: str) -> Path:
 
 
 @contextmanager
-def lease(folder: Path, purpose: str) -> Iterator[None]:
-    """Hold the lock in `folder`, waiting for as long as a live process has it."""
+def lease(folder: Path, purpose: str) -> Iterator[Callable[[], bool]]:
+    """Hold the lock in `folder`, waiting for as long as a live process has it.
+
+    Yields a check that it is still held: a holder that stalls for too long is taken for dead.
+    """
     claim = _acquire(folder, purpose)
     finished = threading.Event()
 
@@ -113,7 +117,7 @@ def lease(folder: Path, purpose: str) -> Iterator[None]:
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
-        yield
+        yield lambda: _last_claim(folder) == int(claim.name)
     finally:
         finished.set()
         heart.join()

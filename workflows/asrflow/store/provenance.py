@@ -43,6 +43,14 @@ def _git_state() -> dict[str, Any] | None:
     return {"commit": commit, "dirty": bool(_output_of(*git, "status", "--porcelain", "-uno"))}
 
 
+def _processor() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as facts:
+        for line in facts:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
 def describe_environment() -> dict[str, Any]:
     gpus = _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") or ""
     return {
@@ -51,6 +59,7 @@ def describe_environment() -> dict[str, Any]:
         "hardware": {
             "host": socket.gethostname(),
             "platform": platform.platform(),
+            "processor": _processor(),
             "cores": usable_cores(),
             "memory_bytes": psutil.virtual_memory().total,
             "gpus": gpus.splitlines(),

@@ -1,9 +1,11 @@
-"""From what a user types (a key, its prefix, a name, `latest`) to an artifact."""
+"""From what a user types (a key, its prefix, a name, `latest`, a file) to an artifact."""
 
 import difflib
+import os
 from pathlib import Path
 
 from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file
 from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.store import Store
 
@@ -32,8 +34,10 @@ def locate(store: Store, ref: str, stage: str | None = None) -> Artifact:
 
 
 def _folder_of(store: Store, ref: str, stage: str | None) -> Path:
-    if "/" in ref and (Path(ref) / RECORD_NAME).is_file():
+    if "/" in ref and os.path.isfile(Path(ref) / RECORD_NAME):
         return Path(ref).resolve()
+    if Path(ref).suffix and os.path.isfile(ref):
+        return _holder_of(store, Path(ref), stage)
     folders = store.folders()
     prefix, slash, word = ref.rstrip("/").rpartition("/")
     if slash:
@@ -54,6 +58,22 @@ def _folder_of(store: Store, ref: str, stage: str | None) -> Path:
     nearest = difflib.get_close_matches(word, [*names, LATEST], n=1)
     advice = f"Did you mean {nearest[0]}?" if nearest else "`asrflow list` shows what is there."
     raise UserError(f"no artifact in {store.folder} has the key or name {ref!r}. {advice}")
+
+
+def _holder_of(store: Store, file: Path, stage: str | None) -> Path:
+    """A file that was copied out of the store is still known by its content."""
+    digest = digest_file(file)
+    holders = [
+        artifact.path
+        for artifact in store.artifacts()
+        if any(facts["sha256"] == digest for facts in artifact.record["files"].values())
+    ]
+    if not holders:
+        raise UserError(
+            f"no artifact in {store.folder} holds a file like {file}, so there is no record of it. "
+            "Name the workspace that made it with root=DIR."
+        )
+    return _newest(store, holders, stage)
 
 
 def _newest(store: Store, folders: list[Path], stage: str | None, named: str = "") -> Path:

@@ -3,17 +3,29 @@
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file, replacing, sync_to_disk, write_json
-from asrflow.store.artifact import FORMAT_VERSION, KEY_LENGTH, RECORD_NAME, Artifact, Job
+from asrflow.base.console import warn
+from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.files import replacing, sync_to_disk, write_json
+from asrflow.store import integrity
+from asrflow.store.artifact import (
+    FORMAT_VERSION,
+    KEY_LENGTH,
+    RECORD_NAME,
+    Artifact,
+    DamagedArtifact,
+    Job,
+    Metrics,
+    label_of,
+)
 from asrflow.store.lease import lease
 from asrflow.store.provenance import describe_environment
+from asrflow.store.uses import mark_in_use
 
 _ANY_KEY = "[0-9a-f]" * KEY_LENGTH
 
@@ -22,34 +34,60 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folder = root / "artifacts"
+        self.uses_folder = self.folder / ".uses"
 
     def find(self, stage: str, key: str) -> Artifact | None:
+        """The artifact if it exists, checked for damage and safe from `gc` while we run."""
         path = self.folder / stage / key
-        if not path.is_dir():
-            return None
-        return self.checked(Artifact.open(path))
+        if path.is_dir():
+            mark_in_use(self.uses_folder, label_of(path))
+        # Looking again after the mark is what `gc` counts on.
+        return self._undamaged(Artifact.open(path)) if path.is_dir() else None
 
     def checked(self, artifact: Artifact) -> Artifact:
-        _refuse_if_files_changed(artifact)
-        return artifact
+        """What `find` does, for an artifact that came from `artifacts` or `ancestors`."""
+        if self.folder.is_dir():
+            mark_in_use(self.uses_folder, artifact.label)
+        return self._undamaged(artifact)
+
+    def damage_of(self, artifact: Artifact) -> list[str]:
+        """Re-hash every file, however large."""
+        damage = _misplacement(artifact) or integrity.find_damage(artifact)
+        if damage and self._memo(artifact).exists():
+            self._memo(artifact).unlink()
+        return damage
 
     def folders(self, stage: str = "*") -> list[Path]:
         return sorted(self.folder.glob(f"{stage}/{_ANY_KEY}"))
 
-    def ancestors(self, artifact: Artifact) -> list[Artifact]:
-        """All that it was made from and that is still there, nearest first."""
-        found = [artifact]
-        for child in found:
-            for source in child.record["inputs"].values():
-                path = self.folder / source["stage"] / source["key"]
-                if path.is_dir() and all(path != known.path for known in found):
-                    found.append(Artifact.open(path))
-        return found[1:]
+    def leftovers(self, stage: str = "*", key: str = _ANY_KEY) -> list[Path]:
+        """The scratch folders of builds that are under way or were killed."""
+        return sorted(self.folder.glob(f"{stage}/.{key}.*.partial"))
 
     def artifacts(self, stage: str = "*") -> list[Artifact]:
-        """Every finished artifact, oldest first."""
-        found = map(Artifact.open, self.folder.glob(f"{stage}/{_ANY_KEY}"))
-        return sorted(found, key=lambda artifact: artifact.record["created"])
+        """The records of all finished artifacts, oldest first. Their files are not checked."""
+        found = []
+        for folder in self.folders(stage):
+            try:
+                found.append(Artifact.open(folder))
+            except UserError as error:
+                warn(str(error))
+        return sorted(found, key=lambda artifact: artifact.created)
+
+    def peek(self, stage: str, key: str) -> Artifact | None:
+        """The artifact's record if it exists. Its files are not checked."""
+        path = self.folder / stage / key
+        return Artifact.open(path) if path.is_dir() else None
+
+    def ancestors(self, artifact: Artifact) -> list[Artifact]:
+        """The records of all that it was made from and that is still there, nearest first."""
+        found = [artifact]
+        for child in found:
+            for wanted in child.record["inputs"].values():
+                source = self.peek(wanted["stage"], wanted["key"])
+                if source and all(source.label != known.label for known in found):
+                    found.append(source)
+        return found[1:]
 
     def input_of(self, artifact: Artifact, label: str) -> Artifact:
         wanted = artifact.record["inputs"][label]
@@ -68,49 +106,16 @@ class Store:
         """The job's artifact, built if need be, and whether it was there already."""
         if found := self.find(job.stage, job.key):
             return found, True
-        with lease(self.lock_folder(job.stage, job.key), f"building {job.stage} {job.key}"):
+        if self.root.exists() and not self.root.is_dir():
+            raise UserError(f"root={self.root} is a file. Name a folder for the workspace.")
+        with lease(self.lock_folder(job.stage, job.key), f"building {job.stage} {job.key}") as held:
             if found := self.find(job.stage, job.key):
                 return found, True
-            artifact = self._build(job, config)
+            mark_in_use(self.uses_folder, f"{job.stage}/{job.key}")
+            artifact = self._build(job, config, held)
             if job.after_publishing:
                 job.after_publishing()
             return artifact, False
-
-    def _build(self, job: Job, config: dict[str, Any]) -> Artifact:
-        final = self.folder / job.stage / job.key
-        for abandoned in final.parent.glob(f".{job.key}.*.partial"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        # Beside its final place, so that relative links stay true after the rename.
-        scratch = final.with_name(f".{job.key}.{uuid.uuid4().hex[:8]}.partial")
-        scratch.mkdir(parents=True)
-        try:
-            started = time.monotonic()
-            metrics = job.build(scratch)
-            record = {
-                "format_version": FORMAT_VERSION,
-                "stage": job.stage,
-                "stage_version": job.version,
-                "key": job.key,
-                "created": datetime.now(UTC).isoformat(),
-                "seconds": round(time.monotonic() - started, 3),
-                "settings": job.settings,
-                "content": job.content,
-                "choices": [asdict(choice) for choice in job.choices],
-                "inputs": {
-                    label: {"stage": source.stage, "key": source.key}
-                    for label, source in job.inputs.items()
-                },
-                "metrics": metrics,
-                "files": dict(_seal_files(scratch)),
-                "config": config,
-                **describe_environment(),
-            }
-            write_json(scratch / RECORD_NAME, record)
-            scratch.rename(final)
-            sync_to_disk(final.parent)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-        return Artifact.open(final)
 
     def give_name(self, name: str, artifact: Artifact) -> None:
         """Point `name` at this artifact, for its stage."""
@@ -119,6 +124,9 @@ class Store:
             with replacing(path) as scratch:
                 scratch.write_text(artifact.key)
 
+    def drop_name(self, name: str) -> None:
+        shutil.rmtree(self.folder / ".names" / name)
+
     def names(self) -> dict[str, dict[str, str]]:
         """For each name, the key that it points at in each stage."""
         names: dict[str, dict[str, str]] = {}
@@ -126,20 +134,75 @@ class Store:
             names.setdefault(path.parent.name, {})[path.name] = path.read_text()
         return names
 
+    def named(self) -> dict[str, list[str]]:
+        """For each `stage/key` that has any, its names."""
+        named: dict[str, list[str]] = {}
+        for name, keys in self.names().items():
+            for stage, key in keys.items():
+                named.setdefault(f"{stage}/{key}", []).append(name)
+        return named
 
-def _seal_files(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and not path.is_symlink():
-            sync_to_disk(path)
-            facts = {"sha256": digest_file(path), "bytes": path.stat().st_size}
-            yield path.relative_to(folder).as_posix(), facts
+    def _memo(self, artifact: Artifact) -> Path:
+        return self.folder / ".checked" / label_of(artifact.path)
+
+    def _undamaged(self, artifact: Artifact) -> Artifact:
+        damage = _misplacement(artifact) if artifact.path.is_relative_to(self.folder) else []
+        if damage := damage or integrity.find_damage_cheaply(artifact, self._memo(artifact)):
+            more = f" (and {len(damage) - 1:,} more)" if damage[1:] else ""
+            raise DamagedArtifact(artifact.path, damage[0] + more)
+        return artifact
+
+    def _build(self, job: Job, config: dict[str, Any], lock_held: Callable[[], bool]) -> Artifact:
+        for abandoned in self.leftovers(job.stage, job.key):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        final = self.folder / job.stage / job.key
+        # Beside its final place, so that relative links stay true after the rename.
+        scratch = final.with_name(f".{job.key}.{uuid.uuid4().hex[:8]}.partial")
+        scratch.mkdir(parents=True)
+        try:
+            started = time.monotonic()
+            metrics = job.build(scratch)
+            record = _record(job, metrics, time.monotonic() - started, scratch, config)
+            write_json(scratch / RECORD_NAME, integrity.sealed(record))
+            sync_to_disk(scratch)
+            if not lock_held():
+                raise AsrflowError(
+                    f"this process stalled, and another took over {job.stage} {job.key}. "
+                    "Run the command again to use its result."
+                )
+            scratch.rename(final)
+            sync_to_disk(final.parent)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        artifact = Artifact.open(final)
+        integrity.remember_sound(artifact, self._memo(artifact))
+        return artifact
 
 
-def _refuse_if_files_changed(artifact: Artifact) -> None:
-    for name, facts in artifact.record["files"].items():
-        path = artifact.path / name
-        if not path.is_file() or path.stat().st_size != facts["bytes"]:
-            raise UserError(
-                f"{path} is missing or has changed since it was built. "
-                f"Put it back, or delete {artifact.path} to have it rebuilt."
-            )
+def _misplacement(artifact: Artifact) -> list[str]:
+    is_in_place = artifact.label == label_of(artifact.path)
+    return [] if is_in_place else [f"{RECORD_NAME} is that of {artifact.label}"]
+
+
+def _record(
+    job: Job, metrics: Metrics, seconds: float, folder: Path, config: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "stage": job.stage,
+        "stage_version": job.version,
+        "key": job.key,
+        "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+        "seconds": round(seconds, 3),
+        "settings": job.settings,
+        "content": job.content,
+        "choices": [asdict(choice) for choice in job.choices],
+        "inputs": {
+            label: {"stage": source.stage, "key": source.key}
+            for label, source in job.inputs.items()
+        },
+        "metrics": metrics,
+        **integrity.describe_files(folder),
+        "config": config,
+        **describe_environment(),
+    }

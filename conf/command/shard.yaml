@@ -1,0 +1,4 @@
+# @package _global_
+# What `asrflow shard` changes.
+shard:
+  enabled: true

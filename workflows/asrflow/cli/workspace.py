@@ -1,0 +1,41 @@
+"""`root=DIR`, for the commands that read a workspace and compose no config."""
+
+import argparse
+import os
+from pathlib import Path
+
+from asrflow.base.errors import UserError
+from asrflow.store.store import Store
+
+
+def add_words(parser: argparse.ArgumentParser, metavar: str = "", meaning: str = "") -> None:
+    """The command's own words, among which `root=DIR` may stand anywhere."""
+    workspace = "root=DIR names the workspace (default: this folder)"
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar=metavar or "root=DIR",
+        help=f"{meaning}; {workspace}" if meaning else workspace,
+    )
+
+
+def split_root(arguments: argparse.Namespace, at_most: int | None) -> tuple[Path, list[str]]:
+    roots = [word.removeprefix("root=") for word in arguments.words if word.startswith("root=")]
+    others = [word for word in arguments.words if not word.startswith("root=")]
+    if at_most is not None and len(others) > at_most:
+        raise UserError(
+            f"`asrflow {arguments.command}` has no use for {others[at_most]!r}. "
+            f"See `asrflow {arguments.command} --help`."
+        )
+    root = roots[-1] if roots else "."
+    if len(root) > 1 and root[0] == root[-1] and root[0] in "'\"":
+        root = root[1:-1]
+    return Path(os.path.abspath(os.path.expanduser(root))), others
+
+
+def open_store(arguments: argparse.Namespace, at_most: int | None) -> tuple[Store, list[str]]:
+    """The workspace's store, and the other words."""
+    root, others = split_root(arguments, at_most)
+    if not root.is_dir():
+        raise UserError(f"root={root} is not a folder. Name the workspace that holds artifacts/.")
+    return Store(root), others
