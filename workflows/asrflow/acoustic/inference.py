@@ -1,6 +1,7 @@
 """From audio to log-probabilities, and from a path through them to text, for any CTC model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,13 @@ class Recogniser:
         encoded, lengths = self.model.encoder(audio_signal=features, length=lengths)[:2]
         batch = self._head(encoder_output=encoded).float().cpu()
         return [row[:length] for row, length in zip(batch, lengths.tolist(), strict=True)]
+
+    @cached_property
+    def samples_per_frame(self) -> int:
+        """Measured, since each kind of encoder states its subsampling in a way of its own."""
+        samples = 2**8 * 160
+        once, twice = (self.log_probs([np.zeros(n * samples, np.float32)])[0] for n in (1, 2))
+        return round(samples / (len(twice) - len(once)))
 
     def text(self, ids: Sequence[int]) -> str:
         return self._decoding.decode_tokens_to_str_with_strip_punctuation(list(ids))

@@ -94,7 +94,7 @@ def model_of(run: Run) -> TrainedModel:
 
 def scoring_split(run: Run, split: str) -> tuple[Artifact, Path]:
     """The merge that holds this run's dev or test set, and the manifest, which may be empty."""
-    merge = run.held_out(split) if isinstance(run, PinnedRun) else run.need("merge")
+    merge = run.held_out(split) if hasattr(run, "held_out") else run.need("merge")
     return merge, merged_manifest(merge.path, split)
 
 

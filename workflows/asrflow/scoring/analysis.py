@@ -13,6 +13,8 @@ from asrflow.scoring.errors import ErrorCounts, align, count_row, total
 
 LISTED_CONFUSIONS = 20
 LISTED_ROWS = 10
+# Aligning takes memory in the square of a row's length, which counting errors does not.
+_LONGEST_ALIGNED = 10_000
 _DURATION_EDGES = (2, 5, 10, 20)
 _DURATION_BANDS = ("under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s and over")
 
@@ -44,7 +46,7 @@ def headline(rows: Sequence[ScoredRow]) -> dict[str, Any]:
 
 def analyse(rows: Sequence[ScoredRow], by_character: bool) -> dict[str, Any]:
     """Ties are broken by the text, so that the order of the rows never shows."""
-    wrong = [row for row in rows if row.counts.errors]
+    wrong = [row for row in rows if row.counts.errors and _can_be_aligned(row, by_character)]
     by_duration = _grouped(rows, _duration_band)
     return {
         "by_source": _grouped(rows, lambda row: row.source),
@@ -53,6 +55,11 @@ def analyse(rows: Sequence[ScoredRow], by_character: bool) -> dict[str, Any]:
         "confusions": _confusions(wrong, by_character),
         "worst_rows": _worst_rows(wrong, by_character),
     }
+
+
+def _can_be_aligned(row: ScoredRow, by_character: bool) -> bool:
+    length = row.counts.characters if by_character else row.counts.words
+    return length <= _LONGEST_ALIGNED
 
 
 def _duration_band(row: ScoredRow) -> str | None:

@@ -119,9 +119,10 @@ def _from_record(path: Path, line: int, record: Any, text_key: str) -> Transcrip
     fields = record if isinstance(record, dict) else {}
     name, text = fields.get("audio_filepath") or fields.get("id"), fields.get(text_key)
     if name is None or not isinstance(text, str):
+        present = ", ".join(key for key, value in fields.items() if value is not None)
         raise UserError(
             f"{path}, line {line}: a row needs audio_filepath and a string under {text_key}. "
-            f"This one has: {', '.join(key for key in fields if fields[key] is not None) or 'neither'}."
+            f"This one has: {present or 'neither'}."
         )
     offset = _number(fields.get("offset"))
     written, absolute, bare = _ids(str(name), path.parent, f"@{offset:.3f}" if offset else "")

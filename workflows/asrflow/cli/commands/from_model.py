@@ -2,11 +2,14 @@
 
 import argparse
 from functools import partial
+from pathlib import Path
 
 from asrflow.cli.commands import stage
 from asrflow.cli.outcome import Outcome
 from asrflow.pipeline.pinning import pinned_run
+from asrflow.pipeline.stages.evaluate import explain_errors
 from asrflow.pipeline.work import Work
+from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST
 
 
@@ -27,4 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     work = Work(targets=(arguments.command,), make_run=partial(pinned_run, arguments.ref))
-    return stage.carry_out(arguments, work)
+    outcome = stage.carry_out(arguments, work)
+    if arguments.command == "evaluate" and not (arguments.cfg or arguments.multirun):
+        explain_errors(Artifact.open(Path(outcome.json["evaluate"]["path"])))
+    return outcome
