@@ -10,7 +10,10 @@ from typing import TextIO, cast
 
 from asrflow.base.console import others_print_to
 
-_TALKERS = ("nemo_logger", "py.warnings", "lightning", "lightning.pytorch", "lightning.fabric")
+_TALKERS = (
+    "nemo_logger", "py.warnings", "lightning", "lightning.pytorch", "lightning.fabric",
+    "pytorch_lightning", "lightning_fabric",
+)  # fmt: skip
 
 
 class _CurrentLog(io.TextIOBase):

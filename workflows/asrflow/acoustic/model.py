@@ -17,6 +17,7 @@ from asrflow.tokenizer.loading import load_tokenizer
 
 def build_model(network: dict[str, Any], tokenizer_folder: Path) -> EncDecCTCModelBPE:
     """A model with fresh weights, from NeMo's `preprocessor`, `spec_augment` and `encoder`."""
+    no_data = {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16}
     config = {
         "sample_rate": SAMPLE_RATE,
         "ctc_reduction": "mean_batch",
@@ -31,9 +32,9 @@ def build_model(network: dict[str, Any], tokenizer_folder: Path) -> EncDecCTCMod
             "num_classes": -1,
             "vocabulary": [],
         },
-        # NeMo's `transcribe` and fine-tuning scripts look into these.
-        "train_ds": {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16},
-        "validation_ds": {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16},
+        # NeMo's `transcribe` and its fine-tuning scripts expect these sections.
+        "train_ds": no_data | {"shuffle": True},
+        "validation_ds": no_data | {"shuffle": False},
     }
     with offline_wordpiece():
         return EncDecCTCModelBPE(OmegaConf.create(config))

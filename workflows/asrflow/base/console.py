@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -48,7 +48,9 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     """Tell the user what is going on, on standard error."""
-    tqdm.write(printable(text), file=_streams()[1])
+    stream = _streams()[1]
+    with tqdm.external_write_mode(stream) if stream.isatty() else nullcontext():
+        print(printable(text), file=stream, flush=True)
 
 
 def warn(text: str) -> None:
