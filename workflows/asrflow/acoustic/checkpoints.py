@@ -12,7 +12,7 @@ import torch
 
 from asrflow.acoustic.run_folder import RunFolder
 from asrflow.base.console import warn
-from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.errors import AsrflowError, UserError, first_line
 from asrflow.base.files import replacing
 
 Weights = dict[str, torch.Tensor]
@@ -57,7 +57,7 @@ def load(path: Path) -> dict[str, Any]:
                 raise zipfile.BadZipFile(f"wrong checksum in {member}")
         return torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise UserError(f"{path} is damaged ({str(error).splitlines()[0]}).") from error
+        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
 
 
 def load_newest(folder: RunFolder) -> dict[str, Any] | None:

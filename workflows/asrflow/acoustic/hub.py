@@ -4,7 +4,7 @@ from pathlib import Path
 
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.base.console import note
-from asrflow.base.errors import UserError
+from asrflow.base.errors import UserError, first_line
 
 
 def download(name: str, path: Path) -> None:
@@ -18,9 +18,8 @@ def download(name: str, path: Path) -> None:
             model = ASRModel.from_pretrained(name, map_location="cpu")
         # NeMo passes on whatever the hub's client raises.
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
             raise UserError(
                 f"init_from={name} is no file, no artifact of this workspace, and could not be "
-                f"downloaded ({reason}). With no network, give the path of a .nemo file."
+                f"downloaded ({first_line(error)}). With no network, give a .nemo file."
             ) from error
         save_model(model, path)

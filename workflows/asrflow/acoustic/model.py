@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from nemo.collections.asr.models import ASRModel, EncDecCTCModel, EncDecCTCModelBPE
 from omegaconf import OmegaConf
+from yaml import YAMLError
 
 from asrflow.acoustic.wordpiece import offline_wordpiece
-from asrflow.base.errors import UserError
+from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
 from asrflow.base.manifest import SAMPLE_RATE
 from asrflow.tokenizer.loading import load_tokenizer
@@ -47,15 +48,23 @@ def save_model(model: EncDecCTCModel, path: Path) -> None:
 
 
 def restore_model(nemo_path: Path, device: str | torch.device = "cpu") -> EncDecCTCModel:
-    """Any CTC `.nemo` file, ready for inference."""
+    """Any `.nemo` file with a CTC output, a hybrid model's too, ready for inference."""
     try:
         with offline_wordpiece():
             model = ASRModel.restore_from(str(nemo_path), map_location=torch.device(device))
-    except (OSError, EOFError, tarfile.TarError) as error:
+    except (
+        OSError,
+        EOFError,
+        tarfile.TarError,
+        YAMLError,
+        KeyError,
+        ValueError,
+        RuntimeError,
+    ) as error:
         raise UserError(
-            f"{nemo_path} cannot be read as a .nemo file ({str(error).splitlines()[0]}). "
+            f"{nemo_path} cannot be read as a .nemo file ({first_line(error)}). "
             "Check the path, or copy the file again."
         ) from error
-    if not isinstance(model, EncDecCTCModel):
+    if not isinstance(model, EncDecCTCModel) and not hasattr(model, "ctc_decoder"):
         raise UserError(f"{nemo_path} holds a {type(model).__name__}; a CTC model is needed.")
     return model.eval()

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.settings import ModelSettings
-from asrflow.base.errors import UserError
+from asrflow.base.errors import UserError, first_line
 from asrflow.base.manifest import SAMPLE_RATE
 
 _MODULES = "nemo.collections.asr.modules"
@@ -55,7 +55,7 @@ def config_in_nemo(nemo_path: Path) -> dict[str, Any]:
             config: Any = OmegaConf.create(file.read().decode())
     except (OSError, EOFError, tarfile.TarError) as error:
         raise UserError(
-            f"{nemo_path} cannot be read as a .nemo file ({str(error).splitlines()[0]}). "
+            f"{nemo_path} cannot be read as a .nemo file ({first_line(error)}). "
             "Check the path, or copy the file again."
         ) from error
     return {

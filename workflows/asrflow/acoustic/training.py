@@ -4,9 +4,11 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
+from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic import checkpoints
 from asrflow.acoustic.batches import StepDataset, serve
+from asrflow.acoustic.cpu_layers import faster_on_cpu
 from asrflow.acoustic.job import TrainJob
 from asrflow.acoustic.model import build_model, restore_model, save_model
 from asrflow.acoustic.module import CtcModule, seed_everything_from
@@ -31,6 +33,9 @@ def train(job: TrainJob, stop: StopRequest) -> None:
         first_step = saved["global_step"] if saved else 0
         tally = checkpoints.Tally(**saved["tally"]) if saved else checkpoints.Tally()
         model = _starting_model(job, placement, saved)
+        cleanup.enter_context(typecheck.disable_checks())
+        if placement.device.type == "cpu":
+            cleanup.enter_context(faster_on_cpu(model))
         index = np.load(folder.row_index)
         schedule = Schedule(
             index, float(job.batch.seconds), job.batch.buckets, job.speeds, job.seed

@@ -32,19 +32,22 @@ def prepare(run: Run) -> Job:
     if config.shard.enabled:
         inputs["shard"] = run.need("shard")
 
-    weights = {
-        source["name"]: source["weight"]
-        for source in merge.metrics["sources"]
-        if source["split"] == "train" and source["weight"] not in (None, 1)
-    }
+    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
+    weights = {s["name"]: s["weight"] for s in sources if s["weight"] not in (None, 1)}
     by_cer = is_unspaced(config.text.language, merge.metrics["train"]["alphabet"])
-    settings = _keyed_settings(resolved, weights, by_cer)
+    settings = _keyed_settings(resolved, by_cer)
     is_sentencepiece = "tokenizer.model" in tokenizer.record["files"]
     content = {
         "train set": merge.metrics["train"]["digest"],
         "dev set": merge.metrics["dev"]["digest"],
         "tokenizer": tokenizer.digest("tokenizer.model" if is_sentencepiece else "vocab.txt"),
     }
+    if weights:
+        # By place, since a source's name may come from its path.
+        settings["source_weights"] = [
+            [source["weight"] or 1.0, source["rows"] - source.get("moved_to_dev", 0)]
+            for source in sources
+        ]
     if parent:
         content["init_from"] = parent.digest
         if parent.artifact:
@@ -93,7 +96,7 @@ def prepare(run: Run) -> Job:
     )
 
 
-def _keyed_settings(resolved: Resolved, weights: dict[str, float], by_cer: bool) -> dict[str, Any]:
+def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
     config = resolved.config
     network = {
         section: {name: value for name, value in values.items() if name != "_target_"}
@@ -106,7 +109,6 @@ def _keyed_settings(resolved: Resolved, weights: dict[str, float], by_cer: bool)
         "batch": config.batch.keyed(),
         "augment": config.augment.keyed(),
         "checkpoint": config.checkpoint.keyed() | {"selected_by": "cer" if by_cer else "wer"},
-        "source_weights": weights,
     }
 
 
