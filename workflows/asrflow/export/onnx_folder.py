@@ -6,6 +6,9 @@ from asrflow.base.files import write_json
 from asrflow.export.facts import ModelFacts
 
 GRAPH_NAME = "model.onnx"
+# The same table, under the name that each client's documentation uses.
+_SYMBOL_TABLES = ("vocab.txt", "tokens.txt")
+_OWN_FILES = (GRAPH_NAME, "config.json", *_SYMBOL_TABLES)
 _WORD_START = "▁"
 
 
@@ -13,8 +16,7 @@ def complete_onnx_folder(folder: Path, facts: ModelFacts) -> int:
     """Add the clients' files and metadata to the traced graph. Returns its IR version."""
     symbols = [*(_client_symbol(piece, facts.tokenizer_type) for piece in facts.pieces), "<blk>"]
     lines = "".join(f"{symbol} {index}\n" for index, symbol in enumerate(symbols))
-    # The same table, under the name that each client's documentation uses.
-    for name in ("vocab.txt", "tokens.txt"):
+    for name in _SYMBOL_TABLES:
         (folder / name).write_text(lines, encoding="utf-8")
     write_json(
         folder / "config.json",
@@ -25,6 +27,11 @@ def complete_onnx_folder(folder: Path, facts: ModelFacts) -> int:
         },
     )
     return _stamp_graph(folder / GRAPH_NAME, facts)
+
+
+def has_external_weights(graph: Path) -> bool:
+    """Past protobuf's limit of 2 GB, PyTorch puts the weights in files beside the graph."""
+    return any(path.name not in _OWN_FILES for path in graph.parent.iterdir())
 
 
 def _client_symbol(piece: str, tokenizer_type: str) -> str:

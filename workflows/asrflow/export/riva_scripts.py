@@ -68,7 +68,10 @@ def _classic_build(pipeline: Pipeline, mode: str) -> str:
         words += [
             "--flashlight_decoder.asr_model_delay=-1",
             f'--decoding_language_model_arpa="$here/{ARPA_NAME}"',
-            f'--decoding_lexicon="$here/{LEXICON_NAME}"',
+            # NVIDIA documents the lexicon's form for SentencePiece alone.
+            f'--decoding_lexicon="$here/{LEXICON_NAME}"'
+            if pipeline.facts.tokenizer_type == "bpe"
+            else f'--decoding_vocab="$here/{WORD_LIST_NAME}"',
         ]
     hint = "It is written by asrflow riva-tools, then asrflow export."
     return (
