@@ -1,0 +1,97 @@
+"""A very small training job, and ways to watch the processes that run it."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.files import read_json_lines
+
+TRAIN_ROWS, DEV_ROWS = 25, 5
+ASRFLOW = [sys.executable, "-m", "asrflow"]
+TORCHRUN = [
+    sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1",
+    "--master-addr=127.0.0.1",
+]  # fmt: skip
+
+
+def small_job(folder, *more):
+    """Overrides for 24 steps of a one-layer model. Odd numbers of rows divide unevenly."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, source, count in (("train", "train_home", TRAIN_ROWS), ("dev", "dev", DEV_ROWS)):
+        rows = list(read_json_lines(DEMO_DIR / f"{source}.json"))[:count]
+        rows = [row | {"audio_filepath": str(DEMO_DIR / row["audio_filepath"])} for row in rows]
+        (folder / f"{name}.json").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return [
+        f"root={folder / 'workspace'}",
+        f"corpus.train={folder / 'train.json'}",
+        f"corpus.dev={folder / 'dev.json'}",
+        "model=conformer_ctc_tiny",
+        "model.encoder.n_layers=1",
+        "model.encoder.d_model=32",
+        "model.encoder.subsampling_conv_channels=8",
+        "model.optim.sched.warmup_steps=4",
+        "trainer.max_steps=24",
+        "trainer.val_check_interval=8",
+        "trainer.accelerator=cpu",
+        "trainer.threads=1",
+        "batch.seconds=18",
+        *more,
+    ]
+
+
+class Notes:
+    """What the watched processes have written down."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def having(self, field):
+        lines = (line for file in self.folder.glob("*.jsonl") for line in file.open())
+        notes = (json.loads(line) for line in lines if line.endswith("\n"))
+        return sorted((note for note in notes if field in note), key=lambda note: note["rank"])
+
+    def waiting(self, count):
+        """The process numbers, once this many processes wait."""
+        wait_until(lambda: len(self.having("waiting")) >= count)
+        return [note["waiting"] for note in self.having("waiting")]
+
+
+def watch(monkeypatch, folder, ranks=(), hold_at=None):
+    """Watch the processes started from now on. `ranks` names a stand-in loop for each rank."""
+    folder.mkdir(parents=True)
+    plan = {"notes": str(folder), "ranks": ranks, "hold_at": hold_at}
+    monkeypatch.setenv("ASRFLOW_TEST_PLAN", json.dumps(plan))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("cluster_site")), prepend=":")
+    return Notes(folder)
+
+
+def wait_until(condition, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return found
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def started(*command, env=None):
+    process = subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
