@@ -56,8 +56,8 @@ class SourceAccount:
         return {
             "name": scan.name,
             "split": scan.split,
-            "path": str(scan.source.path),
-            "format": scan.format,
+            "path": str(scan.layout.location),
+            "format": scan.layout.format,
             "weight": scan.source.weight,
             "rows_in": len(scan.facts),
             "rows": self.rows,
@@ -82,7 +82,9 @@ class SourceAccount:
         ]
 
     def _place(self, rejection: Rejection) -> str:
-        file = "" if rejection.file == str(self.scan.source.path) else f"{shown(rejection.file)}, "
+        file = (
+            "" if rejection.file == str(self.scan.layout.location) else f"{shown(rejection.file)}, "
+        )
         return f"{file}line {rejection.line}, {shown(rejection.detail)}".removesuffix(", ")
 
 
@@ -108,7 +110,7 @@ class Ledger:
             if bad and bad.total() / rows > max_bad_fraction:
                 reasons += bad
                 lines.append(
-                    f"{bad.total():,} of {rows:,} rows of {shown(account.scan.source.path)} "
+                    f"{bad.total():,} of {rows:,} rows of {shown(account.scan.layout.location)} "
                     f"cannot be used (limit: corpus.max_bad_fraction={max_bad_fraction:g})"
                 )
                 lines += account.describe(only_broken=True)
@@ -117,7 +119,7 @@ class Ledger:
 
     def nothing_left(self, split: str) -> UserError:
         accounts = [account for account in self.accounts if account.scan.split == split]
-        paths = ", ".join(shown(account.scan.source.path) for account in accounts)
+        paths = ", ".join(shown(account.scan.layout.location) for account in accounts)
         if not any(account.rejected for account in accounts):
             return UserError(f"corpus.{split} has no rows: {paths} is empty. Name another source.")
         lines = [f"no rows of corpus.{split} are left ({paths})"]

@@ -13,12 +13,13 @@ from asrflow.corpus.records import Broken, Clip, Filtered, RawRow, Rejection, Ut
 from asrflow.corpus.settings import CorpusSettings
 from asrflow.text.normalise import Normaliser
 
-_FAULTS: dict[int, Broken] = {
+FAULTS: dict[int, Broken] = {
     state: Broken[state.name] for state in State if state.name in Broken.__members__
 }
 # A duration that is off by less was only rounded, and is not counted as corrected.
 _ROUNDING_SECONDS = 0.011
 _RATE_FIELDS = ("sampling_rate", "sample_rate")
+_OVERRULING_FIELDS = ("audio_filename", "offset")
 _decode_rows = msgspec.json.Decoder(list[RawRow]).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -35,8 +36,6 @@ class Judge:
     normalise: Normaliser
     source_name: str
     is_training: bool
-    converts: bool
-    """False leaves every row at its original file, for the shard stage to convert."""
     temporary_prefix: str
     """Audio under this folder is converted even if it is ready, because the folder may go."""
     _corrected: int = field(default=0, init=False)
@@ -57,15 +56,17 @@ class Judge:
     ) -> Utterance | tuple[str, str]:
         if row.problem:
             return row.problem
-        if state in _FAULTS:
-            return _FAULTS[state], row.audio
+        if state in FAULTS:
+            return FAULTS[state], row.audio
         if not row.text or row.text.isspace():
             return Broken.NO_TEXT, "the text is empty"
         if row.channel is not None and not 0 <= row.channel < channels:
             return Broken.MALFORMED, f"{row.audio} has no channel {row.channel}"
         clip = Clip(row.audio, rate, 0, frames, row.channel if channels > 1 else None)
-        if problem := self._fit_to_file(row, clip):
+        if problem := fit_to_file(row, clip, self.settings.duration_tolerance):
             return problem
+        if row.duration is not None:
+            self._corrected += abs(row.duration - clip.frames / rate) > _ROUNDING_SECONDS
         if not (seconds := round(clip.frames * SAMPLE_RATE / rate) / SAMPLE_RATE):
             return Broken.EMPTY, row.audio
         text = self.normalise(row.text)
@@ -73,50 +74,23 @@ class Judge:
             return filtered
 
         recording = digest.hex() if clip.channel is None else f"{digest.hex()}:{clip.channel}"
-        audio_id, is_segment = recording, clip.frames < frames
-        if is_segment or clip.channel is not None:
-            audio_id = xxh3_128_hexdigest(f"{recording} {clip.start} {clip.frames}".encode())
-        converted = self.converts and (
-            state != State.READY or row.audio.startswith(self.temporary_prefix)
-        )
+        audio_id = clip_id(recording, clip, frames)
+        converted = state != State.READY or row.audio.startswith(self.temporary_prefix)
         path = f"{LINK_NAME}/{converted_name(audio_id)}" if converted else row.audio
         record = {"audio_filepath": path, "duration": seconds, "text": text}
-        if not converted:
-            if is_segment:
-                record["offset"] = clip.start / rate
-            if clip.channel is not None:
-                record["channel_selector"] = clip.channel
+        if clip.frames < frames and not converted:
+            record["offset"] = clip.start / rate
         record["source"] = self.source_name
         speaker = None
         if row.speaker is not None:
             record["speaker"], speaker = row.speaker, str(row.speaker)
         record["audio_id"] = audio_id
         if row.extras:
-            _add_extras(record, row.extras, SAMPLE_RATE if converted else rate)
+            _add_extras(record, row.extras)
         line = _encode(record).decode()
         return Utterance(
             row.file, row.line, line, text, speaker, seconds, audio_id, recording, clip, converted
         )
-
-    def _fit_to_file(self, row: RawRow, clip: Clip) -> tuple[str, str] | None:
-        """Narrow `clip`, which is the whole file, to the row's segment, if the file holds it."""
-        found, tolerance = clip.frames / clip.rate, self.settings.duration_tolerance + 1e-6
-        if row.offset is None:
-            if row.duration is None:
-                return None
-            if row.duration > found + tolerance:
-                return Broken.SHORTER, f"{found:.2f} s found, {row.duration:.2f} s stated"
-            self._corrected += abs(row.duration - found) > _ROUNDING_SECONDS
-            return None
-        end = found if row.duration is None else row.offset + row.duration
-        if end > found + tolerance or row.offset >= found:
-            return Broken.PAST_END, f"{row.offset:.2f} to {end:.2f} s stated, {found:.2f} s found"
-        self._corrected += end - found > _ROUNDING_SECONDS
-        clip.start = round(row.offset * clip.rate)
-        if end < found - _ROUNDING_SECONDS:
-            clip.frames = round(end * clip.rate)
-        clip.frames -= clip.start
-        return None
 
     def _filter(self, text: str, seconds: float) -> tuple[str, str] | None:
         limits, pace = self.settings, len(text) / seconds
@@ -135,12 +109,47 @@ class Judge:
         return None
 
 
-def _add_extras(record: dict[str, Any], extras: dict[str, Any], rate: int) -> None:
+def fit_to_file(row: RawRow, clip: Clip, tolerance: float) -> tuple[Broken, str] | None:
+    """Narrow `clip`, which is the whole file, to the row's segment, if the file holds it."""
+    found = clip.frames / clip.rate
+    end = found if row.duration is None else (row.offset or 0) + row.duration
+    overshoots = end > found + tolerance + 1e-6
+    if row.offset is None:
+        return (Broken.SHORTER, f"{found:.2f} s found, {end:.2f} s stated") if overshoots else None
+    if overshoots or row.offset >= found:
+        return Broken.PAST_END, f"{row.offset:.2f} to {end:.2f} s stated, {found:.2f} s found"
+    clip.start = round(row.offset * clip.rate)
+    if end < found - _ROUNDING_SECONDS:
+        clip.frames = round(end * clip.rate)
+    clip.frames -= clip.start
+    return None
+
+
+def clip_id(recording: str, clip: Clip, frames_in_file: int) -> str:
+    """The digests of the splits are made of these, so this must never change."""
+    if clip.frames == frames_in_file and clip.channel is None:
+        return recording
+    return xxh3_128_hexdigest(f"{recording} {clip.start} {clip.frames}".encode())
+
+
+def at_original(row: Utterance) -> Utterance:
+    """The row, pointing at its source's audio, for the shard stage to convert."""
+    if not row.converted:
+        return row
+    record, clip = msgspec.json.decode(row.record), row.clip
+    record |= {"audio_filepath": clip.path, "offset": clip.start / clip.rate}
+    record |= {key: clip.rate for key in _RATE_FIELDS if key in record}
+    if clip.channel is not None:
+        record["channel_selector"] = clip.channel
+    return msgspec.structs.replace(row, record=_encode(record).decode(), converted=False)
+
+
+def _add_extras(record: dict[str, Any], extras: dict[str, Any]) -> None:
     """An extra field never displaces one of ours, nor tells NeMo something untrue."""
     for key, value in extras.items():
-        if key in _RATE_FIELDS and value != rate:
-            record[key] = rate
-        if key == "audio_filename" or (key in record and record[key] != value):
+        if key in _RATE_FIELDS:
+            record[key] = SAMPLE_RATE
+        if key in _OVERRULING_FIELDS or record.get(key, value) != value:
             record[f"original_{key}"] = value
         else:
             record[key] = value

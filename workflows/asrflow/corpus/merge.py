@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,11 @@ import msgspec
 
 from asrflow.base.console import progress
 from asrflow.base.manifest import SPLITS, merged_manifest
+from asrflow.base.parallel import parallel_map
 from asrflow.corpus.accounts import Ledger, SourceAccount, SplitWriter
-from asrflow.corpus.audio.converted import LINK_NAME, convert_missing
+from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, convert_missing
 from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
-from asrflow.corpus.judge import Judge, Verdicts
-from asrflow.corpus.parallel import parallel_map
+from asrflow.corpus.judge import Judge, Verdicts, at_original
 from asrflow.corpus.records import Broken, Filtered, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
@@ -105,15 +105,12 @@ class _Merger:
             "sources": [account.metrics() for account in accounts],
         }
 
-    def _judged(self, split: str, converts: bool) -> Iterator[tuple[int, list[Utterance]]]:
+    def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance]]]:
         plan, temporary = self._plan, os.path.join(self._plan.temporary_audio, "")
         for source, account in enumerate(self._ledger.accounts):
             if (scan := account.scan).split != split:
                 continue
-            is_training = split == "train"
-            judge = Judge(
-                plan.corpus, self._normaliser, scan.name, is_training, converts, temporary
-            )
+            judge = Judge(plan.corpus, self._normaliser, scan.name, split == "train", temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
                 for encoded in parallel_map(judge, scan.batches(), plan.workers):
                     verdicts = _decode_verdicts(encoded)
@@ -124,7 +121,7 @@ class _Merger:
                     yield source, verdicts.kept
 
     def _gather_held_out(self, split: str) -> None:
-        for source, rows in self._judged(split, converts=True):
+        for source, rows in self._judged(split):
             for row in rows:
                 self._held_out.add(row)
             self._spools[split].add(source, rows)
@@ -142,7 +139,7 @@ class _Merger:
                 seen.add(key)
             return None
 
-        for source, rows in self._judged("train", self._plan.converts_training_audio):
+        for source, rows in self._judged("train"):
             rows = self._without(objection, self._ledger.accounts[source], rows)
             self._spools["train"].add(source, rows)
             if cutter:
@@ -160,18 +157,24 @@ class _Merger:
             self._spools["dev"].add(source, moved)
 
     def _convert(self) -> dict[str, Broken]:
-        spools = [spool for spool in self._spools.values() if spool.conversions]
-        if not spools:
+        splits = SPLITS if self._plan.converts_training_audio else ("dev", "test")
+        if not (spools := [self._spools[s] for s in splits if self._spools[s].conversions]):
             return {}
-        target = self._plan.converted_audio
+        target, listing = self._plan.converted_audio, self._folder / LISTING_NAME
+
+        def list_conversions(but_for: Iterable[str]) -> None:
+            listed = set(map(hash, but_for))
+            with listing.open("wb") as file:
+                for row in (row for spool in spools for _, rows in spool for row in rows):
+                    if row.converted and (key := hash(row.audio_id)) not in listed:
+                        listed.add(key)
+                        file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
+
         (self._folder / LINK_NAME).symlink_to(os.path.relpath(target, self._folder))
-        listing, listed = self._folder / "conversions.jsonl", set()
-        with listing.open("wb") as file:
-            for row in (row for spool in spools for _, rows in spool for row in rows):
-                if row.converted and (key := hash(row.audio_id)) not in listed:
-                    listed.add(key)
-                    file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
-        return convert_missing(listing, target, self._plan.workers)
+        list_conversions(but_for=())
+        if failures := convert_missing(listing, target, self._plan.workers):
+            list_conversions(but_for=failures)
+        return failures
 
     def _write(self, failures: dict[str, Broken], cut: DevCut | None) -> None:
         def failed(row: Utterance) -> tuple[str, str] | None:
@@ -191,6 +194,8 @@ class _Merger:
                         rows = self._without(leaks, account, [r for r in rows if not cut.takes(r)])
                     if failures:
                         rows = self._without(failed, account, rows)
+                    if split == "train" and not self._plan.converts_training_audio:
+                        rows = list(map(at_original, rows))
                     account.keep(rows)
                     account.moved_to_dev += len(rows) * (split != account.scan.split)
                     self._writers[split].write(rows)

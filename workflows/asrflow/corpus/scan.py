@@ -15,18 +15,21 @@ from xxhash import xxh3_128
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
+from asrflow.base.manifest import SPLITS
+from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamp, stamps_of
-from asrflow.corpus.parallel import batched, parallel_map
 from asrflow.corpus.readers.context import Reading, is_undecoded
-from asrflow.corpus.readers.formats import read_rows, recognise
+from asrflow.corpus.readers.formats import read_rows
+from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.settings import CorpusSettings, Source
 
 ROWS_PER_BATCH = 2000
 # Raise one when a reader or a check comes to give another result for the same file.
-_READERS_VERSION = 1
+_READERS_VERSION = 2
 _CHECKS_VERSION = 1
 _FILES_PER_TASK = {"full": 32, "header": 2000}
 _SECONDS_BETWEEN_SAVES = 20.0
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
 _decode_paths = msgspec.json.Decoder(list[str]).decode
 
 
@@ -48,7 +51,7 @@ class Scan:
     source: Source
     split: str
     name: str
-    format: str
+    layout: Layout
     cache_file: Path
     rows_digest: str
     facts: FactsArray
@@ -77,20 +80,35 @@ class Scan:
         raise UserError(f"{self.source.path} changed while it was merged. Run the command again.")
 
 
-def scan_sources(settings: CorpusSettings, cache_dir: Path, workers: int) -> list[Scan]:
-    """Every source, in the order train, dev, test."""
-    outputs = command_outputs(cache_dir) if settings.allow_commands else None
-    table = FactsTable(cache_dir / "audio" / f"{settings.check}-{_CHECKS_VERSION}")
-    scans = [
-        _read(Reading(source, split, outputs, workers), name, cache_dir / "sources")
-        for split in ("train", "dev", "test")
-        for source, name in _named(getattr(settings, split), split)
-    ]
-    return [replace(scan, facts=_check(scan, table, settings.check, workers)) for scan in scans]
+def scan_sources(
+    settings: CorpusSettings, language: str | None, cache_dir: Path, workers: int
+) -> list[Scan]:
+    """Every source, in the order train, dev, test. All are found before any is read."""
+    found = []
+    for split in SPLITS:
+        for source, name in _named(getattr(settings, split), split):
+            reading = Reading(
+                source, split, made_audio(cache_dir), settings.allow_commands, workers
+            )
+            found.append((reading, name, find_layout(reading, language)))
+    scans = [_read(reading, name, layout, cache_dir / "sources") for reading, name, layout in found]
+    return [_with_facts(scan, settings.check, cache_dir, workers) for scan in scans]
 
 
-def command_outputs(cache_dir: Path) -> Path:
-    return cache_dir / "commands"
+def scan_one(source: Source, cache_dir: Path, workers: int) -> Scan:
+    """A source that is no part of the corpus, checked in full."""
+    reading = Reading(source, "train", made_audio(cache_dir), False, workers)
+    scan = _read(reading, source.path.stem, find_layout(reading, None), cache_dir / "sources")
+    return _with_facts(scan, "full", cache_dir, workers)
+
+
+def _with_facts(scan: Scan, level: str, cache_dir: Path, workers: int) -> Scan:
+    table = FactsTable(cache_dir / "audio" / f"{level}-{_CHECKS_VERSION}")
+    return replace(scan, facts=_check(scan, table, level, workers))
+
+
+def made_audio(cache_dir: Path) -> Path:
+    return cache_dir / "made_audio"
 
 
 def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
@@ -117,15 +135,16 @@ def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
         yield source, source.name or name
 
 
-def _read(reading: Reading, name: str, folder: Path) -> Scan:
+def _read(reading: Reading, name: str, layout: Layout, folder: Path) -> Scan:
     source = reading.source
-    format, paths = recognise(reading)
-    how = source.model_dump(mode="json", include={"audio_root", "encoding"})
-    identity = [_READERS_VERSION, format, paths, reading.split, how, reading.command_outputs]
-    cache_file = folder / f"{digest_json(repr(identity))[:32]}.jsonl"
-    index = _fresh_index(cache_file) or _write_cache(reading, format, paths, cache_file, name)
+    # Rows that point at made audio hold the workspace's own path.
+    made = reading.made_audio if reading.runs_commands or layout.format == "lhotse" else None
+    how = (source.audio_root, source.encoding, reading.split, reading.runs_commands, made)
+    identity = repr((_READERS_VERSION, layout.format, layout.paths, how))
+    cache_file = folder / f"{digest_json(identity)[:32]}.jsonl"
+    index = _fresh_index(cache_file) or _write_cache(reading, layout, cache_file, name)
     facts = np.zeros(index.rows, FACTS)
-    return Scan(source, reading.split, name, format, cache_file, index.digest, facts)
+    return Scan(source, reading.split, name, layout, cache_file, index.digest, facts)
 
 
 def _fresh_index(cache_file: Path) -> _Index | None:
@@ -140,9 +159,11 @@ def _fresh_index(cache_file: Path) -> _Index | None:
     return index if all(stamp(path) == seen for path, seen in watched.items()) else None
 
 
-def _write_cache(
-    reading: Reading, format: str, paths: list[Path], cache_file: Path, name: str
-) -> _Index:
+def _write_cache(reading: Reading, layout: Layout, cache_file: Path, name: str) -> _Index:
+    for abandoned in cache_file.parent.glob(".*.partial"):
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > _SECONDS_UNTIL_ABANDONED:
+                abandoned.unlink()
     encode, digest, count, size = msgspec.json.encode, xxh3_128(), 0, 0
     with (
         replacing(cache_file) as scratch,
@@ -150,7 +171,7 @@ def _write_cache(
         progress(f"reading {name}", None) as bar,
     ):
         file.write(b" " * 127 + b"\n")  # Room for the index.
-        for rows in batched(read_rows(reading, format, paths), ROWS_PER_BATCH):
+        for rows in batched(read_rows(reading, layout.format, layout.paths), ROWS_PER_BATCH):
             lines = b"%b\n%b\n" % (encode([row.audio for row in rows]), encode(rows))
             digest.update(lines)
             count, size = count + len(rows), size + file.write(lines)

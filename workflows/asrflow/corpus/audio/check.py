@@ -10,6 +10,7 @@ import soundfile
 from xxhash import xxh3_128, xxh3_128_digest
 
 from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.corpus.audio.containers import ContainerError, container_format, decode_container
 from asrflow.corpus.audio.facts import Facts, State
 from asrflow.corpus.audio.headers import is_unknown_size, parse_header
 
@@ -48,6 +49,8 @@ def _check(path: str, descriptor: int, decode: bool) -> Facts:
     digest = None if decode else _sampled_digest(descriptor, head, size)
     if header and digest:
         return _facts(path, header.frames, header.rate, header.channels, True, digest)
+    if container := container_format(head):
+        return _decode_container(path, container)
     try:
         sound = soundfile.SoundFile(path)
     except (soundfile.LibsndfileError, TypeError):  # A `.raw` file has no header to go by.
@@ -82,6 +85,17 @@ def _decode(path: str, sound: soundfile.SoundFile, head: bytes) -> Facts:
         return Facts(State.CUT_SHORT)
     content = digest.digest() if is_exact else _digest_bytes(path)
     return _facts(path, frames, sound.samplerate, sound.channels, _pcm(sound), content)
+
+
+def _decode_container(path: str, format: str) -> Facts:
+    """At either level, since these headers do not give the exact length."""
+    frames = rate = channels = 0
+    try:
+        for rate, block in decode_container(path, format):  # noqa: B007
+            frames, channels = frames + len(block), block.shape[1]
+    except ContainerError:
+        return Facts(State.CUT_SHORT if frames else State.NOT_AUDIO)
+    return _facts(path, frames, rate, channels, False, _digest_bytes(path))
 
 
 def _digest_bytes(path: str) -> bytes:

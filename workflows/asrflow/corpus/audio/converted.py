@@ -7,11 +7,13 @@ from pathlib import Path
 import msgspec
 
 from asrflow.base.console import progress
+from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.corpus.parallel import batched, parallel_map
+from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.records import Broken, Clip
 
 LINK_NAME = "audio"
+LISTING_NAME = "conversions.jsonl"
 _CLIPS_PER_TASK = 32
 _Conversion = tuple[str, Clip]
 
@@ -33,8 +35,10 @@ def convert_missing(listing: Path, folder: Path, workers: int) -> dict[str, Brok
         failed = {}
         for audio_id, clip in conversions:
             try:
+                offset, duration = clip.start / clip.rate, clip.frames / clip.rate
+                flac = as_flac(clip.path, offset, duration, clip.channel)
                 with replacing(folder / converted_name(audio_id)) as scratch:
-                    scratch.write_bytes(as_flac(clip))
+                    scratch.write_bytes(flac)
             except BrokenAudioError as error:
                 failed[audio_id] = error.reason
         return len(conversions), failed
@@ -48,6 +52,15 @@ def convert_missing(listing: Path, folder: Path, workers: int) -> dict[str, Brok
             failures |= failed
             bar.advance(count)
     return failures
+
+
+def restore_missing(listing: Path, folder: Path, workers: int) -> None:
+    """Make a finished merge whole again, should its converted audio have been deleted."""
+    if convert_missing(listing, folder, workers):
+        raise UserError(
+            f"audio that {listing.parent} needs is missing from {folder}, and its source no "
+            "longer decodes. Delete that merge to have it rebuilt."
+        )
 
 
 def _missing(listing: Path, folder: Path) -> Iterator[_Conversion]:

@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.audio.facts import stamp
+from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
 
 LONGEST_LINE = 1_000_000
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".WAV")
+AUDIO_SUFFIXES = (".flac", ".wav", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".WAV")
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _real_folder = lru_cache(maxsize=1024)(os.path.realpath)
@@ -31,14 +31,23 @@ class Reading:
 
     source: Source
     split: str
-    command_outputs: Path | None = None
-    """Where the audio from commands is kept; None forbids running them."""
-    workers: int = 1
+    made_audio: Path
+    """Where audio is kept that had to be made: by a command, or by mixing cuts."""
+    runs_commands: bool
+    workers: int
     watched: dict[str, int] = field(default_factory=dict)
 
-    def watch(self, path: str | Path) -> None:
+    def watch(self, path: str | Path) -> int:
         if (name := str(path)) not in self.watched:
             self.watched[name] = stamp(name)
+        return self.watched[name]
+
+    def expire(self) -> None:
+        """Have the source read again next time, after a failure that may pass."""
+        self.watched[""] = ABSENT + 1
+
+    def refuse(self, error: OSError) -> NoReturn:
+        raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Check its rights.")
 
     @contextmanager
     def open(self, path: Path) -> Iterator[TextIO]:
@@ -61,30 +70,33 @@ class Reading:
                     raise line_too_long(path, number, line)
                 yield number, line.lstrip("\ufeff")  # Joined files have a BOM in the middle.
 
+    def content_lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        """The lines that are neither blank nor comments, stripped."""
+        for number, line in self.lines(path):
+            if (line := line.strip().strip("\x1a")) and not line.startswith(("//", "# ")):
+                yield number, line
+
     def locator(self, *folders: Path) -> Callable[[str], str]:
         """Turns a stated audio path into an absolute one. The first folder that has it wins."""
         root = self.source.audio_root
         prefixes = [os.path.join(folder, "") for folder in ([root] if root else folders)]
-        is_simple = root is None and len(prefixes) == 1
+        is_simple, suffixes = root is None and len(prefixes) == 1, list(AUDIO_SUFFIXES)
 
         def locate(stated: str) -> str:
             is_plain = stated.isascii() and "\\" not in stated and "./" not in stated
             if is_simple and is_plain and stated[0] != "~" and "." in stated[-5:]:
                 return stated if stated[0] == "/" else prefixes[0] + stated
-            return self.first_existing(_candidates(stated, prefixes, root is not None))
+            tried = []
+            for path in _candidates(stated, prefixes, suffixes, root is not None):
+                # Which candidate exists can change only with its folder.
+                self.watch(os.path.dirname(path))
+                if os.path.isfile(path):
+                    suffixes.sort(key=lambda suffix: not path.endswith(suffix))
+                    return path
+                tried.append(path)
+            return tried[0]
 
         return locate
-
-    def first_existing(self, paths: Iterator[str]) -> str:
-        """Failing that, the first of all; its folder is then watched for the file to arrive."""
-        tried = []
-        for path in paths:
-            if os.path.isfile(path):
-                return path
-            tried.append(path)
-        for path in tried:
-            self.watch(os.path.dirname(path))
-        return tried[0]
 
 
 def line_too_long(path: Path, number: int, start: str) -> UserError:
@@ -107,12 +119,14 @@ def _size(line: str) -> int:
     return len(line.encode(errors="replace"))
 
 
-def _candidates(stated: str, prefixes: list[str], is_rooted: bool) -> Iterator[str]:
+def _candidates(
+    stated: str, prefixes: list[str], suffixes: list[str], is_rooted: bool
+) -> Iterator[str]:
     slashed = os.path.expanduser(stated.replace("\\", "/"))
     forms = (unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
     names = list(dict.fromkeys((slashed, *forms, stated)))
-    if not os.path.splitext(slashed)[1]:
-        names += (slashed + suffix for suffix in AUDIO_SUFFIXES)
+    if "." not in slashed[-5:]:
+        names = [slashed + suffix for suffix in suffixes] + names
     for name in names:
         for prefix in prefixes:
             yield _without_dots(os.path.join(prefix, name))

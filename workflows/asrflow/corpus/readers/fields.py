@@ -86,10 +86,10 @@ def row_from(
     row = RawRow(file, line, locate(audio))
     if type(text) in (int, float):
         text = str(text)
-    if not isinstance(text, str):
+    if isinstance(text, str):
+        row.text = text
+    else:
         row.problem = Broken.NO_TEXT, _found(next(iter(roles.texts), None), text, record)
-        return row
-    row.text = text
     speaker = record.pop(roles.speaker, None)
     if speaker is not None and speaker != "":
         row.speaker = speaker if type(speaker) in (str, int) else str(speaker)

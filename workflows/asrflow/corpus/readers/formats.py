@@ -1,17 +1,62 @@
-"""Recognising what a path holds."""
+"""The readers by format, and recognising the format of one file."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
 
-from asrflow.corpus.readers import nemo
+from asrflow.corpus.readers import kaldi, lhotse, nemo, releases, table
+from asrflow.corpus.readers.commands import with_commands_run
 from asrflow.corpus.readers.context import Reading
+from asrflow.corpus.readers.json_records import first_record
 from asrflow.corpus.records import RawRow
 
-
-def recognise(reading: Reading) -> tuple[str, list[Path]]:
-    return "nemo", [reading.source.path]
+READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
+    "nemo": nemo.read,
+    "commonvoice": table.read_common_voice,
+    "mls": releases.read_mls,
+    "voxpopuli": releases.read_voxpopuli,
+    "librispeech": releases.read_librispeech,
+    "ljspeech": releases.read_ljspeech,
+    "kaldi": kaldi.read,
+    "lhotse": lhotse.read,
+    "table": table.read,
+}
+_HEAD_CHARACTERS = 1 << 16
 
 
 def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawRow]:
     for path in paths:
-        yield from nemo.read(reading, path)
+        rows = READERS[format](reading, path)
+        yield from with_commands_run(reading, rows, path) if reading.runs_commands else rows
+
+
+def format_of_file(reading: Reading, path: Path) -> str | None:
+    """Judged by what the file begins with; its name only breaks ties."""
+    with reading.open(path) as file:
+        lines = file.read(_HEAD_CHARACTERS).split("\n")
+    content = [line.strip() for line in lines if not line.lstrip().startswith(("//", "#"))]
+    first = next(filter(None, content), "")
+    if not first.startswith(("{", "[{")) and (header := table.find_header(lines)):
+        if {"client_id", "path", "sentence"} <= header.names:
+            return "commonvoice"
+        if {"id", "speaker_id"} <= header.names and {"raw_text", "normed_text"} & header.names:
+            return "voxpopuli"
+        return "table"
+    if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
+        return "lhotse" if lhotse.is_lhotse(first_record(reading, path)) else "nemo"
+    if re.match(r"\d+_\d+_\d+\s", first):
+        return "mls"
+    if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
+        return "librispeech"
+    return "ljspeech" if _is_ljspeech([line for line in content if line][:5]) else None
+
+
+def _is_ljspeech(lines: list[str]) -> bool:
+    """A third column must repeat the second. Other lists keep a speaker in one of them."""
+    rows = [line.rstrip("|").split("|") for line in lines]
+    alike = sum(
+        len(row) == 2 or (len(row) == 3 and SequenceMatcher(None, *row[1:], False).ratio() > 0.4)
+        for row in rows
+    )
+    return 2 * alike > len(rows)

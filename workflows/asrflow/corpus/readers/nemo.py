@@ -26,4 +26,7 @@ def read(reading: Reading, path: Path) -> Iterator[RawRow]:
             if is_undecoded(record["text"]):
                 yield broken(file, line, Broken.ENCODING, excerpt(record["text"]))
                 continue
-        yield row_from(record, roles_of(tuple(record), False), file, line, locate)
+        row = row_from(record, roles_of(tuple(record), False), file, line, locate)
+        if type(record.get("channel_selector")) is int:
+            row.channel = record.pop("channel_selector")
+        yield row

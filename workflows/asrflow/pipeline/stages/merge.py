@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.errors import UserError
 from asrflow.base.machine import usable_cores
-from asrflow.corpus.scan import command_outputs, scan_sources
+from asrflow.corpus.audio.converted import LISTING_NAME, restore_missing
+from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.summary import print_summary, warn_of_surprises
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -32,7 +33,7 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
     if corpus.is_demo:
         corpus = _with_demo(corpus)
     workers = worker_count(corpus)
-    scans = scan_sources(corpus, run.cache_dir, workers)
+    scans = scan_sources(corpus, run.config.text.language, run.cache_dir, workers)
     converts = not (run.config.shard.enabled and corpus.train)
     converted_audio = run.store.folder / "converted"
 
@@ -45,7 +46,7 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
             run.config.text,
             converts,
             converted_audio,
-            temporary_audio=command_outputs(run.cache_dir),
+            temporary_audio=made_audio(run.cache_dir),
             failure_copy=run.store.folder / "failed" / "rejected.jsonl",
             workers=workers,
         )
@@ -58,9 +59,11 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
         "merge",
         VERSION,
         settings | {"shard": {"enabled": not converts}},
-        {f"{scan.source.path} ({scan.split})": scan.digest for scan in scans},
+        _content(scans),
         build,
     )
+    if (built := run.store.folder / "merge" / job.key / LISTING_NAME).exists():
+        restore_missing(built, converted_audio, workers)
     return job
 
 
@@ -70,6 +73,14 @@ def summarise(artifact: Artifact) -> None:
 
 def worker_count(corpus: CorpusSettings) -> int:
     return usable_cores() if corpus.workers == "auto" else corpus.workers
+
+
+def _content(scans: list[Scan]) -> dict[str, str]:
+    content: dict[str, str] = {}
+    for scan in scans:
+        label = f"{scan.layout.location} ({scan.split})"
+        content[f"{label} as {scan.name}" if label in content else label] = scan.digest
+    return content
 
 
 def _with_demo(corpus: CorpusSettings) -> CorpusSettings:

@@ -17,6 +17,10 @@ _TASKS_AHEAD_PER_WORKER = 4
 _function: Callable[[Any], Any]
 
 
+class WorkerDied(AsrflowError):
+    """A worker was killed or crashed, so its task has no result."""
+
+
 def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
@@ -50,9 +54,9 @@ def parallel_map(
         while pending:
             yield pending.popleft().result()
     except BrokenProcessPool as error:
-        raise AsrflowError(
+        raise WorkerDied(
             "a worker process died, most likely for lack of memory. Run the command again with "
-            "a lower corpus.workers; audio that was checked or converted is kept."
+            "fewer workers or more memory; finished work is kept."
         ) from error
     finally:
         pool.shutdown(cancel_futures=True)

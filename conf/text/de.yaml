@@ -1,0 +1,15 @@
+defaults:
+  - default
+  - _self_
+
+language: de
+replacements: [["%", " Prozent "], ["€", " Euro "], ["$", " Dollar "], ["&", " und "], ["+", " plus "],
+               ["°C", " Grad Celsius "], ["°", " Grad "], ["§", " Paragraf "], ["ſ", "s"]]
+regex_replacements:
+  - ['\b[Zz]\. ?B\.', "zum Beispiel"]
+  - ['\b[Dd]\. ?h\.', "das heißt"]
+  - ['\busw\.', "und so weiter"]
+  - ['\bbzw\.', "beziehungsweise"]
+  - ['\bca\.', "circa"]
+  - ['\bDr\.', "Doktor"]
+  - ['\bNr\.', "Nummer"]

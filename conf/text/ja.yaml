@@ -1,0 +1,8 @@
+defaults:
+  - default
+  - _self_
+
+language: ja
+unicode_form: NFKC  # joins half-width and full-width forms
+remove_cjk_spaces: true
+replacements: [["%", "パーセント"]]

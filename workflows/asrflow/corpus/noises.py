@@ -1,0 +1,68 @@
+"""Noise clips for augmentation, checked and converted like speech but with no text."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json, replacing
+from asrflow.base.machine import usable_cores
+from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.corpus.audio.converted import convert_missing, converted_name
+from asrflow.corpus.audio.facts import State
+from asrflow.corpus.judge import FAULTS, clip_id, fit_to_file
+from asrflow.corpus.records import Broken, Clip, RawRow
+from asrflow.corpus.scan import Scan, scan_one
+from asrflow.corpus.settings import Source
+
+_TOLERANCE_SECONDS = 0.1
+
+
+def prepare_noises(manifest: Path, cache_dir: Path) -> tuple[Path, str]:
+    """A manifest of 16 kHz mono clips under `cache_dir`, and a path-free digest of them."""
+    if not manifest.is_file():
+        raise UserError(f"augment.noise_manifest: {manifest} is not a file. Name a NeMo manifest.")
+    workers, folder = usable_cores(), cache_dir / "noises"
+    scan = scan_one(Source.model_validate({"path": manifest, "format": "nemo"}), cache_dir, workers)
+    records, conversions, digest = [], [], hashlib.sha256()
+    for audio_id, clip, state in _clips(scan):
+        seconds = round(clip.frames * SAMPLE_RATE / clip.rate) / SAMPLE_RATE
+        record = {"audio_filepath": clip.path, "offset": clip.start / clip.rate}
+        if state != State.READY:
+            record = {"audio_filepath": converted_name(audio_id)}
+            conversions.append((audio_id, clip))
+        records.append(record | {"duration": seconds, "text": ""})
+        digest.update(f"{audio_id}\n".encode())
+    if not records:
+        raise UserError(f"augment.noise_manifest: {manifest} has no rows. Add some noise clips.")
+    path = folder / f"{digest_json(records)[:32]}.json"
+    listing = path.with_suffix(".conversions")
+    for target, lines in ((path, records), (listing, conversions)):
+        with replacing(target) as scratch:
+            scratch.write_bytes(msgspec.json.Encoder().encode_lines(lines))
+    if convert_missing(listing, folder, workers):
+        raise UserError(f"augment.noise_manifest: audio of {manifest} changed. Run this again.")
+    return path, digest.hexdigest()
+
+
+def _clips(scan: Scan) -> list[tuple[str, Clip, int]]:
+    clips = []
+    for encoded, batch in scan.batches():
+        rows = msgspec.json.decode(encoded, type=list[RawRow])
+        for row, (state, frames, rate, _, digest) in zip(rows, batch.tolist(), strict=True):
+            clip = Clip(row.audio, rate, 0, frames, None)
+            if row.problem and (row.problem[0] != Broken.NO_TEXT or not row.audio):
+                problem = row.problem
+            elif state in FAULTS:
+                problem = FAULTS[state], row.audio
+            elif not (misfit := fit_to_file(row, clip, _TOLERANCE_SECONDS)):
+                clips.append((clip_id(digest.hex(), clip, frames), clip, state))
+                continue
+            else:
+                problem = misfit
+            raise UserError(
+                f"augment.noise_manifest: {row.file}, line {row.line}: {problem[0]} "
+                f"({problem[1]}). Mend or remove that row."
+            )
+    return clips

@@ -1,0 +1,69 @@
+"""Audio that a shell command writes, as in Kaldi's pipes. Runs only where the user allows it."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from asrflow.base.files import digest_json, replacing
+from asrflow.base.parallel import batched
+from asrflow.corpus.readers.context import Reading, excerpt
+from asrflow.corpus.records import Broken, RawRow
+
+_ROWS_AT_ONCE = 256
+
+
+def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> Iterator[RawRow]:
+    # Recipes run in the folder that holds data/<set>.
+    folder = path if path.is_dir() else path.parent
+    folder = folder.parents[1] if folder.parent.name == "data" else folder
+
+    def run(command: str) -> Path | str:
+        """The output's path, or what went wrong."""
+        inputs = [os.path.join(folder, word) for word in _words(command)]
+        stamps = [reading.watch(file) for file in inputs if os.path.isfile(file)]
+        output = reading.made_audio / f"{digest_json([command, str(folder), stamps])[:32]}.wav"
+        try:
+            if not output.exists():
+                _run_into(output, command, folder)
+        except subprocess.CalledProcessError as error:
+            said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            reading.expire()
+            return f"status {error.returncode}: {excerpt(said or command)}"
+        reading.watch(output)
+        return output
+
+    with ThreadPoolExecutor(reading.workers) as pool:
+        for batch in batched(rows, _ROWS_AT_ONCE):
+            waiting = [
+                (r, r.problem[1]) for r in batch if r.problem and r.problem[0] == Broken.COMMAND
+            ]
+            commands = list({command for _, command in waiting})
+            results = dict(zip(commands, pool.map(run, commands), strict=True))
+            for row, command in waiting:
+                if isinstance(result := results[command], Path):
+                    row.audio, row.problem = str(result), None
+                else:
+                    row.problem = Broken.COMMAND_FAILED, result
+            yield from batch
+
+
+def _run_into(output: Path, command: str, folder: Path) -> None:
+    with replacing(output) as scratch, scratch.open("wb") as file:
+        subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command.replace("\0", "")],
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=subprocess.PIPE,
+            cwd=folder,
+            check=True,
+        )
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return command.split()

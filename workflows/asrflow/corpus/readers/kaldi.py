@@ -1,0 +1,102 @@
+"""Kaldi data folders: `text` and `wav.scp`, with `segments` and `utt2spk` where they exist."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from asrflow.base.errors import UserError
+from asrflow.corpus.readers.context import Reading, excerpt, is_undecoded
+from asrflow.corpus.readers.fields import broken, set_times
+from asrflow.corpus.records import Broken, RawRow
+
+_Entry = tuple[str, int, str]
+
+
+class _Lookup:
+    """A file of `id value` lines. Files in the same order are read in step, holding nothing."""
+
+    def __init__(self, entries: Iterator[_Entry]) -> None:
+        self._entries = entries
+        self._passed: dict[str, _Entry] = {}
+        self._repeated: list[_Entry] = []
+
+    def take(self, wanted: str) -> str | None:
+        if wanted in self._passed:
+            return self._passed.pop(wanted)[2]
+        for entry in self._entries:
+            if entry[0] == wanted:
+                return entry[2]
+            if self._passed.setdefault(entry[0], entry) is not entry:
+                self._repeated.append(entry)
+        return None
+
+    def untaken(self) -> Iterator[_Entry]:
+        return chain(self._passed.values(), self._repeated, self._entries)
+
+
+def read(reading: Reading, folder: Path) -> Iterator[RawRow]:
+    text, scp, segments = (folder / name for name in ("text", "wav.scp", "segments"))
+    if not text.exists():
+        raise UserError(f"{folder} has a wav.scp but no file `text`. Add the transcripts.")
+    # Recipes write paths relative to their own folder, which holds data/<set>.
+    locate = reading.locator(folder, *folder.parents[:2])
+    has_segments = segments.exists()
+    reading.watch(segments)
+    recordings = _recordings(reading, scp) if has_segments else {}
+    listing = segments if has_segments else scp
+    audio = _Lookup(_entries(reading, listing))
+    speakers = _Lookup(_entries(reading, folder / "utt2spk"))
+    for name, line, words in _entries(reading, text):
+        where, speaker = audio.take(name), speakers.take(name)
+        if is_undecoded(written := f"{name} {words} {where} {speaker}"):
+            yield broken(str(text), line, Broken.ENCODING, excerpt(written))
+            continue
+        row = RawRow(str(text), line, text=words, extras={"id": name})
+        row.speaker = speaker if speaker and speaker != name else None
+        if not where:
+            row.problem = Broken.NO_AUDIO, f"{name} is not in {listing.name}, or is in text twice"
+        elif has_segments:
+            _set_segment(row, where.split(), recordings, locate)
+        else:
+            _set_audio(row, where, locate)
+        yield row
+    for name, line, _ in audio.untaken():
+        yield broken(str(listing), line, Broken.NO_TEXT, f"{excerpt(name)} has no line in text")
+
+
+def _entries(reading: Reading, path: Path) -> Iterator[_Entry]:
+    reading.watch(path)
+    if path.exists():
+        for number, line in reading.content_lines(path):
+            name, *rest = line.split(None, 1)
+            yield name, number, "".join(rest)
+
+
+def _recordings(reading: Reading, scp: Path) -> dict[str, str]:
+    recordings: dict[str, str] = {}
+    for name, line, where in _entries(reading, scp):
+        if recordings.setdefault(name, where) != where:
+            raise UserError(f"{scp}, line {line} gives {name} a second file. Remove one of them.")
+    return recordings
+
+
+def _set_segment(
+    row: RawRow, fields: list[str], recordings: dict[str, str], locate: Callable[[str], str]
+) -> None:
+    if len(fields) not in (3, 4) or not all(map(str.isdecimal, fields[3:])):
+        row.problem = Broken.MALFORMED, f"segments has {excerpt(' '.join(fields))!r} for it"
+    elif not (where := recordings.get(fields[0])):
+        row.problem = Broken.NO_AUDIO, f"recording {fields[0]} is not in wav.scp"
+    elif is_undecoded(where):
+        row.problem = Broken.ENCODING, excerpt(where)
+    else:
+        _set_audio(row, where, locate)
+        row.channel = int(fields[3]) if fields[3:] else None
+        set_times(row, fields[1], None, None if fields[2] in ("-1", "-1.0") else fields[2])
+
+
+def _set_audio(row: RawRow, where: str, locate: Callable[[str], str]) -> None:
+    if where.endswith("|"):
+        row.problem = Broken.COMMAND, where[:-1].strip()
+    else:
+        row.audio = locate(where)

@@ -1,0 +1,124 @@
+"""LibriSpeech, Multilingual LibriSpeech, LJSpeech and VoxPopuli, as they are downloaded."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+from asrflow.corpus.readers.context import AUDIO_SUFFIXES, Reading, excerpt, is_undecoded
+from asrflow.corpus.readers.fields import broken, plain_name, set_times
+from asrflow.corpus.readers.table import table_records, unescaped
+from asrflow.corpus.records import Broken, RawRow
+
+
+def read_librispeech(reading: Reading, path: Path) -> Iterator[RawRow]:
+    top = path if path.is_dir() else path.parent
+    transcripts = [path] if path.is_file() else _walk(reading, path, (".trans.txt",))
+    locate = reading.locator(top)
+    for transcript in transcripts:
+        folder = transcript.parent.relative_to(top).as_posix()
+        for row, name in _named_lines(reading, transcript, None):
+            if name:
+                row.audio = locate(name if folder == "." else f"{folder}/{name}")
+                row.speaker = name.partition("-")[0]
+            yield row
+
+
+def read_mls(reading: Reading, path: Path) -> Iterator[RawRow]:
+    transcripts = path / "transcripts.txt" if path.is_dir() else path
+    locate = reading.locator(transcripts.parent / "audio")
+    for row, name in _named_lines(reading, transcripts, None):
+        if name.count("_") == 2:
+            speaker, book, _ = name.split("_")
+            row.audio, row.speaker = locate(f"{speaker}/{book}/{name}"), speaker
+        elif name:
+            row.problem = Broken.MALFORMED, f"{name[:40]!r} is not speaker_book_number"
+        yield row
+
+
+def read_ljspeech(reading: Reading, path: Path) -> Iterator[RawRow]:
+    locate = reading.locator(path.parent / "wavs", path.parent)
+    for row, name in _named_lines(reading, path, "|"):
+        if name:
+            # The last column has numbers and abbreviations written out.
+            texts = [text for text in row.text.split("|") if text.strip()] or [""]
+            row.audio, row.text = locate(name), unescaped(texts[-1].strip())
+            if len(texts) > 2:
+                row.problem = Broken.MALFORMED, f"{len(texts) + 1} fields, where 2 or 3 belong"
+        yield row
+
+
+def read_voxpopuli(reading: Reading, path: Path) -> Iterator[RawRow]:
+    """Either a split's table beside its clips, or the annotations of the uncut sessions."""
+    file, locate_clip = str(path), _voxpopuli_clips(reading, path.parent)
+    sessions = (folder / "raw_audios" / "original" for folder in path.parents[:3])
+    locate_session = reading.locator(*sessions)
+    for line, record in table_records(reading, path):
+        if isinstance(record, RawRow):
+            yield record
+            continue
+        fields = {plain_name(key): value for key, value in record.items() if value != ""}
+        session = fields.get("session_id")
+        if session and fields.get("split") != reading.split:
+            continue
+        if "id" not in fields:
+            yield broken(file, line, Broken.NO_AUDIO, "id is empty")
+            continue
+        # Its normalised text is what was spoken; the raw text is the edited official record.
+        texts = ("normalized_text", "normed_text", "raw_text", "original_text")
+        row = RawRow(file, line, text=next((fields.pop(key) for key in texts if key in fields), ""))
+        if session:
+            row.audio = locate_session(f"{session[:4]}/{session}_original.ogg")
+            set_times(row, fields.pop("start_time", "?"), None, fields.pop("end_time", "?"))
+        else:
+            row.audio = locate_clip(fields["id"])
+        speaker = fields.pop("speaker_id", "None")
+        row.speaker, row.extras = None if speaker == "None" else speaker, fields
+        yield row
+
+
+def _voxpopuli_clips(reading: Reading, folder: Path) -> Callable[[str], str]:
+    folder = reading.source.audio_root or folder
+
+    @cache
+    def by_stem() -> dict[str, str]:
+        return {clip.stem: str(clip) for clip in _walk(reading, folder, AUDIO_SUFFIXES)}
+
+    def locate(name: str) -> str:
+        usual = f"{folder}/{name[:4]}/{name}.ogg"
+        if os.path.isfile(usual):
+            return usual
+        # Hugging Face's archives unpack into numbered folders, and Windows allows no colon.
+        return by_stem().get(name) or by_stem().get(name.replace(":", "_"), usual)
+
+    return locate
+
+
+def _named_lines(
+    reading: Reading, path: Path, separator: str | None
+) -> Iterator[tuple[RawRow, str]]:
+    """Rows from lines of an id and a text. The id is empty where the row is broken."""
+    file = str(path)
+    for number, line in reading.content_lines(path):
+        name, *rest = line.split(separator, 1)
+        if is_undecoded(line):
+            yield broken(file, number, Broken.ENCODING, excerpt(line)), ""
+        elif not name.strip():
+            if line.strip("| \t"):
+                yield broken(file, number, Broken.NO_AUDIO, "the id is empty"), ""
+        else:
+            yield RawRow(file, number, text="".join(rest)), name.strip()
+
+
+def _walk(reading: Reading, top: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    visited = set()
+    for folder, subfolders, names in os.walk(top, followlinks=True, onerror=reading.refuse):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        reading.watch(folder)
+        subfolders.sort()
+        for name in sorted(names):
+            if name.endswith(suffixes) and name[0] != ".":
+                yield Path(folder, name)

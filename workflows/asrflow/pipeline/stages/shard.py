@@ -1,0 +1,46 @@
+"""The shard stage: the training audio in a few large files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from asrflow.base.console import say, say_table
+from asrflow.base.manifest import merged_manifest
+from asrflow.pipeline.stages.merge import worker_count
+from asrflow.store.artifact import Artifact, Job, Metrics
+
+if TYPE_CHECKING:
+    from asrflow.pipeline.run import Run
+
+VERSION = 1
+
+
+def prepare(run: "Run") -> Job:
+    merge, settings = run.need("merge"), run.config.shard
+    train = merge.metrics["train"]
+
+    def build(folder: Path) -> Metrics:
+        from asrflow.corpus.shard_writer import write_shards
+
+        manifest, workers = merged_manifest(merge.path, "train"), worker_count(run.config.corpus)
+        return write_shards(
+            manifest, train["hours"] * 3600, folder, settings.rows_per_shard, workers
+        )
+
+    content = {"train rows": train["digest"]}
+    return Job("shard", VERSION, {"shard": settings.keyed()}, content, build, {"merge": merge})
+
+
+def summarise(artifact: Artifact) -> None:
+    metrics = artifact.metrics
+    say_table(
+        ("shards", "rows", "hours", "size"),
+        [
+            (
+                f"{metrics['shards']:,}",
+                f"{metrics['rows']:,}",
+                f"{metrics['hours']:,.2f}",
+                f"{metrics['bytes'] / 1e6:,.1f} MB",
+            )
+        ],
+    )
+    say(f"For stock NeMo, {artifact.path / 'metadata.yaml'} has the train_ds settings.")
