@@ -67,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--spe_type", choices=["bpe", "unigram", "char", "word"], default="bpe")
     add("--spe_character_coverage", type=float, default=1.0, metavar="SHARE", help="default: 1.0")
     add("--spe_sample_size", type=int, default=-1, metavar="N", help="learn from N sentences")
+    add("--spe_sample_seed", type=int, default=0, metavar="N", help="which sample; default: 0")
     add("--spe_max_sentencepiece_length", type=int, default=-1, metavar="N", help="longest piece")
     for name in ("user_defined_symbols", "control_symbols"):
         add(f"--spe_{name}", nargs="+", default=[], metavar="SYMBOL")
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
 def _request(arguments: argparse.Namespace) -> Request:
     neutral = {**SENTENCEPIECE_ONLY, "character_coverage": 1.0}
     options: dict[str, Any] = {
-        name: getattr(arguments, f"spe_{name}") for name in (*neutral, "sample_size")
+        name: getattr(arguments, f"spe_{name}") for name in (*neutral, "sample_size", "sample_seed")
     }
     for name in ("sample_size", "max_sentencepiece_length"):
         options[name] = options[name] if options[name] > 0 else None
@@ -102,7 +103,6 @@ def _request(arguments: argparse.Namespace) -> Request:
             data_file=[],
             vocab_size=arguments.vocab_size,
             lower_case=arguments.lower_case,
-            sample_seed=0,
             workers="auto" if arguments.workers is None else arguments.workers,
             **options,
         )

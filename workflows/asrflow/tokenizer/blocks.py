@@ -1,7 +1,7 @@
 """Reading text of any size in blocks of whole lines, and working on the blocks in parallel."""
 
-import codecs
 import io
+import json
 import multiprocessing
 import signal
 from collections import deque
@@ -44,8 +44,7 @@ class Block:
 
 def read_blocks(source: Source) -> Iterator[Block]:
     with source.path.open("rb") as raw:
-        wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        file = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
+        file = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape")
         line = 1
         try:
             while text := file.read(BLOCK_CHARACTERS):

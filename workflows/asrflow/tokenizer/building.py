@@ -70,17 +70,12 @@ def _train(
         text = scratch / "sample.txt"
         write_lines(text, _sample(_lines(document), whole.sentences, request))
         learnt = count_text([Source(text, is_manifest=False)], settings.workers)
-    sampled = learnt.sentences < whole.sentences
     if settings.kind == "wpe":
+        sampled = learnt.sentences < whole.sentences
         train_wordpiece(request, learnt.words, set(whole.words if sampled else ()), folder, scratch)
         return learnt
-    # Counts would change the result of unigram, which seeds its pieces from the sentences
-    # themselves, and of a sample that has to be the one SentencePiece draws for NeMo's script.
-    if request.like_nemo and sampled:
-        text = document
-    elif settings.kind != "unigram":
-        text = None
-    sentences = map(trainable, _lines(text)) if text else None
+    # Unigram seeds its pieces from the sentences themselves, so counts would change its result.
+    sentences = map(trainable, _lines(text)) if text and settings.kind == "unigram" else None
     alphabet = set()
     if request.lossless:
         alphabet = set(count_characters(whole.words, settings.user_defined_symbols))
@@ -94,7 +89,10 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def _sample(sentences: Iterable[str], total: int, request: Request) -> Iterator[str]:
-    """Exactly `sample_size` of them, each as likely as any other, with none held in memory."""
+    """Exactly `sample_size` of them, each as likely as any other, with none held in memory.
+
+    SentencePiece's own sample differs from one process to the next, and takes no seed.
+    """
     draw = random.Random(request.settings.sample_seed).random
     wanted = request.settings.sample_size or total
     for left, sentence in zip(range(total, 0, -1), sentences, strict=True):

@@ -96,8 +96,8 @@ def _findings(fits: Mapping[str, Metrics]) -> Iterator[str]:
         yield f"No piece is too rare to learn: each occurs {rare['below']} times or more in train."
     if any(train["unalignable_rows"].values()):
         yield (
-            "Unalignable rows have more pieces and repeats than the encoder has frames, and "
-            "training leaves them out. A larger vocabulary makes them shorter."
+            "Unalignable rows have more pieces and repeats than the encoder has frames.\n"
+            "Training at that subsampling leaves them out; a larger vocabulary leaves fewer."
         )
 
 
@@ -134,5 +134,6 @@ def _samples(metrics: Metrics) -> Iterator[str]:
         if wordpiece:
             plain = " ".join(pieces).replace(f" {CONTINUATION}", _CUT)
         else:
-            plain = _CUT.join(pieces).replace(_CUT + WORD_START, " ").removeprefix(WORD_START)
+            words = _CUT.join(pieces).split(WORD_START)
+            plain = " ".join(word.strip(_CUT) for word in words).strip()
         yield f"  {plain}\n    {' '.join(pieces)}"

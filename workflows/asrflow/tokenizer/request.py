@@ -14,7 +14,7 @@ class Request:
     vocab_size: int
     character_coverage: float
     like_nemo: bool = False
-    """Normalise, sample and cover characters as NeMo's script does, and speak of its flags."""
+    """Normalise as NeMo's script does, and speak of its flags."""
     log: bool = False
     """Pass on what SentencePiece prints."""
 

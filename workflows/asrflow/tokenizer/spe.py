@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,7 @@ def train_sentencepiece(
             words + Counter(unseen) if unseen else words, options, scratch, request.log
         )
     else:
-        if request.like_nemo and settings.sample_size:
-            options["input_sentence_size"] = settings.sample_size
-        lines = (line for part in (sentences, unseen) for line in part)
-        model = _learn(lines, options, scratch, request.log)
+        model = _learn(chain(sentences, unseen), options, scratch, request.log)
     if len(model.pieces) > request.vocab_size:
         raise TooFewPieces(len(model.pieces))
     for field in _INCIDENTAL:
@@ -73,10 +71,10 @@ def _options(request: Request) -> dict[str, Any]:
         "normalization_rule_name": request.normalisation,
         "remove_extra_whitespaces": settings.remove_extra_whitespaces,
         "bos_id": 1 if settings.bos else -1,
-        "eos_id": 1 + settings.bos if settings.eos else -1,
+        "eos_id": 2 if settings.eos else -1,
     }
     if settings.pad:
-        options["pad_id"] = 1 + settings.bos + settings.eos
+        options["pad_id"] = 2 + settings.eos if settings.bos else 1
     if not settings.split_by_unicode_script:
         options["split_by_unicode_script"] = False
     for name in (

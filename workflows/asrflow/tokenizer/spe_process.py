@@ -19,8 +19,10 @@ TRAINER = (
 )
 _PIECES_SO_FAR = re.compile(r"Added: .*?size=(\d+)")
 _LEAST_SIZE = re.compile(r"smaller than required_chars\. \d+ vs (\d+)")
+# The last two are what is left to see when there is no room for a thread's stack.
 _NO_MEMORY = re.compile(
-    r"bad_alloc|MemoryError|[Cc]annot allocate memory|Resource temporarily unavailable"
+    "bad_alloc|MemoryError|[Cc]annot allocate memory"
+    "|Resource temporarily unavailable|terminate called without an active exception"
 )
 
 
