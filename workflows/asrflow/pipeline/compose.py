@@ -64,6 +64,11 @@ def compose_config(overrides: Sequence[str] = (), config_dir: Path | None = None
         return typed_config(plain_config(compose_one(hydra, quote_overrides(overrides))))
 
 
+def default_values() -> dict[str, Any]:
+    with hydra_session() as hydra:
+        return plain_config(compose_one(hydra, []))
+
+
 def compose_single_run(overrides: Sequence[str], config_dir: Path | None) -> Config:
     """As `compose_config`, but refuses what only a sweep would heed, rather than ignore it."""
     with hydra_session(config_dir, overrides) as hydra:

@@ -14,9 +14,10 @@ from asrflow.store.store import Store
 
 # The settings that name files outside the store, by the stage that reads them.
 _FILE_SETTINGS = {
-    "tokenizer": ("tokenizer.dir", "tokenizer.extra_text"),
+    "tokenizer": ("tokenizer.dir", "tokenizer.data_file"),
     "train": ("init_from", "augment.noise_manifest"),
-    "lm": ("lm.extra_text",),
+    "lm": ("lm.text",),
+    "export": ("export.word_arpa",),
 }
 
 
@@ -94,12 +95,14 @@ def _files_read(artifact: Artifact) -> list[Node]:
     if artifact.stage == "merge":
         sources = artifact.metrics["sources"]
         return [Node(source["path"], f"{source['split']}, {_amount(source)}") for source in sources]
-    config = artifact.record["config"]
-    return [
+    files = [
         Node(str(path), key)
         for key in _FILE_SETTINGS.get(artifact.stage, ())
-        for path in _paths_at(config, key)
+        if key not in artifact.record["inputs"]
+        for path in _paths_at(artifact.record["config"], key)
     ]
+    model_file = artifact.metrics.get("model_file")
+    return [*files, Node(model_file, "model")] if model_file else files
 
 
 def _paths_at(config: Any, key: str) -> list[Any]:

@@ -1,0 +1,1 @@
+"""One self-contained HTML page about a model or a sweep. Knows nothing of the store."""

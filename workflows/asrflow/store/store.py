@@ -102,6 +102,9 @@ class Store:
     def lock_folder(self, stage: str, key: str) -> Path:
         return self.folder / ".locks" / f"{stage}-{key}"
 
+    def lock_folders(self, stage: str) -> list[Path]:
+        return list(self.folder.glob(f".locks/{stage}-*"))
+
     def obtain(self, job: Job, config: dict[str, Any]) -> tuple[Artifact, bool]:
         """The job's artifact, built if need be, and whether it was there already."""
         if found := self.find(job.stage, job.key):

@@ -2,12 +2,14 @@
 
 import csv
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.files import read_json, replacing
+from asrflow.base.files import read_json, replacing, write_json
 from asrflow.pipeline.evaluations import SCORED_SPLITS, compare_evaluations, leading_rate
 from asrflow.pipeline.sweep.settings import differing_keys, settings_of
 from asrflow.pipeline.sweep.trial import TRIAL_FILE, read_result
@@ -89,8 +91,7 @@ class Leaderboard:
 
 def read_leaderboard(folder: Path, store: Store) -> Leaderboard:
     targets = read_json(folder / SWEEP_FILE)["targets"]
-    trials = [path.parent for path in folder.glob(f"[0-9]*/{TRIAL_FILE}")]
-    entries = sorted((_read_entry(each, targets, store) for each in trials), key=lambda e: e.number)
+    entries = [_read_entry(trial, targets, store) for trial in _trial_folders(folder)]
     keys = differing_keys(entry.settings for entry in entries)
     evaluations = [entry.artifacts["evaluate"] for entry in entries if entry.scores("dev")]
     rate = leading_rate(evaluations[0]) if evaluations else "wer"
@@ -99,10 +100,27 @@ def read_leaderboard(folder: Path, store: Store) -> Leaderboard:
     return Leaderboard(folder, targets, keys, rate, entries)
 
 
-def sweep_folders(root: Path) -> list[Path]:
-    """The workspace's sweeps, oldest first."""
-    records = sorted(root.glob(f"sweeps/*/{SWEEP_FILE}"), key=lambda path: path.parent.name)
-    return [record.parent for record in records]
+def begin_sweep(folder: Path, targets: Sequence[str]) -> None:
+    created = datetime.now(UTC).isoformat(timespec="microseconds")
+    write_json(folder / SWEEP_FILE, {"targets": targets, "created": created})
+
+
+def newest_sweep(root: Path, artifact: Artifact, or_later: bool = False) -> Path | None:
+    """The last sweep with a trial that gave this artifact, `or_later` one that scored models."""
+    records = {path.parent: read_json(path) for path in root.glob(f"sweeps/*/{SWEEP_FILE}")}
+    for folder, record in sorted(records.items(), key=lambda item: item[1]["created"])[::-1]:
+        if or_later and "evaluate" in record["targets"] and record["created"] > artifact.created:
+            return folder
+        if artifact.stage in record["targets"]:
+            results = filter(None, map(read_result, _trial_folders(folder)))
+            if any(r["stages"].get(artifact.stage, {}).get("key") == artifact.key for r in results):
+                return folder
+    return None
+
+
+def _trial_folders(sweep: Path) -> list[Path]:
+    folders = [path.parent for path in sweep.glob(f"*/{TRIAL_FILE}") if path.parent.name.isdigit()]
+    return sorted(folders, key=lambda folder: int(folder.name))
 
 
 def _read_entry(folder: Path, targets: list[str], store: Store) -> Entry:

@@ -18,12 +18,11 @@ from omegaconf import DictConfig
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.base.files import write_json
 from asrflow.pipeline.compose import CONFIG_NAME, hydra_session, plain_config
 from asrflow.pipeline.evaluations import leading_rate
 from asrflow.pipeline.overrides import quote_overrides, quoted
 from asrflow.pipeline.sweep.launching import hydra_task, launch_trials, refuse_unlaunchable
-from asrflow.pipeline.sweep.leaderboard import SWEEP_FILE, Leaderboard, read_leaderboard
+from asrflow.pipeline.sweep.leaderboard import Leaderboard, begin_sweep, read_leaderboard
 from asrflow.pipeline.sweep.settings import differing_keys, settings_of
 from asrflow.pipeline.sweep.trial import Trial
 from asrflow.pipeline.work import Work
@@ -83,9 +82,10 @@ class _Trials:
             # A search may draw a bad combination first; a grid with no good one is a mistake.
             if not valid and (len(trials) > 1 or "Basic" in self._config.hydra.sweeper._target_):
                 raise problems[trials[0].number]
-            self._begin(trials)
+            self._open_store(trials)
         refuse_unlaunchable([trial.config for trial in valid], self._launcher)
-        write_json(self._folder / SWEEP_FILE, {"targets": self._work.targets})
+        if not self.all:
+            begin_sweep(self._folder, self._work.targets)
         self.all += trials
         for trial in trials:
             trial.save()
@@ -108,7 +108,7 @@ class _Trials:
         finally:
             shared.cfg = outer
 
-    def _begin(self, trials: list[Trial]) -> None:
+    def _open_store(self, trials: list[Trial]) -> None:
         roots = sorted({str(trial.raw_config["root"]) for trial in trials})
         if len(roots) > 1:
             raise UserError(f"a sweep has one workspace, but root is {' and '.join(roots)}.")

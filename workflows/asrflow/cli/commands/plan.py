@@ -1,0 +1,50 @@
+"""`asrflow plan`."""
+
+import argparse
+from dataclasses import asdict
+
+from asrflow.base.console import say, say_table
+from asrflow.cli.commands.stage import add_config_arguments
+from asrflow.cli.outcome import Outcome
+from asrflow.pipeline.compose import compose_config
+from asrflow.pipeline.plan import make_plan
+from asrflow.pipeline.work import TARGETS, command_overrides
+from asrflow.store.changes import format_value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--for",
+        dest="planned",
+        choices=TARGETS,
+        default="train",
+        help="the command to plan (default: train)",
+    )
+    parser.add_argument(
+        "--exact",
+        action="store_true",
+        help="rehearse the merge and the tokenizer in a scratch folder, however large the corpus",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> Outcome:
+    overrides = [*command_overrides(arguments.planned), *arguments.overrides]
+    config = compose_config(overrides, arguments.config_dir)
+    steps = make_plan(config, TARGETS[arguments.planned], arguments.exact)
+    rows = []
+    for step in steps:
+        first, *further = step.reasons or [""]
+        rows.append((step.stage, step.action, step.key or "-", first))
+        rows += [("", "", "", reason) for reason in further]
+    say_table(("stage", "action", "key", "why"), rows)
+    if first_choices := [c for step in steps if not step.compared_with for c in step.choices]:
+        rows_of_choices = [(c.key, format_value(c.value), c.reason) for c in first_choices]
+        say_table(("auto", "value", "why"), rows_of_choices)
+    if earlier := [step.compared_with for step in steps if step.compared_with]:
+        say(f"Compared with {', '.join(earlier)}.")
+    if not arguments.exact and any(step.action == "maybe" for step in steps):
+        say("--exact settles each `maybe`, by rehearsing the merge and the tokenizer.")
+    return Outcome(
+        {step.stage: {**asdict(step), "reused": step.action == "reuse"} for step in steps}
+    )
