@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from asrflow.base.manifest import SPLITS
 from asrflow.cli.main import main
 from asrflow.pipeline.compose import compose_config
 from asrflow.pipeline.run import Run
@@ -57,16 +58,28 @@ class Trained:
     train: Artifact
 
 
+def _train(tmp_path_factory, variable, name, *overrides):
+    root = Path(os.environ.get(variable) or tmp_path_factory.mktemp(name))
+    overrides = [f"name={name}", *overrides]
+    run = Run(compose_config([f"root={root}", *overrides]))
+    return Trained(root, overrides, *map(run.need, ("merge", "tokenizer", "train")))
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A workspace with one model, trained briefly on the demo. Copy it before changing it.
 
     Set ASRFLOW_TEST_WORKSPACE to a folder to keep the model from one test run to the next.
     """
-    root = Path(os.environ.get("ASRFLOW_TEST_WORKSPACE") or tmp_path_factory.mktemp("trained"))
-    overrides = ["name=shared", "trainer.max_steps=500", "trainer.accelerator=cpu"]
-    run = Run(compose_config([f"root={root}", *overrides]))
-    return Trained(root, overrides, *map(run.need, ("merge", "tokenizer", "train")))
+    overrides = ("trainer.max_steps=500", "trainer.accelerator=cpu")
+    return _train(tmp_path_factory, "ASRFLOW_TEST_WORKSPACE", "shared", *overrides)
+
+
+@pytest.fixture(scope="session")
+def an4_trained(tmp_path_factory, real_data):
+    """A model trained on AN4 with the defaults. ASRFLOW_TEST_AN4_WORKSPACE keeps it."""
+    splits = (f"corpus.{split}={real_data / 'an4' / split}.json" for split in SPLITS)
+    return _train(tmp_path_factory, "ASRFLOW_TEST_AN4_WORKSPACE", "an4", *splits)
 
 
 @pytest.fixture

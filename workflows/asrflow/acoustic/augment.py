@@ -1,7 +1,6 @@
 """Changes to the waveform that training sees."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import soxr
@@ -13,18 +12,23 @@ from asrflow.base.manifest import SAMPLE_RATE, read_rows
 Audio = NDArray[np.float32]
 
 
-def at_speed(audio: Audio, speed: float) -> Audio:
-    return audio if speed == 1 else soxr.resample(audio, SAMPLE_RATE * speed, SAMPLE_RATE, "MQ")
-
-
-class NoiseMixer:
-    def __init__(self, manifest: Path, settings: AugmentSettings) -> None:
-        self._noises = list(read_rows(manifest))
+class Augmenter:
+    def __init__(self, settings: AugmentSettings) -> None:
         self._settings = settings
+        self._noises = list(read_rows(settings.noise_manifest)) if settings.noise_manifest else []
 
-    def mix(self, audio: Audio, rng: np.random.Generator) -> Audio:
-        if rng.random() >= self._settings.noise_probability:
-            return audio
+    def apply(self, audio: Audio, speed: float, rng: np.random.Generator) -> Audio:
+        settings = self._settings
+        if speed != 1:
+            audio = soxr.resample(audio, SAMPLE_RATE * speed, SAMPLE_RATE, "MQ")
+        delay = int(rng.uniform(0, settings.max_delay_seconds) * SAMPLE_RATE)
+        gain = np.float32(10 ** (rng.uniform(*settings.gain_db) / 20))
+        audio = gain * np.pad(audio, (delay, 0), "reflect")
+        if self._noises and rng.random() < settings.noise_probability:
+            return self._with_noise(audio, rng)
+        return audio
+
+    def _with_noise(self, audio: Audio, rng: np.random.Generator) -> Audio:
         source = self._noises[rng.integers(len(self._noises))]
         duration = min(source.duration, len(audio) / SAMPLE_RATE)
         offset = source.offset + rng.uniform(0, source.duration - duration)

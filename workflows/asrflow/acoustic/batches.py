@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from asrflow.acoustic.augment import NoiseMixer, at_speed
+from asrflow.acoustic.augment import Augmenter
 from asrflow.acoustic.job import TrainJob
 from asrflow.acoustic.placement import Placement
 from asrflow.acoustic.row_index import RowIndex, read_row
@@ -26,6 +26,7 @@ class Pass(NamedTuple):
     audio_lengths: torch.Tensor
     tokens: torch.Tensor
     token_lengths: torch.Tensor
+    frames_needed: torch.Tensor
 
 
 class StepBatch(NamedTuple):
@@ -55,8 +56,7 @@ class StepDataset:
         self._job, self._index, self._schedule = job, index, schedule
         self._placement, self._device_seconds = placement, device_seconds
         self._tokenizer = load_tokenizer(job.tokenizer_folder)
-        noises = job.augment.noise_manifest
-        self._noise = NoiseMixer(noises, job.augment) if noises else None
+        self._augmenter = Augmenter(job.augment)
         self._shards = None
         if job.shard_folder:
             from asrflow.corpus.shards import ShardReader
@@ -84,14 +84,11 @@ class StepDataset:
         for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
             row = read_row(self._job.train_manifest, self._index, number)
             audio = self._shards.load_audio(number) if self._shards else row.load_audio()
-            audio = at_speed(audio, speed)
-            if self._noise:
-                audio = self._noise.mix(
-                    audio, np.random.default_rng([self._job.seed, step, number])
-                )
-            waves.append(audio)
+            rng = np.random.default_rng([self._job.seed, step, number])
+            waves.append(self._augmenter.apply(audio, speed, rng))
             tokens.append(self._tokenizer.encode(row.text))
-        return Pass(*padded(waves, torch.float32), *padded(tokens, torch.long))
+        needed = torch.tensor(self._index["frames_needed"][rows.numbers])
+        return Pass(*padded(waves, torch.float32), *padded(tokens, torch.long), needed)
 
 
 def _leave_signals_to_the_rank(_worker: int) -> None:

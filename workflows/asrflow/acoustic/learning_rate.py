@@ -1,6 +1,7 @@
 """The learning rate as a function of the step."""
 
 import math
+from typing import Any
 
 from asrflow.acoustic.settings import OptimSettings
 
@@ -15,3 +16,13 @@ def learning_rate(optim: OptimSettings, step: int, max_steps: int) -> float:
         return max(floor, peak * math.sqrt(max(warmup, 1) / step))
     done = (step - warmup - 1) / (max_steps - warmup)
     return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
+
+
+def in_nemo_terms(optim: OptimSettings, d_model: int) -> dict[str, Any]:
+    """The `optim` section with which NeMo's own scripts would take the same rates."""
+    section: dict[str, Any] = {"name": "adamw", **optim.keyed()}
+    if optim.sched.name == "NoamAnnealing":
+        # There `lr` is a scale, not the peak.
+        section["lr"] = float(optim.lr) * math.sqrt(d_model * max(1, int(optim.sched.warmup_steps)))
+        section["sched"]["d_model"] = d_model
+    return section

@@ -16,15 +16,21 @@ from asrflow.acoustic.placement import Placement
 
 def summed_ctc_loss(model: Any, batch: Pass) -> torch.Tensor:
     log_probs, lengths, _ = model(input_signal=batch.audio, input_signal_length=batch.audio_lengths)
-    return torch.nn.functional.ctc_loss(
-        log_probs.float().transpose(0, 1),
+    log_probs, blank = log_probs.float(), log_probs.shape[-1] - 1
+    # Left free, a model learns to hold its last token back for the last frame. sherpa-onnx drops
+    # that frame and a stream has none, so it is kept for the blank wherever the text leaves room.
+    has_room = (lengths > batch.frames_needed).long()
+    last_blanks = log_probs[torch.arange(len(lengths), device=lengths.device), lengths - 1, blank]
+    text_loss = torch.nn.functional.ctc_loss(
+        log_probs.transpose(0, 1),
         batch.tokens,
-        lengths,
+        lengths - has_room,
         batch.token_lengths,
-        blank=log_probs.shape[-1] - 1,
+        blank=blank,
         reduction="sum",
         zero_infinity=True,
     )
+    return text_loss - (last_blanks * has_room).sum()
 
 
 def seed_everything_from(*numbers: int, device: torch.device) -> None:

@@ -85,6 +85,7 @@ def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -
             torch.full((rows,), samples, device=device),
             torch.zeros(rows, tokens, dtype=torch.long, device=device),
             torch.full((rows,), tokens, device=device),
+            torch.full((rows,), 2 * tokens - 1, device=device),
         )
         try:
             with placement.autocast():

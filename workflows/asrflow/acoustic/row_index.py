@@ -15,7 +15,7 @@ from asrflow.tokenizer.loading import Tokenizer
 
 RowIndex = NDArray[Any]
 
-_ENTRY = np.dtype(
+ENTRY = np.dtype(
     [
         ("start", np.int64),  # of the row's line, in bytes
         ("duration", np.float64),
@@ -41,7 +41,7 @@ def index_rows(
                 start += len(line)
                 bar.advance(len(line))
 
-    return np.fromiter(entries(), _ENTRY)
+    return np.fromiter(entries(), ENTRY)
 
 
 def is_alignable(index: RowIndex) -> NDArray[np.bool_]:

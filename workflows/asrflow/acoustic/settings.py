@@ -9,6 +9,7 @@ from asrflow.base.settings import (
     Count,
     Fraction,
     NonNegative,
+    Number,
     Positive,
     PositiveInt,
     Settings,
@@ -72,10 +73,17 @@ class ScheduleSettings(Settings):
 
 
 class OptimSettings(Settings):
-    lr: Annotated[Positive, Field(le=0.5)] | Auto
+    lr: Positive | Auto
     betas: tuple[Dropout, Dropout]
     weight_decay: NonNegative
     sched: ScheduleSettings
+
+    @field_validator("lr")
+    @classmethod
+    def _is_no_noam_scale(cls, lr: float | Auto) -> float | Auto:
+        if lr != "auto" and lr >= 0.5:
+            raise ValueError("should be the real peak rate, such as 1e-3, not NeMo's Noam scale")
+        return lr
 
 
 class ModelSettings(Settings):
@@ -116,9 +124,11 @@ class BatchSettings(Settings):
 
 class AugmentSettings(Settings):
     speeds: Annotated[list[Annotated[Positive, Field(ge=0.5, le=2)]], Field(min_length=1)] | Auto
+    max_delay_seconds: Fraction
+    gain_db: tuple[Number, Number]
     noise_manifest: Annotated[UserPath | None, Unkeyed()]
     noise_probability: Fraction
-    noise_snr_db: tuple[float, float]
+    noise_snr_db: tuple[Number, Number]
 
 
 class CheckpointSettings(Settings):

@@ -16,9 +16,11 @@ from asrflow.acoustic.run_folder import RunFolder
 from asrflow.acoustic.signals import STOP_SIGNALS, StopRequest
 from asrflow.acoustic.validation import Validator
 from asrflow.base.errors import AsrflowError
+from asrflow.tokenizer.loading import MODEL_FILE, SCORES_FILE, VOCAB_FILE
 
 # More than 16-bit training skips while it finds its loss scale.
 MOST_SKIPPED_STEPS_IN_A_ROW = 25
+_TOKENIZER_FILES = (MODEL_FILE, SCORES_FILE, VOCAB_FILE)
 
 
 class Supervisor(Callback):
@@ -120,14 +122,21 @@ class Supervisor(Callback):
         if self._reporter:
             self._reporter.validation(step, result)
             if (rank, step) in tally.best:
-                weights = {"state_dict": self._module.model.state_dict(), "global_step": step}
-                checkpoints.save(weights, self._folder.best_weights(step))
+                checkpoints.save(self._model_at(step), self._folder.best_weights(step))
+
+    def _model_at(self, step: int) -> dict[str, Any]:
+        """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
+        files = (self._job.tokenizer_folder / name for name in _TOKENIZER_FILES)
+        return {
+            "state_dict": self._module.model.state_dict(),
+            "global_step": step,
+            "network": self._job.network,
+            "tokenizer": {file.name: file.read_bytes() for file in files if file.exists()},
+        }
 
     def _save(self, trainer: Trainer, step: int) -> None:
         if self._reporter:
-            content = {
-                "state_dict": self._module.model.state_dict(),
-                "global_step": step,
+            content = self._model_at(step) | {
                 "optimizer_states": [self._module.adamw.state_dict()],
                 "precision": trainer.precision_plugin.state_dict(),
                 "tally": asdict(self._tally),

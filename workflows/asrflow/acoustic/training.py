@@ -10,6 +10,7 @@ from asrflow.acoustic import checkpoints
 from asrflow.acoustic.batches import StepDataset, serve
 from asrflow.acoustic.cpu_layers import faster_on_cpu
 from asrflow.acoustic.job import TrainJob
+from asrflow.acoustic.learning_rate import in_nemo_terms
 from asrflow.acoustic.model import build_model, restore_model, save_model
 from asrflow.acoustic.module import CtcModule, seed_everything_from
 from asrflow.acoustic.placement import Placement
@@ -77,7 +78,8 @@ def train(job: TrainJob, stop: StopRequest) -> None:
 
 def _starting_model(job: TrainJob, placement: Placement, saved: dict[str, Any] | None) -> Any:
     seed_everything_from(job.seed, device=placement.device)
-    model = build_model(job.network, job.tokenizer_folder)
+    optim = in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
+    model = build_model(job.network | {"optim": optim}, job.tokenizer_folder)
     # Otherwise every forward pass waits for all ranks, and they differ in their number of passes.
     model.encoder.sync_max_audio_length = False
     if saved:

@@ -48,6 +48,12 @@ def prepare(run: Run) -> Job:
             [source["weight"] or 1.0, source["rows"] - source.get("moved_to_dev", 0)]
             for source in sources
         ]
+    augment = config.augment
+    if augment.noise_manifest:
+        from asrflow.corpus.noises import prepare_noises
+
+        checked, content["noises"] = prepare_noises(augment.noise_manifest, run.cache_dir)
+        augment = augment.model_copy(update={"noise_manifest": checked})
     if parent:
         content["init_from"] = parent.digest
         if parent.artifact:
@@ -68,7 +74,7 @@ def prepare(run: Run) -> Job:
         optim=config.model.optim,
         trainer=config.trainer,
         batch=config.batch,
-        augment=config.augment,
+        augment=augment,
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},

@@ -1,0 +1,70 @@
+import pytest
+import torch
+from nemo.collections.asr.models import ASRModel
+
+from asrflow.acoustic.model import restore_model
+from asrflow.acoustic.transfer import transfer_output_rows
+from tests.support.training import weights_in, weights_of
+
+BARELY = ("trainer.max_steps=1", "model.optim.lr=1e-9", "trainer.freeze_encoder_steps=1")
+
+
+def test_output_rows_are_kept_or_spelled():
+    old, new = torch.nn.Conv1d(4, 5, 1), torch.nn.Conv1d(4, 4, 1)
+    kept = transfer_output_rows(old, ["▁", "a", "b", "▁a"], new, ["b", "▁ab", "x"])
+    assert kept == 1
+    assert new.weight[0].equal(old.weight[2])
+    assert new.bias[0].equal(old.bias[2])
+    assert torch.allclose(new.weight[1], (old.weight[3] + old.weight[2]) / 2)
+    assert new.weight[-1].equal(old.weight[-1])
+
+
+def test_wer_survives_a_changed_vocabulary(cli, trained, trained_copy):
+    size = trained.tokenizer.metrics["vocab_size"] + 6
+    overrides = [f"root={trained_copy}", "init_from=shared", f"tokenizer.vocab_size={size}"]
+    result = cli("train", "--json", *overrides, *BARELY)
+    assert f"{size - 6} of {size} pieces keep their weights" in result.err
+    wer = result.json["train"]["metrics"]["val_wer"]
+    assert wer == pytest.approx(trained.train.metrics["val_wer"], abs=0.02)
+
+
+def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(cli, trained, trained_copy):
+    parent = trained.train.path / "model.nemo"
+    overrides = [f"root={trained_copy}", f"init_from={parent}", f"tokenizer.dir={parent}"]
+    job = ["train", "--json", *overrides, "trainer.max_steps=2"]
+
+    def changed_parts(frozen_steps):
+        result = cli(*job, f"trainer.freeze_encoder_steps={frozen_steps}").json
+        before, after = weights_in(parent), weights_of(result)
+        return {name.split(".")[0] for name in before if not before[name].equal(after[name])}
+
+    assert changed_parts(2) == {"decoder"}
+    assert changed_parts(1) == {"decoder", "encoder"}
+
+
+def test_a_hub_name_is_fetched_once(cli, trained, trained_copy, monkeypatch):
+    asked = []
+
+    def from_pretrained(name, map_location):
+        asked.append(name)
+        return restore_model(trained.train.path / "model.nemo")
+
+    monkeypatch.setattr(ASRModel, "from_pretrained", from_pretrained)
+    job = ["train", "--json", f"root={trained_copy}", "init_from=owner/model", *BARELY]
+    assert cli(*job).json["train"]["metrics"]["val_wer"] < 0.5
+    assert cli(*job).json["train"]["reused"]
+    assert asked == ["owner/model"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["init_from=shared", "model=conformer_ctc_small"], "architecture comes from that model"),
+        (["init_from=missing.nemo"], "missing.nemo does not exist"),
+        (["init_from=shard"], "Did you mean shared?"),
+    ],
+)
+def test_a_wrong_parent_is_refused(cli, trained_copy, overrides, message):
+    result = cli("train", f"root={trained_copy}", *overrides)
+    assert result.status == 2
+    assert message in result.err
