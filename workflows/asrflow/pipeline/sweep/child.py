@@ -8,9 +8,10 @@ import threading
 from pathlib import Path
 
 from asrflow.acoustic.job import TrainingInterrupted
+from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
-from asrflow.pipeline.cluster.signals import STOP_SIGNALS, handling
+from asrflow.pipeline.cluster.signals import handling
 from asrflow.pipeline.sweep.trial import Trial
 
 
