@@ -2,11 +2,7 @@
 
 import io
 import json
-import multiprocessing
-import signal
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,9 +10,10 @@ from typing import TypeVar
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.machine import usable_cores
+from asrflow.base.parallel import parallel_map
 from asrflow.base.settings import Auto
 
-BLOCK_CHARACTERS = 2_000_000
+BLOCK_CHARACTERS = 1_000_000
 # One process reads the blocks and adds up the results; it cannot feed more than these.
 _MOST_WORKERS = 8
 
@@ -70,31 +67,8 @@ def map_blocks(
     blocks = (block for source in sources for block in read_blocks(source))
     if workers == "auto":
         workers = min(usable_cores(), _MOST_WORKERS)
-    workers = min(workers, total // BLOCK_CHARACTERS)
-    if workers > 1 and not multiprocessing.current_process().daemon:
-        results = _in_parallel(work, blocks, workers)
-    else:
-        results = ((block.stored_bytes, work(block)) for block in blocks)
+    results = parallel_map(lambda block: (block.stored_bytes, work(block)), blocks, workers)
     with progress(doing, total, "bytes") as bar:
         for stored_bytes, result in results:
             bar.advance(stored_bytes)
             yield result
-
-
-def _in_parallel(
-    work: Callable[[Block], Result], blocks: Iterable[Block], workers: int
-) -> Iterator[tuple[int, Result]]:
-    # Forked, so that a Python caller needs no `__main__` guard. Ctrl-C is the parent's business.
-    context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
-    pending: deque[tuple[int, Future[Result]]] = deque()
-    try:
-        for block in blocks:
-            pending.append((block.stored_bytes, pool.submit(work, block)))
-            if len(pending) > workers + 1:
-                stored_bytes, future = pending.popleft()
-                yield stored_bytes, future.result()
-        for stored_bytes, future in pending:
-            yield stored_bytes, future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)

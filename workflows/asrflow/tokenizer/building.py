@@ -3,11 +3,11 @@
 import random
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
+from asrflow.base.parallel import WorkerDied
 from asrflow.tokenizer.blocks import Source
 from asrflow.tokenizer.counting import TextCounts, count_characters, count_text, trainable
 from asrflow.tokenizer.folding import warn_of_folding
@@ -50,7 +50,7 @@ def build_tokenizer(
             f"{_smaller_sample(request, whole)}, or with memory to spare "
             f"{request.option('train_extremely_large_corpus', True)}."
         ) from None
-    except (MemoryError, BrokenProcessPool):
+    except (MemoryError, WorkerDied):
         raise UserError(
             "building the tokenizer ran out of memory, or was killed. "
             f"Try {_smaller_sample(request, whole)}, which learns from that many sentences."

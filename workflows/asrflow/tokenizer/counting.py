@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,9 @@ def _count_block(
     sentences = [line for line in joined.split("\n") if line]
     if not sentences:
         return TextCounts(), b""
-    text = " ".join(map(trainable, sentences))
+    text = " ".join(sentences)
+    if "\t" in text or _RESERVED in text or max(map(len, sentences)) > _LONGEST_WORD:
+        text = " ".join(map(trainable, sentences))
     words = Counter(set(_without(without, text)) - {" "} if characters_only else text.split(" "))
     lines = "\n".join([*sentences, ""]).encode() if keep_lines else b""
     return TextCounts(words, len(sentences)), lines
@@ -92,6 +94,12 @@ def _transcripts(block: Block) -> list[str]:
     if block.first_line == 1 and block.text.lstrip().startswith("["):
         rows = _parse(block.text, block, 1)
         return [_transcript(row, block, "row", number) for number, row in enumerate(rows, 1)]
+    # One call for the whole block is three times as fast; anything untidy takes the way below.
+    tidy = block.text.removesuffix("\n")
+    with suppress(ValueError, LookupError, TypeError):
+        texts = [row["text"] for row in _parse_json("[" + tidy.replace("\n", ",") + "]")]
+        if len(texts) == tidy.count("\n") + 1 and set(map(type, texts)) == {str}:
+            return texts
     texts = []
     for number, line in block.numbered_lines():
         if line[0] != "{":
