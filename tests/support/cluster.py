@@ -62,10 +62,15 @@ class Notes:
         return [note["waiting"] for note in self.having("waiting")]
 
 
-def watch(monkeypatch, folder, ranks=(), hold_at=None):
+def watch(monkeypatch, folder, ranks=(), hold_at=None, saving_seconds=0.3):
     """Watch the processes started from now on. `ranks` names a stand-in loop for each rank."""
     folder.mkdir(parents=True)
-    plan = {"notes": str(folder), "ranks": ranks, "hold_at": hold_at}
+    plan = {
+        "notes": str(folder),
+        "ranks": ranks,
+        "hold_at": hold_at,
+        "saving_seconds": saving_seconds,
+    }
     monkeypatch.setenv("ASRFLOW_TEST_PLAN", json.dumps(plan))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("cluster_site")), prepend=":")
     return Notes(folder)

@@ -1,5 +1,6 @@
 """What the tasks of a submitted job run."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,8 @@ def prepare(folders: Sequence[str]) -> None:
 
 def train(folder: str) -> None:
     submission = Submission(Path(folder))
+    if submission.jobs().get("train") not in (None, os.environ["SLURM_JOB_ID"]):
+        return  # the run was submitted again while this job waited
     with _interruptible(), first_copy_only(submission.order().config.root):
         if not _has_failed(submission):
             with _recording_failure(submission):

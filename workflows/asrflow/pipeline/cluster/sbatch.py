@@ -19,17 +19,20 @@ CARRY_ON = os.EX_TEMPFAIL
 
 # The script requeues, not Python: a container has no scontrol, and a task may be too busy to
 # answer the warning in time. srun runs in the background so that the trap is not kept waiting.
+# A job that was cancelled, or that Slurm is requeueing itself, is no longer RUNNING.
 _BEFORE_SRUN = """\
 job_has() {{ [ "$(squeue --noheader --job="$SLURM_JOB_ID" --format="$1")" = "$2" ]; }}
 requeue() {{ [ "${{SLURM_RESTART_COUNT:-0}}" -lt {limit} ] && scontrol requeue "$SLURM_JOB_ID"; }}
-trap 'job_has %r TimeLimit && requeue; wait; exit {carry_on}' TERM
+carry_on() {{ job_has %T RUNNING && requeue; exit {carry_on}; }}
+trap 'job_has %r TimeLimit && requeue; wait; carry_on' TERM
 set +e
-{{"""
+{{
+trap : TERM"""
 _AFTER_SRUN = """\
 }} &
 wait $!
 status=$?
-[ $status = {carry_on} ] && job_has %T RUNNING && requeue
+[ $status = {carry_on} ] && carry_on
 exit $status"""
 _FOR_TRAINING_ONLY = re.compile(r"gres.*|.*gpu.*|exclusive|nodelist|switches")
 
