@@ -64,8 +64,9 @@ class RowDecoder:
                 bar.advance(sum(seconds[index] for index in indices))
 
     def _texts(self, log_probs: Sequence[torch.Tensor], weights: Weights) -> list[str]:
-        if self._search is None:
-            paths = [row.argmax(-1) for row in log_probs]
-        else:
-            paths = self._search.best_paths(log_probs, weights)
-        return [self._tidy(self._recogniser.text_of_path(path)) for path in paths]
+        spell = self._recogniser.text_of_path
+        if self._search is None or weights == NO_LM:
+            return [self._tidy(spell(row.argmax(-1))) for row in log_probs]
+        # The insertion bonus makes the search emit spare word marks, which spell double spaces.
+        paths = self._search.best_paths(log_probs, weights)
+        return [self._tidy(" ".join(spell(path).split())) for path in paths]

@@ -1,8 +1,8 @@
 """Timed words as SubRip (SRT) subtitles."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
@@ -20,6 +20,17 @@ class Word:
     start: float
     end: float
     confidence: float
+
+
+def join_texts(texts: Iterable[str]) -> str:
+    """With single spaces, and with none inside a script that is written without them."""
+    spelled = (text if is_unspaced(None, text) else f" {text} " for text in texts)
+    return " ".join("".join(spelled).split())
+
+
+def within(words: Iterable[Word], limit: float) -> list[Word]:
+    """A stretch's last frame may reach past its audio."""
+    return [replace(word, start=min(word.start, limit), end=min(word.end, limit)) for word in words]
 
 
 def as_srt(words: Sequence[Word], seconds: float) -> str:
@@ -55,8 +66,7 @@ def _needs_a_third_line(cue: Sequence[Word]) -> bool:
 
 
 def _text(cue: Sequence[Word]) -> str:
-    spelled = (word.word if is_unspaced(None, word.word) else f" {word.word} " for word in cue)
-    return " ".join("".join(spelled).split())
+    return join_texts(word.word for word in cue)
 
 
 def _clock(seconds: float) -> str:

@@ -21,18 +21,18 @@ class _Token:
 
 def read_out(
     recogniser: Recogniser,
+    start: float,
     parts: Iterable[torch.Tensor],
     best_path: Callable[[torch.Tensor], torch.Tensor],
-    seconds: float,
 ) -> tuple[str, list[Word]]:
-    """From consecutive parts of log-probabilities, of which only one is held at a time."""
+    """For a stretch that begins at `start`. Only one part of it is held at a time."""
     tokens = _tokens(parts, best_path, recogniser.blank)
     frame_seconds = recogniser.samples_per_frame / SAMPLE_RATE
     words = [
         Word(
             text,
-            round(min(group[0].first_frame * frame_seconds, seconds), 3),
-            round(min(group[-1].end_frame * frame_seconds, seconds), 3),
+            round(start + group[0].first_frame * frame_seconds, 3),
+            round(start + group[-1].end_frame * frame_seconds, 3),
             round(min(token.probability for token in group), 4),
         )
         for group in _group_into_words(recogniser, tokens)

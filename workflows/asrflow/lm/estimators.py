@@ -14,7 +14,7 @@ from asrflow.lm.settings import LmSettings
 
 # lmplz sorts on disk what does not fit. Left alone it claims most of the machine, which is more
 # than a cluster job may have.
-_LMPLZ_MEMORY = "2G"
+_LMPLZ_MOST_MEGABYTES = 2048
 
 Estimator = Callable[[Path, Path, int, Sequence[int]], None]
 
@@ -29,12 +29,11 @@ def estimate_builtin(text: Path, arpa: Path, order: int, prune: Sequence[int]) -
         write_arpa(arpa, vocabulary, orders, bar.advance)
 
 
-def estimate_lmplz(
-    text: Path, arpa: Path, order: int, prune: Sequence[int], memory: str = _LMPLZ_MEMORY
-) -> None:
+def estimate_lmplz(text: Path, arpa: Path, order: int, prune: Sequence[int]) -> None:
+    megabytes = min(_LMPLZ_MOST_MEGABYTES, 100 + 10 * text.stat().st_size // 10**6)
     note(f"Building {arpa.name} with lmplz.")
     command = [
-        *("lmplz", "--order", str(order), "--discount_fallback", "--memory", memory),
+        *("lmplz", "--order", str(order), "--discount_fallback", "--memory", f"{megabytes}M"),
         *("--temp_prefix", f"{text.parent}/", "--text", str(text), "--arpa", str(arpa)),
         *("--prune", *map(str, prune[:order])),
     ]
@@ -47,7 +46,7 @@ def estimate_lmplz(
         )
     # NeMo cannot read an order with no n-grams.
     if 2 <= (filled := sum(map(bool, read_sizes(arpa)))) < order:
-        estimate_lmplz(text, arpa, filled, prune, memory)
+        estimate_lmplz(text, arpa, filled, prune)
 
 
 ESTIMATORS: dict[str, Estimator] = {"builtin": estimate_builtin, "lmplz": estimate_lmplz}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from asrflow.base.settings import (
     Auto,
@@ -50,6 +50,7 @@ class DecodingSettings(Settings):
     tuning_seconds: Positive
     chunk_seconds: Annotated[Number, Field(ge=2), Unkeyed()]
     overlap_seconds: Annotated[NonNegative, Unkeyed()]
+    cut_at_pauses: Annotated[StrictBool, Unkeyed()]
     batch_seconds: Annotated[Positive, Unkeyed()]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Unkeyed()]
 

@@ -146,10 +146,16 @@ def inference_device(config: Config) -> str:
     return "cpu" if stays_on_cpu else config.decoding.device
 
 
+def _name(row: Row) -> str:
+    offset = row.fields.get("original_offset", row.offset)
+    file = row.fields.get("original_filepath", row.audio_filepath)
+    return f"{file} at {offset:g} s" if offset else file
+
+
 def _scored(rows: Sequence[Row], texts: Sequence[str]) -> list[ScoredRow]:
     return [
         ScoredRow(
-            row.audio_filepath + (f" at {row.offset:g} s" if row.offset else ""),
+            _name(row),
             row.text,
             text,
             row.fields.get("source"),

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.long_audio_reading import Recording, UnreadableAudioError
-from asrflow.acoustic.long_audio_subtitles import Word
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.acoustic.long_audio_subtitles import Word, join_texts, within
 from asrflow.corpus.readers.context import Reading
 from asrflow.corpus.readers.fields import roles_of, row_from
 from asrflow.corpus.readers.json_records import json_records
@@ -17,10 +16,9 @@ from asrflow.pipeline.evaluation import inference_device
 from asrflow.pipeline.pinning import PinnedRun
 
 _MANIFEST_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
-# With those that cannot be decoded, so that a folder's recordings never go missing in silence.
 _AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph"),
-    *(".w64", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr"),
+    *(".w64", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".mka", ".amr"),
 )
 
 
@@ -88,27 +86,34 @@ class Transcriber:
         self._settings = settings = run.config.decoding
         self._recogniser = recogniser = Recogniser(run.model.path, inference_device(run.config))
         self._best_path: Callable[[Any], Any] = lambda log_probs: log_probs.argmax(-1)
+        self._uses_lm = tuned is not None
         if tuned:
             arpa, *weights = tuned
             search = BeamSearch(arpa, recogniser.blank, settings.beam_size, recogniser.device)
             self._best_path = lambda part: search.best_paths([part], Weights(*weights))[0]
 
     def transcribe(self, request: Request, on_heard: Callable[[float], None]) -> Transcription:
-        from asrflow.acoustic.long_audio import stitched_log_probs
+        from asrflow.acoustic.long_audio import Hearing
         from asrflow.acoustic.long_audio_words import read_out
 
         if request.problem:
             raise UnreadableAudioError(request.problem)
-
-        def blocks() -> Iterator[Any]:
-            for block in request.recording.blocks():
-                yield block
-                on_heard(len(block) / SAMPLE_RATE)
-
-        chunking = self._settings.chunk_seconds, self._settings.overlap_seconds
-        parts = stitched_log_probs(self._recogniser, blocks(), *chunking)
-        seconds = request.recording.seconds()
-        return Transcription(*read_out(self._recogniser, parts, self._best_path, seconds), seconds)
+        request.recording.warn_if_cut_short()
+        hearing = Hearing(self._recogniser, self._settings, request.recording.blocks, on_heard)
+        texts, stretches = [], []
+        for start, parts in hearing.stretches():
+            text, words = read_out(self._recogniser, start, parts, self._best_path)
+            texts.append(text)
+            stretches.append((start, words))
+        seconds = hearing.seconds
+        ends = [*(start for start, _ in stretches[1:]), seconds]
+        words = [
+            word
+            for (_, stretch), end in zip(stretches, ends, strict=False)
+            for word in within(stretch, end)
+        ]
+        as_nemo_would = len(texts) == 1 and not self._uses_lm
+        return Transcription(texts[0] if as_nemo_would else join_texts(texts), words, seconds)
 
 
 def language_model_for(run: PinnedRun) -> tuple[Path, float, float]:

@@ -39,7 +39,7 @@ def match(
         distinct = len(left) == len(references) and len(right) == len(hypotheses)
         return len(left & right) if distinct else -1
 
-    form = max(range(3), key=pairs_under)
+    form = max(range(len(references[0].ids)), key=pairs_under)
     unpaired = {hypothesis.ids[form]: hypothesis for hypothesis in hypotheses}
     rows, missing = [], []
     for row in references:

@@ -26,8 +26,8 @@ Lines = Sequence[tuple[int, str]]
 @dataclass(frozen=True)
 class Transcript:
     line: int
-    ids: tuple[str, str, str]
-    """As written; as an absolute path; as a file's bare name. Two files may use different ones."""
+    ids: tuple[str, ...]
+    """As written; as an absolute path; as a bare name; as the path of the converted audio."""
     text: str
     source: str | None = None
     speaker: str | None = None
@@ -49,7 +49,8 @@ def read_transcripts(path: Path, text_key: str, file_format: str | None = None) 
     transcripts = []
     for number, line in lines:
         name, text = _split(line, file_format, f"{path}, line {number}")
-        transcripts.append(Transcript(number, _ids(name, path.parent), text))
+        written, absolute, bare = _ids(name, path.parent)
+        transcripts.append(Transcript(number, (written, absolute, bare, absolute), text))
     return transcripts
 
 
@@ -117,19 +118,22 @@ def _parse(path: Path, first_line: int, text: str) -> Any:
 
 def _from_record(path: Path, line: int, record: Any, text_key: str) -> Transcript:
     fields = record if isinstance(record, dict) else {}
-    name, text = fields.get("audio_filepath") or fields.get("id"), fields.get(text_key)
+    # Rows whose audio was converted are known by the file that it came from.
+    name = fields.get("original_filepath") or fields.get("audio_filepath") or fields.get("id")
+    text = fields.get(text_key)
     if name is None or not isinstance(text, str):
         present = ", ".join(key for key, value in fields.items() if value is not None)
         raise UserError(
             f"{path}, line {line}: a row needs audio_filepath and a string under {text_key}. "
             f"This one has: {present or 'neither'}."
         )
-    offset = _number(fields.get("offset"))
-    written, absolute, bare = _ids(str(name), path.parent, f"@{offset:.3f}" if offset else "")
+    offset = fields.get("offset")
+    written, absolute, bare = _ids(str(name), path.parent, fields.get("original_offset", offset))
+    converted = _ids(str(fields.get("audio_filepath", name)), path.parent, offset)[1]
     source, speaker = fields.get("source"), fields.get("speaker")
     return Transcript(
         line,
-        (written, absolute, str(fields.get("id", bare))),
+        (written, absolute, str(fields.get("id", bare)), converted),
         unicodedata.normalize("NFC", text),
         None if source is None else str(source),
         None if speaker is None else str(speaker),
@@ -137,7 +141,8 @@ def _from_record(path: Path, line: int, record: Any, text_key: str) -> Transcrip
     )
 
 
-def _ids(name: str, folder: Path, segment: str = "") -> tuple[str, str, str]:
+def _ids(name: str, folder: Path, offset: Any = None) -> tuple[str, str, str]:
+    segment = f"@{start:.3f}" if (start := _number(offset)) else ""
     absolute = os.path.abspath(os.path.join(folder, name))
     file = PurePosixPath(name.replace("\\", "/"))
     # In an id such as `talk.0012` the ending is no file type.

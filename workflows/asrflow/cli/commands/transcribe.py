@@ -60,7 +60,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
     files, failed, rows = [], [], []
     subtitle_names = _subtitle_names(requests)
-    seconds = math.ceil(sum(request.recording.seconds() for request in requests))
+    seconds = math.ceil(sum(request.recording.stated_seconds() for request in requests))
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
         transcriber = Transcriber(run, language_model)
         with progress("transcribing", seconds, "s of audio") as bar:

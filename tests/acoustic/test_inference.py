@@ -1,0 +1,149 @@
+"""Log-probabilities, the beam search and long recordings, below the commands."""
+
+import numpy as np
+import pytest
+import torch
+from nemo.collections.asr.models import EncDecCTCModel
+from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedCTCInfer
+from omegaconf import OmegaConf
+
+from asrflow.acoustic import beam
+from asrflow.acoustic.beam import BeamSearch, Weights
+from asrflow.acoustic.inference import Recogniser
+from asrflow.acoustic.long_audio import stitched_log_probs
+from asrflow.acoustic.long_audio_pauses import Cutting, cut, measure_levels
+from asrflow.acoustic.long_audio_subtitles import Word, as_srt
+from asrflow.acoustic.long_audio_words import read_out
+from asrflow.lm.arpa import spell_tokens
+from asrflow.lm.estimators import estimate_builtin
+from tests.support.scoring import rows_of
+
+VOCAB_SIZE = 70
+
+
+@pytest.fixture(scope="module")
+def recogniser(trained):
+    return Recogniser(trained.train.path / "model.nemo")
+
+
+def test_padding_does_not_leak_into_log_probabilities(trained, recogniser):
+    audio = rows_of(trained, "dev", 1)[0].load_audio()
+    audios = [audio[:length] for length in (len(audio), 16_001, 8_319, 700, 1)]
+    for clip, batched in zip(audios, recogniser.log_probs(audios), strict=True):
+        torch.testing.assert_close(recogniser.log_probs([clip])[0], batched, atol=1e-3, rtol=0)
+
+
+@pytest.fixture
+def arpa(tmp_path):
+    generator = np.random.default_rng(0)
+    text = "".join(spell_tokens(generator.integers(30, 64, 9)) + "\n" for _ in range(80))
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    estimate_builtin(tmp_path / "text", tmp_path / "tokens.arpa", 4, [0, 0, 1])
+    return tmp_path / "tokens.arpa"
+
+
+@pytest.mark.parametrize("remembered", [2**23, 20 * VOCAB_SIZE])
+def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatch, remembered):
+    monkeypatch.setattr(beam, "_REMEMBERED_SCORES", remembered)
+    generator = torch.Generator().manual_seed(0)
+    rows = [
+        (2 * torch.randn(frames, VOCAB_SIZE + 1, generator=generator)).log_softmax(-1)
+        for frames in (20, 3, 11, 1, 7)
+    ]
+    paths = BeamSearch(arpa, VOCAB_SIZE, 6, torch.device("cpu")).best_paths(rows, Weights(1.5, 2))
+    stock = BeamBatchedCTCInfer(
+        VOCAB_SIZE, 6, ngram_lm_alpha=1.5, beam_beta=2, ngram_lm_model=str(arpa)
+    )
+    for row, path in zip(rows, paths, strict=True):
+        (hypotheses,) = stock(decoder_output=row[None], decoder_lengths=torch.tensor([len(row)]))
+        tokens = [label for label in path.unique_consecutive().tolist() if label != VOCAB_SIZE]
+        assert tokens == hypotheses[0].y_sequence.tolist()
+
+
+class Clock:
+    """In a model's place: each frame reports its first sample."""
+
+    samples_per_frame = 640
+
+    def log_probs(self, audios):
+        assert len(audios[0]) <= 4 * 16_000
+        times = torch.from_numpy(audios[0][::640].copy())
+        return [torch.stack([times, -times.sin().abs()], dim=1)]
+
+
+@pytest.mark.parametrize("overlap", [0, 0.2, 2])
+@pytest.mark.parametrize("samples", [5, 64_000, 64_001, 300_123])
+def test_chunks_give_each_frame_once(samples, overlap):
+    blocks = np.array_split(np.arange(samples, dtype=np.float32), 3)
+    frames = torch.cat(list(stitched_log_probs(Clock(), blocks, 4, overlap)))
+    assert frames[:, 0].tolist() == list(range(0, samples, 640))
+
+
+def noise(*stretches):
+    """From pairs of seconds and amplitude."""
+    generator = np.random.default_rng(0)
+    parts = [size * generator.standard_normal(round(16_000 * s)) for s, size in stretches]
+    return measure_levels([np.concatenate(parts).astype(np.float32)])[0]
+
+
+def test_cuts_fall_in_the_longest_pauses_and_keep_a_margin():
+    levels = noise((2, 0.001), (1, 0.1), (0.2, 0.001), (1, 0.1), (0.8, 0.001), (3, 0.1), (2, 0))
+    assert cut(levels, Cutting(longest=400, lead=10)) == [(190, 450), (490, 800)]
+    assert cut(levels, Cutting(longest=900, lead=10)) == [(190, 800)]
+
+
+def test_steady_sound_is_never_cut_and_digital_silence_is_not_heard():
+    assert cut(noise((20, 0.001)), Cutting(400, 10)) == [(0, 2000)]
+    assert cut(noise((20, 0)), Cutting(400, 10)) == []
+
+
+def test_a_character_model_at_another_rate(tmp_path):
+    labels = [" ", "a", "b", "今", "日"]
+    modules = "nemo.collections.asr.modules"
+    block = {"filters": 8, "repeat": 1, "kernel": [3], "stride": [2], "dilation": [1]}
+    config = {
+        "labels": labels,
+        "preprocessor": {
+            "_target_": f"{modules}.AudioToMelSpectrogramPreprocessor",
+            "sample_rate": 8000,
+        },
+        "encoder": {
+            "_target_": f"{modules}.ConvASREncoder",
+            "feat_in": 64,
+            "activation": "relu",
+            "jasper": [{**block, "dropout": 0.0, "residual": False}],
+        },
+        "decoder": {
+            "_target_": f"{modules}.ConvASRDecoder",
+            "feat_in": 8,
+            "num_classes": 5,
+            "vocabulary": labels,
+        },
+    }
+    EncDecCTCModel(OmegaConf.create(config)).save_to(str(tmp_path / "characters.nemo"))
+    recogniser = Recogniser(tmp_path / "characters.nemo")
+    assert recogniser.samples_per_frame == 320
+
+    # A doubled letter, and a letter that is held across two parts.
+    path = torch.tensor([5, 1, 5, 1, 2, 2, 0, 2, 0, 3, 4])
+    probabilities = 0.02 + 0.88 * torch.nn.functional.one_hot(path)
+    probabilities[3, 1] = 0.5
+    text, words = read_out(recogniser, 10, probabilities.log().split(5), lambda p: p.argmax(-1))
+    assert text == "aab b 今日"
+    assert words[:2] == [Word("aab", 10.02, 10.12, 0.5), Word("b", 10.14, 10.16, 0.9)]
+    assert [word.word for word in words[2:]] == ["今", "日"]
+
+
+def test_subtitles():
+    timed = [("guten", 0.1, 0.4), ("tag", 0.5, 0.9), ("今", 3661, 3661.2), ("日", 3661.2, 3661.4)]
+    assert as_srt([Word(*word, 1.0) for word in timed], seconds=3661.5) == (
+        "1\n00:00:00,100 --> 00:00:01,400\nguten tag\n\n2\n01:01:01,000 --> 01:01:01,500\n今日\n\n"
+    )
+    assert as_srt([], 1) == ""
+
+
+def test_a_cue_has_at_most_two_short_lines():
+    words = [Word("donaudampfschiff", n / 5, (n + 1) / 5, 1.0) for n in range(30)]
+    cues = [cue.splitlines()[2:] for cue in as_srt(words, 6).strip().split("\n\n")]
+    assert all(len(lines) <= 2 and max(map(len, lines)) <= 42 for lines in cues)
+    assert sum(len(line.split()) for lines in cues for line in lines) == 30
