@@ -7,8 +7,11 @@ from pathlib import Path
 from asrflow.base.files import read_json_lines
 from asrflow.store.artifact import Artifact
 
-# They hold times, dates or the workspace's path, and follow from the files that are compared.
-_NOT_COMPARED = ("*.log", "history.jsonl", "tensorboard/*", "analysis.json", "README.md", "*.riva")
+# They hold times or paths, or report on data that is not in the key.
+_NOT_COMPARED = (
+    *("*.log", "history.jsonl", "tensorboard/*"),
+    *("report.txt", "analysis.json", "README.md", "*.riva"),
+)
 
 
 def compare_files(recorded: Artifact, rebuilt: Artifact) -> dict[str, str | None]:

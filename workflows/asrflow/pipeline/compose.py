@@ -101,9 +101,14 @@ def plain_config(composed: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
 
 
-def compose_one(hydra: Hydra, overrides: list[str]) -> DictConfig:
-    """The config of one run, with Hydra's own section, from overrides that are already quoted."""
-    return hydra.compose_config(CONFIG_NAME, overrides, RunMode.RUN, from_shell=False)
+def compose_one(hydra: Hydra, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    """The config with Hydra's own section, from overrides that are already quoted."""
+    try:
+        return hydra.compose_config(CONFIG_NAME, overrides, mode, from_shell=False)
+    except UnicodeError as error:
+        raise UserError(f"a config file is not UTF-8 ({error}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"a config file cannot be used: {error}") from error
 
 
 def _explain(error: Exception, hydra: Hydra) -> str:

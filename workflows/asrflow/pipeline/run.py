@@ -70,6 +70,8 @@ class Run:
 
     def obtain(self, job: Job) -> tuple[Artifact, bool]:
         if found := self.store.find(job.stage, job.key):
+            if job.after_publishing and not self.only_looking:
+                job.after_publishing()
             return found, True
         if self.only_looking:
             raise NotBuilt(job)

@@ -108,6 +108,7 @@ class Job:
     inputs: Mapping[str, Artifact] = field(default_factory=dict)
     choices: Sequence[Choice] = ()
     after_publishing: Callable[[], None] | None = None
+    """Tidies up. It is called again on reuse, since the builder may have been killed first."""
 
     @cached_property
     def key(self) -> str:

@@ -27,12 +27,27 @@ class Garbage:
         return self.path.name != self.key
 
 
+class _Needs:
+    """Which artifacts, as `stage/key`, the given ones and the running processes need."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._traced: set[str] = set()
+        self._needed: set[str] = set()
+
+    def now(self, wanted: Iterable[str]) -> set[str]:
+        for label in {*wanted, *used_by_others(self._store.uses_folder)} - self._traced:
+            self._needed.add(label)
+            if artifact := self._store.peek(*label.split("/")):
+                self._needed.update(source.label for source in self._store.ancestors(artifact))
+                self._traced.add(label)
+        return self._needed
+
+
 def find_garbage(store: Store, wanted: Iterable[str]) -> list[Garbage]:
     """All but the `wanted` artifacts (`stage/key`), those in use, and what they were made from."""
     folders = {label_of(folder): folder for folder in store.folders()}
-    kept = {*wanted, *used_by_others(store.uses_folder)}
-    for label in kept & folders.keys():
-        kept.update(source.label for source in store.ancestors(Artifact.open(folders[label])))
+    kept = _Needs(store).now(wanted)
     unwanted = [folder for label, folder in folders.items() if label not in kept]
     for folder in unwanted:
         _refuse_newer_format(folder)
@@ -47,21 +62,25 @@ def find_garbage(store: Store, wanted: Iterable[str]) -> list[Garbage]:
 def delete_garbage(store: Store, garbage: Iterable[Garbage]) -> list[Garbage]:
     """Delete these, except any that was named or taken into use meanwhile. Returns what went."""
     forget_dead_readers(store.uses_folder)
-    return [item for item in garbage if _delete(store, item)]
+    needs = _Needs(store)
+    return [item for item in garbage if _delete(store, item, needs)]
 
 
-def _delete(store: Store, item: Garbage) -> bool:
+def _delete(store: Store, item: Garbage, needs: _Needs) -> bool:
+    def is_needed() -> bool:
+        return not item.is_leftover and label_of(item.path) in needs.now(store.named())
+
     lock = store.lock_folder(item.stage, item.key)
     if current_holder(lock):
         return False
     with lease(lock, f"deleting {item.stage} {item.key}"):
-        if not os.path.lexists(item.path) or _is_needed(store, item):
+        if not os.path.lexists(item.path) or is_needed():
             return False
         # It vanishes by one rename, so that a killed `gc` leaves no half of an artifact.
         doomed = item.path.with_name(f".{item.key}.{uuid.uuid4().hex[:8]}.partial")
         item.path.rename(doomed)
         # Readers mark first and look second: one that saw the folder has left its mark by now.
-        if _is_needed(store, item):
+        if is_needed():
             doomed.rename(item.path)
             return False
         if doomed.is_symlink():
@@ -69,11 +88,6 @@ def _delete(store: Store, item: Garbage) -> bool:
         else:
             shutil.rmtree(doomed)
         return True
-
-
-def _is_needed(store: Store, item: Garbage) -> bool:
-    needed = used_by_others(store.uses_folder) | store.named().keys()
-    return not item.is_leftover and label_of(item.path) in needed
 
 
 def _refuse_newer_format(folder: Path) -> None:

@@ -33,6 +33,7 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
             waiting = len(trials) - index - 1
             note(f"Trial {trial.number}: {settings}" + (f" ({waiting} to follow)" * bool(waiting)))
             execute_in_child(trial)
+            trial.artifacts()  # The next trial takes its name, and `gc` may run meanwhile.
     elif _is_submitit(launcher, "slurm"):
         from asrflow.pipeline.cluster import slurm_sweep
 

@@ -1,6 +1,7 @@
 """Running a sweep: Hydra's sweeper proposes trials, and only those the store lacks are launched."""
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
@@ -18,11 +18,16 @@ from omegaconf import DictConfig
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.pipeline.compose import CONFIG_NAME, hydra_session, plain_config
+from asrflow.pipeline.compose import compose_one, hydra_session, plain_config
 from asrflow.pipeline.evaluations import leading_rate
 from asrflow.pipeline.overrides import quote_overrides, quoted
 from asrflow.pipeline.sweep.launching import hydra_task, launch_trials, refuse_unlaunchable
-from asrflow.pipeline.sweep.leaderboard import Leaderboard, begin_sweep, read_leaderboard
+from asrflow.pipeline.sweep.leaderboard import (
+    SWEEP_FILE,
+    Leaderboard,
+    begin_sweep,
+    read_leaderboard,
+)
 from asrflow.pipeline.sweep.settings import differing_keys, settings_of
 from asrflow.pipeline.sweep.trial import Trial
 from asrflow.pipeline.work import Work
@@ -33,28 +38,34 @@ def run_sweep(work: Work, overrides: Sequence[str], config_dir: Path | None = No
     """Run every trial, save the leaderboard, and give each `name` to its best trial."""
     words = quote_overrides(overrides, sweeping=True)
     with hydra_session(config_dir, overrides) as hydra:
-        folder = _unused_folder(_compose_sweep(hydra, words).hydra.sweep.dir)
-        config = _compose_sweep(hydra, [*words, f"hydra.sweep.dir={quoted(str(folder))}"])
-        context = HydraContext(hydra.config_loader, Callbacks(config))
-        sweeper: Any = Plugins.instance().instantiate_sweeper(
-            hydra_context=context, task_function=hydra_task, config=config
-        )
-        # Optuna's sweeper keeps the launcher one level down.
-        owner = getattr(sweeper, "sweeper", sweeper)
-        if owner is not sweeper and "evaluate" not in work.targets:
-            raise UserError(
-                "a search needs a dev WER, which this command does not give. Use `asrflow train`."
-            )
-        owner.launcher = trials = _Trials(work, context, config, owner.launcher, folder)
+        folder = _unused_folder(compose_one(hydra, words, RunMode.MULTIRUN).hydra.sweep.dir)
+        words.append(f"hydra.sweep.dir={quoted(str(folder))}")
+        config = compose_one(hydra, words, RunMode.MULTIRUN)
         try:
-            sweeper.sweep(arguments=list(config.hydra.overrides.task))
+            trials = _sweep(work, HydraContext(hydra.config_loader, Callbacks(config)), config)
         finally:
-            if not trials.all:
+            if not (folder / SWEEP_FILE).exists():
                 _remove_unused(folder)
     board = read_leaderboard(folder, trials.store)
     board.save_csv()
     _name_the_best(board, trials.all)
     return board
+
+
+def _sweep(work: Work, context: HydraContext, config: DictConfig) -> "_Trials":
+    sweeper: Any = Plugins.instance().instantiate_sweeper(
+        hydra_context=context, task_function=hydra_task, config=config
+    )
+    # Optuna's sweeper keeps the launcher one level down.
+    owner = getattr(sweeper, "sweeper", sweeper)
+    if owner is not sweeper and "evaluate" not in work.targets:
+        raise UserError("a search needs a dev WER, which this command lacks. Use `asrflow train`.")
+    logging.getLogger("optuna").setLevel(logging.WARNING)
+    owner.launcher = trials = _Trials(work, context, config, owner.launcher)
+    sweeper.sweep(arguments=list(config.hydra.overrides.task))
+    if not trials.all:
+        raise UserError("the sweep has no trials. Check its ranges, and hydra.sweeper.n_trials.")
+    return trials
 
 
 class _Trials:
@@ -68,10 +79,9 @@ class _Trials:
         context: HydraContext,
         config: DictConfig,
         launcher: Launcher,
-        folder: Path,
     ) -> None:
         self._work, self._context, self._config = work, context, config
-        self._launcher, self._folder = launcher, folder
+        self._launcher, self._folder = launcher, Path(config.hydra.sweep.dir)
         self.all: list[Trial] = []
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
@@ -116,17 +126,11 @@ class _Trials:
 
     def _answer(self, trial: Trial) -> JobReturn:
         """A failed trial counts as the worst possible: a sweeper that hears of one gives up."""
-        stages = (trial.result() or {}).get("stages", {})
-        found = {stage: self.store.find(stage, facts["key"]) for stage, facts in stages.items()}
         answer = JobReturn(trial.overrides, status=JobStatus.COMPLETED)
         answer.return_value = math.inf
-        if (scores := found.get("evaluate")) and scores.metrics["dev"]:
+        if (scores := trial.artifacts().get("evaluate")) and scores.metrics["dev"]:
             answer.return_value = scores.metrics["dev"][leading_rate(scores)]
         return answer
-
-
-def _compose_sweep(hydra: Hydra, overrides: list[str]) -> DictConfig:
-    return hydra.compose_config(CONFIG_NAME, overrides, RunMode.MULTIRUN)
 
 
 def _unused_folder(wanted: str) -> Path:
@@ -143,6 +147,8 @@ def _remove_unused(folder: Path) -> None:
     (folder / "multirun.yaml").unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
+        if folder.parent.name == "sweeps":
+            folder.parent.rmdir()
 
 
 def _problem_with(trial: Trial) -> UserError | None:

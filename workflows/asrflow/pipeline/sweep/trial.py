@@ -13,6 +13,8 @@ from asrflow.base.files import read_json, write_json
 from asrflow.pipeline.config import Config, typed_config
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
+from asrflow.store.artifact import Artifact
+from asrflow.store.store import Store
 
 TRIAL_FILE = "trial.json"
 RESULT_FILE = "result.json"
@@ -77,6 +79,14 @@ class Trial:
 
     def result(self) -> dict[str, Any] | None:
         return read_result(self.folder)
+
+    def artifacts(self) -> dict[str, Artifact | None]:
+        """What it gave, by stage. From now on `gc` leaves these alone while we run."""
+        stages = (self.result() or {}).get("stages", {})
+        return {
+            stage: Store(self.config.root).find(stage, facts["key"])
+            for stage, facts in stages.items()
+        }
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

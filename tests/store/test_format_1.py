@@ -1,0 +1,59 @@
+"""A workspace of the first format, as `tests/support/format_fixture.py` wrote it, elsewhere."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from asrflow.base.manifest import SPLITS
+from asrflow.pipeline.config import typed_config
+from asrflow.pipeline.plan import make_plan
+from asrflow.pipeline.recorded import fix_auto_values, recorded_values
+from asrflow.store.artifact import Artifact
+from asrflow.store.refs import resolve
+from asrflow.store.store import Store
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
+
+
+@pytest.fixture
+def root(tmp_path):
+    return shutil.copytree(FIXTURE, tmp_path / "copy", symlinks=True) / "workspace"
+
+
+def test_the_stores_commands_read_it(cli, root):
+    def run(*words):
+        return cli(*words, f"root={root}", "--json").json
+
+    assert run("verify") == {"checked": 5, "damaged": {}}
+    stages = [artifact["stage"] for artifact in run("list")["artifacts"]]
+    assert stages == ["merge", "tokenizer", "train", "evaluate", "lm"]
+    assert run("show", "first")["metrics"]["steps"] == 4
+    assert run("diff", "first", "evaluate/first")["settings"] == {}
+    assert run("gc")["bytes"] == 0
+    assert Path(run("report")["path"]).read_text().count("<audio") == 2
+
+
+def test_its_model_is_still_reused(root):
+    """This fails when a key moves, as by a new setting that is not marked `AddedLater`."""
+    store = Store(root)
+    values = recorded_values(resolve(store, "first")) | {"root": root}
+    values["corpus"] |= {split: root.parent / "data" / f"{split}.json" for split in SPLITS}
+    for stage in ("tokenizer", "train"):
+        fix_auto_values(values, resolve(store, "first", stage).record["settings"])
+    _, *steps = make_plan(typed_config(values), ("train", "lm", "evaluate"))
+    assert {step.stage: step.reasons for step in steps if step.action != "reuse"} == {}
+
+
+def test_its_model_scores_new_audio(cli, root):
+    test = f"corpus.test={root.parent / 'data' / 'train.json'}"
+    scores = cli("evaluate", "--from", "first", f"root={root}", test, "--json").json["evaluate"]
+    assert scores["metrics"]["test"]["rows_trained_on"] == 2
+
+
+def test_a_setting_that_the_record_lacks_takes_its_default(root):
+    train = resolve(Store(root), "first")
+    config = train.record["config"]
+    older = {key: value for key, value in config.items() if key != "slurm"} | {"dropped_since": 1}
+    values = recorded_values(Artifact(train.path, {"config": older}))
+    assert typed_config(values).slurm.partition is None
