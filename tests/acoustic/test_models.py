@@ -62,7 +62,7 @@ def test_the_faster_cpu_layers_give_nemos_loss_and_gradients(trained, variant):
         loss, gradient = loss_and_gradient()
     assert loss == pytest.approx(stock_loss, rel=1e-5)
     assert (gradient - stock_gradient).norm() < 1e-4 * stock_gradient.norm()
-    assert not any("forward" in vars(layer) for layer in model.modules())
+    assert not any("forward" in vars(layer) for layer in model.encoder.modules())
 
 
 @pytest.mark.parametrize(

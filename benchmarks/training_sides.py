@@ -1,0 +1,139 @@
+"""One side of `benchmarks.training`, in a process of its own. One meter times all three."""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from lightning.pytorch import Callback, Trainer, seed_everything
+from omegaconf import OmegaConf
+
+from asrflow.acoustic import training
+from asrflow.acoustic.batches import StepBatch
+from asrflow.acoustic.model import build_model
+from asrflow.base.machine import usable_cores
+from asrflow.base.manifest import SAMPLE_RATE, merged_manifest
+from asrflow.pipeline.compose import compose_config
+from asrflow.pipeline.recipe import CorpusFacts
+from asrflow.pipeline.resolve import resolve_training
+from asrflow.pipeline.run import Run
+from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
+
+# Lhotse's limit counts padding, and a batch stops short of it by about half a row.
+_LHOTSE_ALLOWANCE = 1.1
+
+
+class Meter(Callback):
+    """Counts from the end of the warm-up steps to the end of the last step."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+        self.waited = self.real_samples = self.padded_samples = 0.0
+        self.device = torch.device("cpu")
+
+    def on_train_batch_start(self, _trainer: Any, module: Any, batch: Any, _index: int) -> None:
+        self.device = module.device
+        if len(self.ends) >= WARM_UP_STEPS:
+            self.waited += time.perf_counter() - self.ends[-1]
+            for audio, lengths, *_ in batch.passes if isinstance(batch, StepBatch) else [batch]:
+                self.real_samples += int(lengths.sum())
+                self.padded_samples += audio.numel()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        self.ends.append(time.perf_counter())
+
+    def figures(self) -> dict[str, Any]:
+        seconds, audio = (
+            self.ends[-1] - self.ends[WARM_UP_STEPS - 1],
+            self.real_samples / SAMPLE_RATE,
+        )
+        on_gpu = self.device.type == "cuda"
+        return {
+            "speed": audio / seconds,
+            "seconds_a_step": audio / (len(self.ends) - WARM_UP_STEPS),
+            "padding": 1 - self.real_samples / self.padded_samples,
+            "data_wait": self.waited / seconds,
+            "main_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+            "gpu_mb": torch.cuda.max_memory_allocated() / 1e6 if on_gpu else 0,
+            "device": torch.cuda.get_device_name() if on_gpu else "no GPU",
+        }
+
+
+def train_asrflow(run: Run, meter: Meter) -> None:
+    make_trainer = training.make_trainer
+
+    def with_meter(*arguments: Any) -> Trainer:
+        trainer = make_trainer(*arguments)
+        trainer.callbacks.insert(0, meter)
+        return trainer
+
+    with patch.object(training, "make_trainer", with_meter):
+        run.need("train")
+
+
+def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
+    """NeMo's own loader, step and optimiser, set as in NVIDIA's Conformer-CTC config."""
+    merge = run.need("merge")
+    resolved = resolve_training(run.config, CorpusFacts.of(merge.metrics["train"]))
+    config = resolved.config
+    on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()
+    loader = {
+        "manifest_filepath": str(merged_manifest(merge.path, "train")),
+        "sample_rate": SAMPLE_RATE,
+        "batch_size": STOCK_BATCH_SIZE,
+        "shuffle": True,
+        "num_workers": 8,
+        "pin_memory": True,
+    }
+    if tuned:
+        loader |= {
+            "use_lhotse": True,
+            "use_bucketing": True,
+            "num_buckets": config.batch.buckets,
+            "batch_size": None,
+            "batch_duration": float(config.batch.seconds) * _LHOTSE_ALLOWANCE,
+            "num_workers": min(8, max(1, usable_cores() - 1)),
+            "seed": config.seed,
+            "shard_seed": config.seed,
+        }
+    schedule = {"name": "NoamAnnealing", "d_model": config.model.encoder.d_model}
+    optim = {"name": "adamw", "lr": 2.0, "betas": [0.9, 0.98], "weight_decay": 1e-3}
+    optim["sched"] = schedule | {"warmup_steps": 10_000, "min_lr": 1e-6}
+    seed_everything(config.seed)
+    trainer = Trainer(
+        accelerator="gpu" if on_gpu else "cpu",
+        devices=1,
+        precision="bf16-mixed" if tuned and on_gpu else "32-true",
+        max_steps=config.trainer.max_steps,
+        log_every_n_steps=10,
+        limit_val_batches=0,
+        callbacks=[meter],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        use_distributed_sampler=False,
+    )
+    model = build_model(resolved.network | {"optim": optim}, run.need("tokenizer").path)
+    model.set_trainer(trainer)
+    model.setup_training_data(OmegaConf.create(loader))
+    trainer.fit(model)
+
+
+def main() -> None:
+    side, report, *overrides = sys.argv[1:]
+    run, meter = Run(compose_config(overrides)), Meter()
+    if side == "asrflow":
+        train_asrflow(run, meter)
+    else:
+        train_nemo(run, meter, tuned=side == "tuned")
+    Path(report).write_text(json.dumps(meter.figures()))
+
+
+if __name__ == "__main__":
+    main()
