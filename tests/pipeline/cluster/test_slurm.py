@@ -115,13 +115,23 @@ def test_a_cancelled_job_saves_and_stays_cancelled(cli, monkeypatch, tmp_path):
     assert status(cli, job)["state"] == "stopped"
 
 
-def test_a_job_that_is_told_to_make_way_saves_and_requeues(cli, monkeypatch, tmp_path):
-    """As in pre-emption with a grace time: SIGTERM, while the job still counts as running."""
+def test_a_mistake_found_while_preparing_starts_no_training_job(cli, tmp_path):
+    job = small_job(tmp_path, "trainer.max_steps=2")
+    job_id = cli("submit", "--json", *job).json["job_id"]
+    wait_until(lambda: job_id not in queue())
+    assert fact(job_id, "JobState") == "CANCELLED"
+    assert status(cli, job)["state"] == "failed"
+    assert "warmup_steps" in status(cli, job)["detail"]
+
+
+@pytest.mark.parametrize("command", [("scontrol", "requeue"), ("scancel", "--signal=TERM")])
+def test_a_preempted_job_saves_and_is_requeued(cli, monkeypatch, tmp_path, command):
+    """With a grace time, SIGTERM comes while the job still counts as running."""
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["save"], saving_seconds=3)
     job_id = cli("submit", "--json", *small_job(tmp_path)).json["job_id"]
     notes.waiting(1)
-    ask_slurm("scancel", "--signal=TERM", job_id)
-    wait_until(lambda: job_id not in queue() or fact(job_id, "Restarts") == "1")
+    ask_slurm(*command, job_id)
+    wait_until(lambda: job_id not in queue() or fact(job_id, "JobState") == "PENDING")
     assert (fact(job_id, "Restarts"), len(notes.having("saved"))) == ("1", 1)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from asrflow.acoustic.run_folder import RunFolder, RunProgress
 from asrflow.base.files import read_json, write_json
 from asrflow.pipeline.cluster.submission import Submission
 from asrflow.store.lease import lease
+from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 
 NODES = """\
@@ -110,7 +112,8 @@ def test_auto_follows_the_partitions_nodes(cli, slurm, root, overrides, tasks, g
         ("slurm.account=unpaid", "Invalid account"),
         ("slurm.qos='a\nb'", "slurm.qos"),
         ("corpus.train=/no/such.json", "/no/such.json does not exist"),
-        ("init_from=latest", "train"),
+        ("init_from=gone.nemo", "gone.nemo does not exist"),
+        ("-m", "hydra/launcher=slurm"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_queued(cli, slurm, root, override, message):
@@ -124,6 +127,36 @@ def test_a_refused_training_job_takes_the_first_job_with_it(cli, slurm, root):
     assert result.status == 2
     assert "Node count" in result.err
     assert (slurm.folder / "cancelled").read_text() == "1\n"
+
+
+def test_a_hub_model_is_fetched_before_the_job_starts(cli, slurm, root, trained, monkeypatch):
+    def download(_name, path):
+        path.parent.mkdir(parents=True)
+        shutil.copy(trained.train.path / "model.nemo", path)
+
+    monkeypatch.setattr("asrflow.acoustic.hub.download", download)
+    assert cli("submit", f"root={root}", "init_from=nvidia/some_model").status == 0
+    (submission,) = Submission.all_in(root)
+    assert submission.order().config.init_from == f"{root}/cache/hub/nvidia--some_model.nemo"
+
+
+def test_latest_is_fixed_at_submission(cli, slurm, trained, trained_copy):
+    assert cli("submit", f"root={trained_copy}", "init_from=latest").status == 0
+    (submission,) = Submission.all_in(trained_copy)
+    fixed = submission.order().config.init_from
+    assert fixed != "latest"
+    assert resolve(Store(trained_copy), fixed, "train") == resolve(Store(trained_copy), "latest")
+
+
+def test_a_sites_file_is_chosen_by_name(cli, slurm, root, tmp_path):
+    (folder := tmp_path / "conf" / "slurm").mkdir(parents=True)
+    (folder / "mysite.yaml").write_text(
+        "defaults: [default, _self_]\naccount: 1234\nadditional_parameters: {gres: 'gpu:4'}\n"
+    )
+    assert cli("submit", "-cd", folder.parent, f"root={root}", "slurm=mysite").status == 0
+    prepare, train = slurm.jobs()
+    assert (train["account"], train["gres"], prepare.get("gres")) == ("1234", "gpu:4", None)
+    assert "gpus-per-node" not in train
 
 
 def test_submitting_needs_slurm(cli, root, monkeypatch):

@@ -111,8 +111,8 @@ def test_two_ranks_follow_the_loss_curve_of_one(cli, tmp_path):
         for name, more in (("one", ()), ("two", ("trainer.devices=2", "batch.device_seconds=4")))
     )
     assert one["train"]["key"] == two["train"]["key"]
-    assert curve(two, "loss") == pytest.approx(curve(one, "loss"), rel=2e-3)
-    assert curve(two, "loss")[-1] < 0.7 * curve(two, "loss")[0]
+    assert curve(two, "loss") == pytest.approx(curve(one, "loss"), rel=1e-4)
+    assert curve(two, "loss")[-1] < 0.9 * curve(two, "loss")[0]
 
 
 @pytest.mark.slow

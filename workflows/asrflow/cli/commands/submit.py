@@ -6,6 +6,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from asrflow.base.console import say
+from asrflow.base.errors import UserError
 from asrflow.cli.commands.stage import add_config_arguments
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.summary import short_path
@@ -22,9 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--export", action="store_true", help="go on through lm and export, as `asrflow run` does"
     )
+    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
+    if arguments.multirun:
+        raise UserError("send a sweep to Slurm with `asrflow train -m hydra/launcher=slurm`.")
     command = "run" if arguments.export else "train"
     overrides = [*command_overrides(command), *arguments.overrides]
     if "hydra/launcher=slurm" not in overrides:

@@ -4,6 +4,7 @@ The leader leaves its address in the workspace. That needs no agreed port and no
 resolves, and shows at once whether every node sees the workspace.
 """
 
+import json
 import os
 import secrets
 import socket
@@ -18,7 +19,7 @@ from asrflow.acoustic.run_folder import runs_folder
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
-from asrflow.base.files import read_json, replacing, write_json
+from asrflow.base.files import read_json, replacing
 from asrflow.pipeline.cluster.copies import Copy, this_copy
 from asrflow.pipeline.cluster.link import Link
 from asrflow.pipeline.cluster.local_ranks import LocalRanks
@@ -59,8 +60,8 @@ class Meeting:
         self._server.settimeout(POLL_SECONDS)
         address = {"host": host, "port": self._server.getsockname()[1], "token": self._token}
         with replacing(address_file) as scratch:
-            write_json(scratch, address)
-            scratch.chmod(0o600)
+            scratch.touch(mode=0o600)
+            scratch.write_text(json.dumps(address))
 
     def admit(self) -> None:
         """Take in one follower, if one is waiting."""

@@ -1,0 +1,73 @@
+"""Python loads this into every process that a test starts with `tests.support.cluster.watch`.
+
+It comes between `fit` and the training loop: to write down which rows each rank loads, or to
+take the loop's place where only the handling of processes matters, which spares importing NeMo.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+import types
+from importlib import import_module
+from pathlib import Path
+
+LOOP = "asrflow.acoustic.training"
+PLAN = json.loads(os.environ["ASRFLOW_TEST_PLAN"])
+
+
+def write_down(**facts):
+    with Path(PLAN["notes"], f"{os.getpid()}.jsonl").open("a") as file:
+        print(json.dumps({"rank": int(os.environ.get("RANK", 0)), **facts}), file=file)
+
+
+def wait_for_a_signal(stop):
+    write_down(waiting=os.getpid())
+    while not stop.signal_number:
+        time.sleep(0.02)
+
+
+def real_loop(job, stop):
+    del sys.modules[LOOP]
+    dataset = import_module("asrflow.acoustic.batches").StepDataset
+    load = dataset._load
+
+    def watched_load(self, rows, step):
+        if step == PLAN["hold_at"] and "SLURM_RESTART_COUNT" not in os.environ:
+            wait_for_a_signal(stop)
+        write_down(step=step, rows=rows.numbers.tolist(), loader=os.getpid(), parent=os.getppid())
+        return load(self, rows, step)
+
+    dataset._load = watched_load
+    import_module(LOOP).train(job, stop)
+
+
+def stand_in(job, stop):
+    from asrflow.acoustic.job import TrainingInterrupted
+    from asrflow.base.errors import UserError
+
+    names = ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "SLURM_JOB_ID", "SLURMD_NODENAME")
+    write_down(**{name: os.environ.get(name) for name in names})
+    match PLAN["ranks"][int(os.environ.get("RANK", 0))]:
+        case "refuse":
+            raise UserError("row 7 is not there")
+        case "crash":
+            raise ZeroDivisionError("a fault in the loop")
+        case "echo":
+            raise RuntimeError("Connection closed by peer")
+        case "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "hang":
+            os.fork()  # like a loader worker
+            write_down(waiting=os.getpid())
+            time.sleep(3600)
+        case "save":
+            wait_for_a_signal(stop)
+            time.sleep(PLAN["saving_seconds"])
+            write_down(saved=stop.signal_number)
+            raise TrainingInterrupted("the checkpoint is saved", stop.signal_number)
+
+
+sys.modules[LOOP] = types.ModuleType(LOOP)
+sys.modules[LOOP].train = stand_in if PLAN["ranks"] else real_loop
