@@ -86,7 +86,7 @@ def _refusal(problem: str) -> AsrflowError:
 
 
 def check_graph(model: Any, graph: Path, rows: Sequence[Row], tolerance: float) -> dict[str, Any]:
-    """Compare on `rows`, and on their audio cut and joined to other lengths; with none, on noise."""
+    """Compare on `rows` and on their audio cut or joined to other lengths; else on noise."""
     comparison = _Comparison(model, graph, tolerance)
     texts: dict[str, list[str]] = {"pytorch": [], "onnx": []}
     total = sum(row.duration for row in rows) + sum(map(sum, _PROBES))

@@ -22,7 +22,7 @@ class EncryptionKey:
         return cls(secret) if secret else None
 
     def fingerprint(self, salt: str) -> str:
-        """Tells keys apart in a record. Salted and slow, so that the record is no aid to guessing."""
+        """Tells keys apart in a record. Salted and slow, to be no aid to guessing."""
         secret = os.fsencode(self.secret)
         return hashlib.scrypt(
             secret, salt=salt.encode(), n=2**15, r=8, p=1, maxmem=2**26, dklen=8

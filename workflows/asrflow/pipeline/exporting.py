@@ -134,7 +134,7 @@ class Export:
             )
         if lexicon and lexicon.left_out:
             yield (
-                f"the model cannot write {len(lexicon.left_out):,} words of the LM, such as "
+                f"the model cannot write {len(lexicon.left_out):,} of the LM's words, such as "
                 f"{_some(lexicon.left_out)}; the lexicon lacks them."
             )
         missing, wer = metrics["dev_words_not_in_lexicon"], metrics["pytorch_wer"]

@@ -1,0 +1,119 @@
+import gzip
+import os
+import sys
+import tarfile
+
+import pytest
+
+from asrflow.base.errors import AsrflowError
+from asrflow.base.files import digest_file
+from asrflow.export.riva_file import EncryptionKey, write_riva_file
+from asrflow.export.riva_tools import FOLDER_VARIABLE, NVIDIA_PACKAGES, find_tools
+from tests.support.export import needs_riva_tools
+
+WEIGHTS = b"0123456789 weights "
+
+
+@pytest.fixture
+def write(tmp_path):
+    (tmp_path / "graph.onnx").write_bytes(WEIGHTS * 1000)
+    with tarfile.open(tmp_path / "model.nemo", "w") as archive:
+        for name in ("model_config.yaml", "1f_tokenizer.model", "model_weights.ckpt"):
+            (tmp_path / name).write_text(name)
+            archive.add(tmp_path / name, f"./{name}")
+
+    def run(key):
+        sources = (tmp_path / "model.nemo", tmp_path / "graph.onnx", "EncDecCTCModelBPE")
+        write_riva_file(find_tools(), tmp_path / "out.riva", *sources, key)
+        return tmp_path / "out.riva"
+
+    return run
+
+
+@needs_riva_tools
+def test_the_archive_has_the_manifest_that_nemo2riva_writes(write, tmp_path):
+    found = find_tools().call("read", source=str(write(None)), key=None)
+    assert found["graph"] == digest_file(tmp_path / "graph.onnx")
+    assert sorted(found["files"]) == ["1f_tokenizer.model", "model_config.yaml", "model_graph.onnx"]
+    assert found["metadata"] == {
+        "description": "Exported Nemo Model",
+        "format_version": 3,
+        "has_pytorch_checkpoint": False,
+        "min_nemo_version": "1.3",
+        "obj_cls": "nemo.collections.asr.models.EncDecCTCModelBPE",
+        "onnx": True,
+        "onnx_archive_format": 1,
+        "runtime": "ONNX",
+    }
+
+
+@needs_riva_tools
+def test_a_key_really_encrypts(write, tmp_path):
+    assert WEIGHTS in gzip.decompress(write(None).read_bytes())
+    path = write(EncryptionKey("größer 'key'"))
+    assert WEIGHTS not in gzip.decompress(path.read_bytes())
+    graphs = [
+        find_tools().call("read", source=str(path), key=key)["graph"]
+        for key in ("größer 'key'", "another")
+    ]
+    assert graphs == [digest_file(tmp_path / "graph.onnx"), None]
+
+
+@needs_riva_tools
+def test_a_failure_in_the_tools_is_one_message(tmp_path):
+    with pytest.raises(AsrflowError, match=r"(?s)absent.riva.*--reinstall"):
+        find_tools().call("read", source=str(tmp_path / "absent.riva"), key=None)
+
+
+@needs_riva_tools
+def test_installed_tools_are_found_and_their_licence_is_named(cli):
+    result = cli("riva-tools", "--json", "root=anywhere")
+    assert (result.json["reused"], result.json["versions"]) == (True, NVIDIA_PACKAGES)
+    assert "proprietary" in result.err
+    assert [os.path.basename(path) for path in result.json["licences"]] == ["LICENSE.txt"] * 2
+    installed = [path.name for path in find_tools().environment.glob("lib/*/site-packages/*")]
+    assert not [name for name in installed if "pyindex" in name or name.startswith("torch")]
+
+
+def test_a_key_shows_neither_in_its_repr_nor_in_its_fingerprint():
+    key = EncryptionKey("open sesame")
+    assert "sesame" not in repr(key) + key.fingerprint("a")
+    others = (key.fingerprint("b"), EncryptionKey("open sesame!").fingerprint("a"))
+    assert key.fingerprint("a") not in others
+
+
+@pytest.fixture
+def bare_machine(tmp_path, monkeypatch):
+    """No tools, no Python 3.12 and no conda; returns the one folder on the path."""
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "tools"))
+    monkeypatch.delenv("MAMBA_EXE", raising=False)
+    monkeypatch.delenv("CONDA_EXE", raising=False)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "no-python"))
+    return tmp_path / "bin"
+
+
+def test_with_no_python_the_message_says_what_to_install(cli, bare_machine):
+    result = cli("riva-tools")
+    assert result.status == 2
+    assert "micromamba or conda" in result.err
+    assert find_tools() is None
+
+
+def test_a_refusing_shim_is_passed_over_and_conda_forge_is_asked(cli, bare_machine):
+    for name in ("python3.12", "micromamba"):
+        (bare_machine / name).write_text('#!/bin/sh\necho "no: $*" >&2\nexit 1\n')
+        (bare_machine / name).chmod(0o755)
+    result = cli("riva-tools")
+    assert result.status == 2
+    assert "python3.12 failed" not in result.err
+    assert "--override-channels --channel conda-forge python=3.12" in result.err
+
+
+@pytest.mark.parametrize("words", [("--python", "python3.7"), ("export.opset=19",)])
+def test_bad_arguments_are_refused(cli, bare_machine, words):
+    result = cli("riva-tools", *words)
+    assert result.status == 2
+    assert words[-1] in result.err

@@ -1,0 +1,297 @@
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.files import digest_file, read_json_lines
+from asrflow.base.manifest import Row
+from asrflow.export.riva_file import KEY_VARIABLE
+from asrflow.export.riva_tools import FOLDER_VARIABLE, find_tools
+from asrflow.pipeline.compose import compose_config
+from asrflow.pipeline.pinning import pinned_run
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages import export, train
+from asrflow.scoring.errors import count_errors
+from asrflow.tokenizer.loading import load_tokenizer
+from tests.support.export import (
+    ARPA,
+    FAST,
+    demo_rows,
+    needs_riva_tools,
+    onnx_asr_texts,
+    sherpa_texts,
+    small_conformer,
+    small_convolutional_model,
+)
+
+slow = pytest.mark.slow
+
+
+def pinned(root, *overrides):
+    return pinned_run("latest", compose_config([f"root={root}", *overrides]), overrides)
+
+
+def exports_in(root):
+    return sorted((root / "artifacts" / "export").glob("*"))
+
+
+def private_copy(workspace, folder):
+    """With no export, whatever other tests have built in the shared one."""
+    without_exports = shutil.ignore_patterns("export")
+    return Path(shutil.copytree(workspace, folder / "copy", True, without_exports))
+
+
+@pytest.fixture
+def root(trained, tmp_path):
+    return private_copy(trained.root, tmp_path)
+
+
+@pytest.fixture
+def no_tools(monkeypatch, tmp_path):
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "no tools"))
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    """The run that exported the shared model, on a machine without the Riva tools."""
+    folder = tmp_path_factory.mktemp("exported")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(FOLDER_VARIABLE, str(folder / "no tools"))
+        run = pinned(private_copy(trained.root, folder))
+        run.need("export")
+    return run
+
+
+def compare_clients(run, split):
+    """Errors against NeMo's transcripts: onnx-asr, sherpa-onnx, and that with NeMo's framing."""
+    scored = run.need("evaluate").path
+    records = list(read_json_lines(scored / f"{split}.jsonl"))
+    clips = [Row.from_record(record, scored).load_audio() for record in records]
+    nemo = [record["pred_text"] for record in records]
+    onnx = run.need("export").path / "onnx"
+    return (
+        count_errors(nemo, onnx_asr_texts(onnx, clips)),
+        count_errors(nemo, sherpa_texts(onnx, clips)),
+        # sherpa-onnx's frames start 5 ms later than NeMo's.
+        count_errors(nemo, sherpa_texts(onnx, [np.pad(clip, (80, 0)) for clip in clips])),
+    )
+
+
+def test_the_graph_scores_as_the_model_does(exported):
+    metrics = exported.need("export").metrics
+    assert 0 < metrics["max_logit_difference"] < 1e-3
+    dev = exported.need("evaluate").metrics["dev"]
+    assert metrics["checked_rows"] == dev["rows"]
+    assert metrics["onnx_wer"] == metrics["pytorch_wer"] == pytest.approx(dev["wer"], abs=0.005)
+    assert {1, 3, 8, 16} <= set(metrics["checked_batch_sizes"])
+    assert (metrics["checked_seconds"][0], metrics["checked_seconds"][-1]) == (0.05, 60)
+
+
+def test_the_clients_transcribe_as_nemo_does(exported):
+    onnx_asr, sherpa, sherpa_aligned = compare_clients(exported, "dev")
+    assert onnx_asr.errors == 0
+    # A briefly trained model has many close calls.
+    assert sherpa.cer < 0.03
+    assert sherpa_aligned.cer < 0.005
+
+
+def test_the_riva_folder(exported, trained):
+    artifact = exported.need("export")
+    riva = artifact.path / "riva"
+    assert digest_file(riva / "model.nemo") == trained.train.digest("model.nemo")
+    assert digest_file(riva / "words.arpa") == exported.need("lm").digest("words.arpa")
+
+    tokenizer = load_tokenizer(trained.tokenizer.path)
+    lexicon = dict(line.split("\t") for line in (riva / "lexicon.txt").read_text().splitlines())
+    training = read_json_lines(trained.merge.path / "train_manifest_merged.json")
+    words = sorted({word for record in training for word in record["text"].split()})
+    assert list(lexicon) == (riva / "words.txt").read_text().split() == words
+    for word, spelling in lexicon.items():
+        assert spelling.split() == [tokenizer.pieces[index] for index in tokenizer.encode(word)]
+
+    for script in riva.glob("build_*.sh"):
+        for expected in ("language_code=de-DE", "ms_per_timestep=40", "=flashlight"):
+            assert expected in script.read_text()
+    assert len(list(riva.glob("*.sh"))) == 6
+
+
+def test_a_second_export_is_reused_and_still_warns(exported, cli, no_tools):
+    result = cli("export", "--json", f"root={exported.config.root}")
+    assert result.json["export"]["reused"]
+    assert result.json["export"]["metrics"]["riva_file"] is None
+    assert "asrflow riva-tools" in result.err
+    assert "warning: Riva is not documented to take this model: it has local att" in result.err
+
+
+def test_the_card_states_the_facts_and_no_path(exported, trained):
+    card = (exported.need("export").path / "README.md").read_text()
+    test = exported.need("evaluate").metrics["test"]
+    low, high = test["wer_interval"]
+    for fact in (
+        f"| test | greedy | {100 * test['wer']:.2f} % | {100 * low:.2f} % to {100 * high:.2f} % |",
+        f"{trained.merge.metrics['train']['hours']:.3f}",
+        f"{trained.tokenizer.metrics['vocab_size']} pieces",
+        f"| trainer.max_steps | {trained.train.metrics['steps']} |",
+        trained.train.key,
+        *(source["key"] for source in trained.train.record["inputs"].values()),
+    ):
+        assert fact in card
+    assert str(exported.config.root) not in card
+    assert str(DEMO_DIR) not in card
+
+
+def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(exported.need("export").path, tmp_path / "published")
+    row = demo_rows(1)[0]
+    soundfile.write(folder / "speech.wav", row.load_audio(), 16000)
+    monkeypatch.chdir(folder)
+    examples = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    assert len(examples) == 3
+    for example in examples:
+        exec(example, {})
+        assert count_errors([row.text], capsys.readouterr().out.splitlines()[-1:]).cer < 0.3
+
+
+def test_past_the_tolerance_nothing_is_published(root, cli):
+    result = cli("export", f"root={root}", "export.tolerance=1e-9")
+    assert result.status == 1
+    assert "export.tolerance=1e-09" in result.err
+    assert exports_in(root) == []
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("export.opset=11", "export.opset=11"),
+        ("export.language_code='de; ls'", "language tag"),
+        ("export.word_arpa=absent.arpa", "absent.arpa: there is no such file"),
+        (f"export.word_arpa={DEMO_DIR / 'dev.json'}", "takes an ARPA file"),
+    ],
+    ids=["opset", "language", "no ARPA", "not ARPA"],
+)
+def test_bad_settings_are_refused(exported, cli, override, message):
+    result = cli("export", f"root={exported.config.root}", override)
+    assert result.status == 2
+    assert message in result.err
+    assert exports_in(exported.config.root) == [exported.need("export").path]
+
+
+def test_what_changes_the_key(exported, tmp_path, monkeypatch, no_tools):
+    def key(*overrides):
+        return export.prepare(pinned(exported.config.root, *overrides)).key
+
+    for name in ("one.arpa", "same.arpa"):
+        (tmp_path / name).write_text(ARPA)
+    own = key(f"export.word_arpa={tmp_path}/one.arpa")
+    assert own == key(f"export.word_arpa={tmp_path}/same.arpa")
+    usual = exported.need("export").key
+    assert usual == key("export.language_code=de-DE", "export.decoder=flashlight")
+    assert len({usual, own, key("export.opset=19"), key("export.decoder=greedy")}) == 4
+    monkeypatch.setenv(KEY_VARIABLE, "of no use without the tools")
+    assert key() == usual
+
+
+@needs_riva_tools
+def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
+    exported, root, cli, monkeypatch
+):
+    def key():
+        return export.prepare(pinned(root)).key
+
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    unencrypted = key()
+    monkeypatch.setenv(KEY_VARIABLE, "first-secret")
+    result = cli("export", "--json", f"root={root}")
+    built = result.json["export"]
+    folder = Path(built["path"])
+
+    assert built["metrics"]["encrypted"]
+    found = find_tools().call("read", source=f"{folder}/riva/shared.riva", key="first-secret")
+    assert found["graph"] == digest_file(folder / "onnx" / "model.onnx")
+    assert "first-secret" not in result.out + result.err
+    files = [path for path in root.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"first-secret" in path.read_bytes()]
+
+    assert key() == built["key"]
+    monkeypatch.setenv(KEY_VARIABLE, "second-secret")
+    assert len({key(), built["key"], unencrypted, exported.need("export").key}) == 4
+
+
+def test_a_model_from_elsewhere_gets_what_can_be_done(tmp_path, cli, no_tools):
+    small_conformer(tmp_path, **FAST).save_to(tmp_path / "theirs.nemo")
+    command = ("export", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace")
+    result = cli(*command, "--json")
+    metrics = result.json["export"]["metrics"]
+
+    assert list(result.json) == ["export"]
+    assert (metrics["ms_per_timestep"], metrics["decoder"]) == (80, "greedy")
+    assert (metrics["checked_rows"], metrics["onnx_wer"]) == (0, None)
+    for hint in ("export.word_arpa=", "corpus.dev=", "export.language_code", "trained elsewhere"):
+        assert hint in result.err
+    assert "not documented" not in result.err
+
+    refused = cli(*command, "export.decoder=flashlight")
+    assert refused.status == 2
+    assert "needs a word LM" in refused.err
+
+
+@slow
+def test_a_model_from_elsewhere_with_the_users_dev_set_and_lm(tmp_path, cli, no_tools):
+    small_conformer(tmp_path, **FAST).save_to(tmp_path / "theirs.nemo")
+    (tmp_path / "own.arpa").write_text(ARPA)
+    command = (
+        *("export", "--json", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace"),
+        *(f"corpus.dev={DEMO_DIR / 'dev.json'}", f"export.word_arpa={tmp_path}/own.arpa"),
+        *("text.language=de", "export.check_rows=5", "name='<b>x|y'"),
+    )
+    result = cli(*command)
+    folder, metrics = Path(result.json["export"]["path"]), result.json["export"]["metrics"]
+
+    assert (metrics["checked_rows"], metrics["language_code"]) == (5, "de-DE")
+    assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
+    assert "cannot write 1 of the LM's words, such as 'Café'" in result.err
+    assert (folder / "README.md").read_text().startswith("# \\<b\\>x\\|y\n")
+
+    (tmp_path / "own.arpa").write_text(ARPA.replace("die", "DIE").replace("brücke", "BRÜCKE"))
+    refused = cli(*command)
+    assert refused.status == 2
+    assert "can write none of the 3 words" in refused.err
+
+
+@slow
+def test_a_convolutional_model_that_writes_characters(tmp_path, cli):
+    small_convolutional_model().save_to(tmp_path / "quartz.nemo")
+    (tmp_path / "own.arpa").write_text(ARPA)
+    built = cli(
+        *("export", "--json", "--from", tmp_path / "quartz.nemo", f"root={tmp_path}/workspace"),
+        f"export.word_arpa={tmp_path}/own.arpa",
+    ).json["export"]
+    folder = Path(built["path"])
+    assert (built["metrics"]["ms_per_timestep"], built["metrics"]["longest_seconds"]) == (20, None)
+    assert (folder / "onnx" / "vocab.txt").read_text().startswith("▁ 0\na 1\n")
+    assert (folder / "riva" / "lexicon.txt").read_text() == "die\td i e\n"
+    assert "--decoding_vocab=" in (folder / "riva" / "build_offline.sh").read_text()
+
+
+def test_the_riva_experiment_holds_auto_to_a_published_architecture(root):
+    run = Run(compose_config([f"root={root}", "experiment=riva"]))
+    encoder = train.prepare(run).settings["model"]["encoder"]
+    assert (encoder["d_model"], encoder["n_layers"]) == (176, 16)
+    assert list(encoder["att_context_size"]) == [-1, -1]
+
+
+@pytest.mark.acceptance
+def test_the_an4_model_in_both_clients(an4_trained, tmp_path):
+    run = pinned(private_copy(an4_trained.root, tmp_path))
+    metrics = run.need("export").metrics
+    assert metrics["max_logit_difference"] < 1e-3
+    assert metrics["onnx_wer"] == metrics["pytorch_wer"]
+    assert bool(metrics["riva_file"]) == bool(find_tools())
+    onnx_asr, sherpa, sherpa_aligned = compare_clients(run, "test")
+    assert onnx_asr.errors == 0
+    assert sherpa.cer < 0.05
+    assert sherpa_aligned.cer < 0.01

@@ -1,0 +1,180 @@
+"""Small models for export tests, and the two ONNX clients."""
+
+from itertools import islice
+
+import pytest
+
+from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.files import read_json_lines
+from asrflow.base.manifest import read_rows
+from asrflow.export.facts import ModelFacts
+from asrflow.export.riva_tools import find_tools
+
+MODULES = "nemo.collections.asr.modules"
+PREPROCESSOR = {
+    "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
+    "features": 80,
+    "window_size": 0.025,
+    "pad_to": 0,
+}
+ENCODER = {
+    "_target_": f"{MODULES}.ConformerEncoder",
+    "feat_in": 80,
+    "n_layers": 1,
+    "d_model": 48,
+    "n_heads": 2,
+    "subsampling": "striding",
+    "subsampling_factor": 4,
+    "subsampling_conv_channels": 8,
+    "conv_kernel_size": 9,
+}
+FAST = {"subsampling": "dw_striding", "subsampling_factor": 8}
+
+ARPA = """\
+\\data\\
+ngram 1=6
+ngram 2=1
+
+\\1-grams:
+-1.2\t<unk>
+-99\t<s>\t-0.3
+-0.7\t</s>
+-0.7\tdie\t-0.3
+-0.7\tbrücke
+-9e-1\tCafé
+
+\\2-grams:
+-0.2\tdie brücke
+
+\\end\\
+"""
+
+needs_riva_tools = pytest.mark.skipif(
+    find_tools() is None, reason="needs NVIDIA's packages: run `make riva-tools`"
+)
+
+
+def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁a", "b")):
+    config = {
+        "encoder": ENCODER | dict(encoder),
+        "preprocessor": PREPROCESSOR | dict(preprocessor),
+        "tokenizer": {"type": tokenizer},
+    }
+    factor = config["encoder"]["subsampling_factor"]
+    return ModelFacts("EncDecCTCModelBPE", config, pieces, factor, 1000, 200.0)
+
+
+def demo_rows(count):
+    return list(islice(read_rows(DEMO_DIR / "dev.json"), count))
+
+
+def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
+    """With random weights, and pieces that spell the demo's dev set."""
+    import sentencepiece
+    import torch
+
+    from asrflow.acoustic.model import build_model
+    from asrflow.tokenizer.loading import add_missing_vocabularies, write_lines
+
+    texts = [record["text"] for record in read_json_lines(DEMO_DIR / "dev.json")]
+    if wordpiece:
+        words = sorted({word for text in texts for word in text.split()})
+        pieces = [*(word[:3] for word in words), *(f"##{word[3:]}" for word in words if word[3:])]
+        specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+        write_lines(folder / "vocab.txt", dict.fromkeys([*specials, *pieces]))
+    else:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_prefix=folder / "tokenizer",
+            model_type="bpe",
+            vocab_size=200,
+            character_coverage=1.0,
+            minloglevel=2,
+        )
+        add_missing_vocabularies(folder)
+    torch.manual_seed(0)
+    network = {"preprocessor": PREPROCESSOR | dict(preprocessor), "encoder": ENCODER | encoder}
+    return build_model(network, folder).eval()
+
+
+def small_convolutional_model():
+    """A QuartzNet in small: it writes characters, and has no tokenizer."""
+    from nemo.collections.asr.models import EncDecCTCModel
+    from omegaconf import OmegaConf
+
+    labels = list(" abcdefghijklmnopqrstuvwxyz")
+    block = {"filters": 16, "repeat": 1, "kernel": [5], "stride": [2], "dilation": [1]}
+    config = {
+        "labels": labels,
+        "preprocessor": {"_target_": PREPROCESSOR["_target_"], "features": 64},
+        "encoder": {
+            "_target_": f"{MODULES}.ConvASREncoder",
+            "feat_in": 64,
+            "activation": "relu",
+            "jasper": [block | {"dropout": 0.0, "residual": False}],
+        },
+        "decoder": {
+            "_target_": f"{MODULES}.ConvASRDecoder",
+            "feat_in": 16,
+            "num_classes": len(labels),
+            "vocabulary": labels,
+        },
+    }
+    return EncDecCTCModel(OmegaConf.create(config)).eval()
+
+
+def learn_by_heart(model, rows, steps=200):
+    """Train until the model writes these few rows, so that it has transcripts worth comparing."""
+    import torch
+
+    def padded(sequences):
+        tensors = [torch.tensor(sequence) for sequence in sequences]
+        lengths = torch.tensor([len(tensor) for tensor in tensors])
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True), lengths
+
+    audio, samples = padded(row.load_audio() for row in rows)
+    features, frames = model.preprocessor(input_signal=audio, length=samples)
+    targets, tokens = padded(model.tokenizer.text_to_ids(row.text) for row in rows)
+    optimiser = torch.optim.Adam(model.parameters(), lr=5e-3)
+    model.train()
+    for _ in range(steps):
+        # The clients' features and frame counts differ a little from NeMo's.
+        log_probs, lengths, _ = model(
+            processed_signal=features + 0.3 * torch.randn_like(features),
+            processed_signal_length=frames - torch.randint(16, frames.shape),
+        )
+        # sherpa-onnx drops the last frame, so the text has to end before it.
+        last_blank = log_probs[torch.arange(len(rows)), lengths - 1, -1]
+        loss = -last_blank.mean() + model.loss(
+            log_probs=log_probs, targets=targets, input_lengths=lengths - 1, target_lengths=tokens
+        )
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+    return model.eval()
+
+
+def onnx_asr_texts(folder, clips):
+    import onnx_asr
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model = onnx_asr.load_model("nemo-conformer-ctc", folder, sess_options=options)
+    return [model.recognize(clip) for clip in clips]
+
+
+def sherpa_texts(folder, clips):
+    import sherpa_onnx
+
+    recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
+        str(folder / "model.onnx"), str(folder / "tokens.txt")
+    )
+    texts = []
+    for clip in clips:
+        stream = recognizer.create_stream()
+        stream.accept_waveform(16000, clip)
+        recognizer.decode_stream(stream)
+        texts.append(stream.result.text.strip())
+    return texts
