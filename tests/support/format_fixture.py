@@ -1,6 +1,6 @@
 """Writes the small workspace that later releases must go on reading.
 
-    python -m tests.support.format_fixture /srv/example tests/fixtures/format_1
+    python -m tests.support.format_fixture /tmp/example tests/fixtures/format_1
 
 The first folder, which is removed again, is the path that the records will hold. A fixture is
 never written anew once its format is released: a new format gets a new folder.
