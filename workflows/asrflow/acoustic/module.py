@@ -55,7 +55,8 @@ class CtcModule(LightningModule):
             lr=float(job.optim.lr),
             betas=job.optim.betas,
             weight_decay=job.optim.weight_decay,
-            fused=True,
+            # A fused step undoes the loss scaling itself, which is too late for clipping.
+            fused=placement.precision != "16-mixed",
         )
         self._weights = list(model.parameters())
         self._norm_layers = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)]
