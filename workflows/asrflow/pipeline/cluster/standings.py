@@ -35,16 +35,16 @@ def run_statuses(root: Path) -> list[RunStatus]:
     folders = {f.key: found for f in unfinished_runs(root) if (found := _of_folder(f, store))}
     submissions = Submission.all_in(root)
     queue = queue_if_reachable() if submissions else None
-    statuses = []
+    statuses: list[RunStatus] = []
     # Newest first, since a run folder belongs to the last job that was sent for it.
     for submission in reversed(submissions):
         standing = submission.standing(queue)
         key = standing.train_key
         status = RunStatus(submission.name(), standing.state, key)
-        if folder := folders.get(key or ""):
+        if key and (folder := folders.get(key)):
             if folder.is_active and not status.is_active:
                 continue  # it has been taken up outside Slurm
-            del folders[folder.key]
+            del folders[key]
             status = replace(folder, name=status.name, state=status.state)
         elif submission != submissions[-1] and _is_history(status, statuses, store):
             continue
