@@ -71,6 +71,16 @@ def run_asrflow(manifest: Path, root: Path) -> Measurement:
     )
 
 
+def say_runs(*runs: tuple[str, Measurement], sentences: int) -> None:
+    say_table(
+        (f"{sentences:,} sentences", "time", "CPU time", "peak memory"),
+        [
+            (label, *map(format_seconds, (run.seconds, run.cpu_seconds)), f"{run.peak_mb:,.0f} MB")
+            for label, run in runs
+        ],
+    )
+
+
 def main() -> None:
     data = Path(os.environ.get("ASRFLOW_TEST_DATA", "../shared/data"))
     parser = argparse.ArgumentParser(description=__doc__)
@@ -100,30 +110,16 @@ def main() -> None:
             == (folder / f"tokenizer_spe_bpe_v{VOCAB_SIZE}" / file).read_bytes()
             for file in ("tokenizer.vocab", "vocab.txt")
         )
-        runs = [("NeMo", arguments.sentences, stock), ("asrflow", arguments.sentences, ours)]
+        say(f"BPE with {VOCAB_SIZE} pieces; {describe_machine()}\n")
+        say_runs(("NeMo", stock), ("asrflow", ours), sentences=arguments.sentences)
+        say(f"identical vocabulary: {'yes' if identical else 'NO'}")
+        say(f"speed: {stock.seconds / ours.seconds:.1f}× NeMo's (target: at least 3)")
+        say(f"memory: {ours.peak_bytes / stock.peak_bytes:.2f} of NeMo's (target: at most 0.25)\n")
         if arguments.times > 1:
             count = arguments.sentences * arguments.times
-            runs.append(("asrflow", count, run_asrflow(manifest_of(count), folder)))
-
-    say(f"BPE with {VOCAB_SIZE} pieces; {describe_machine()}\n")
-    say_table(
-        ("", "sentences", "time", "CPU time", "peak memory"),
-        [
-            (
-                label,
-                f"{count:,}",
-                *map(format_seconds, (run.seconds, run.cpu_seconds)),
-                f"{run.peak_mb:,.0f} MB",
-            )
-            for label, count, run in runs
-        ],
-    )
-    say(f"identical vocabulary: {'yes' if identical else 'NO'}")
-    say(f"speed: {stock.seconds / ours.seconds:.1f}× NeMo's (target: at least 3)")
-    say(f"memory: {ours.peak_bytes / stock.peak_bytes:.2f} of NeMo's (target: at most 0.25)")
-    if arguments.times > 1:
-        growth = runs[-1][2].peak_bytes / ours.peak_bytes
-        say(f"memory at {arguments.times}× the text: {growth:.2f}× (target: at most 2 at 10×)")
+            longer = run_asrflow(manifest_of(count), folder)
+            say_runs(("asrflow", longer), sentences=count)
+            say(f"memory: {longer.peak_bytes / ours.peak_bytes:.2f}× as much (target: at most 2)")
     if not identical:
         raise SystemExit(1)
 

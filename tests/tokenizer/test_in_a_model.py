@@ -32,6 +32,7 @@ def no_network(monkeypatch):
     assert asked == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["spe_bpe", "spe_unigram", "spe_char", "spe_word", "wpe"])
 def test_it_trains_is_scored_and_is_restored(cli, tmp_path, monkeypatch, no_network, group):
     from nemo.collections.asr.models import ASRModel

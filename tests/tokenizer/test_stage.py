@@ -126,6 +126,15 @@ def test_a_build_that_would_alter_a_row_fails(stage, tmp_path):
     assert not list(Path("workspace/artifacts/tokenizer").iterdir())
 
 
+def test_a_symbol_that_normalisation_destroys_is_pointed_out(stage, tmp_path):
+    manifest_of(tmp_path / "train.json", [*TRAIN, "<lachen> ja"])
+    symbols = 'tokenizer.user_defined_symbols=["<lachen>"]'
+    assert "turns the symbol <lachen> into 'lachen'" in stage(symbols).err
+    kept = stage("--json", symbols, 'text.keep_characters="<>"')
+    assert "turns the symbol" not in kept.err
+    assert kept.json["tokenizer"]["metrics"]["train"]["rare_pieces"]["rarest"]["<lachen>"] == 1
+
+
 def test_word_reports_what_it_loses(stage):
     result = stage("--json", "tokenizer=spe_word", "tokenizer.vocab_size=20")
     train = result.json["tokenizer"]["metrics"]["train"]
@@ -173,7 +182,7 @@ def test_wordpiece_cannot_fold_the_case_of_cased_text(stage, tmp_path):
 def test_a_sweep_ends_with_one_table(stage):
     result = stage("-m", "tokenizer.vocab_size=48,64,128")
     assert result.out.count("rare pieces") == 1
-    rows = [line.split() for line in result.out.strip().splitlines()[-3:]]
+    rows = [line.split() for line in result.out.partition("rare pieces")[2].splitlines()[1:4]]
     assert [row[2] for row in rows] == ["48", "64", "128"]
     assert float(rows[0][3]) > float(rows[1][3]) > float(rows[2][3])
 

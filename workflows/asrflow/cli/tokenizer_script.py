@@ -109,7 +109,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     except ValidationError as error:
         problem = error.errors()[0]
         expected = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        for name in problem["loc"][:1]:
+        for name in map(str, problem["loc"][:1]):
             expected = f"--{'spe_' * (name in options)}{name}={problem['input']}: {expected}"
         raise UserError(expected) from error
     coverage = options["character_coverage"]

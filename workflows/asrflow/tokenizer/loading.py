@@ -4,8 +4,9 @@ import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 from asrflow.base.errors import UserError
 
@@ -41,12 +42,16 @@ class Tokenizer(ABC):
         """The characters of `word` that no piece can spell."""
 
 
+def parse_model(serialised: bytes) -> Any:
+    """SentencePiece's `ModelProto`, a class that protobuf makes at import."""
+    return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(serialised)
+
+
 class SentencePieceTokenizer(Tokenizer):
     nemo_type = "bpe"
 
     def __init__(self, model: Path) -> None:
         from sentencepiece import SentencePieceProcessor
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
         serialised = model.read_bytes()
         self.processor = SentencePieceProcessor()
@@ -56,8 +61,8 @@ class SentencePieceTokenizer(Tokenizer):
             raise UserError(
                 f"{model} is not a SentencePiece model ({error}). Build or copy it again."
             ) from error
-        proto = ModelProto.FromString(serialised)
-        self.kind = TrainerSpec.ModelType.Name(proto.trainer_spec.model_type).lower()
+        proto = parse_model(serialised)
+        self.kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
         self.pieces = [entry.piece for entry in proto.pieces]
         self.scores = [entry.score for entry in proto.pieces]
         self.unknown_id = self.processor.unk_id()

@@ -6,10 +6,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
 from asrflow.tokenizer.counting import count_characters
-from asrflow.tokenizer.loading import MODEL_FILE, SCORES_FILE, write_lines, write_tokenizer
+from asrflow.tokenizer.loading import (
+    MODEL_FILE,
+    SCORES_FILE,
+    parse_model,
+    write_lines,
+    write_tokenizer,
+)
 from asrflow.tokenizer.request import Request, marker_symbols, reserved_pieces
 from asrflow.tokenizer.spe_process import TooFewPieces, run_trainer
 
@@ -92,7 +96,7 @@ def _options(request: Request) -> dict[str, Any]:
 
 def learn_from_counts(
     words: Mapping[str, int], options: Mapping[str, Any], scratch: Path, log: bool
-) -> ModelProto:
+) -> Any:
     return _learn(_table(words), {**options, "input_format": "tsv"}, scratch, log)
 
 
@@ -113,10 +117,8 @@ def _table(words: Mapping[str, int]) -> Iterator[str]:
         odd = 0
 
 
-def _learn(
-    lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log: bool
-) -> ModelProto:
+def _learn(lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log: bool) -> Any:
     write_lines(scratch / "input.txt", lines)
     files = {"input": "input.txt", "model_prefix": "tokenizer", "max_sentence_length": 1 << 30}
     run_trainer({**options, **files}, scratch, log)
-    return ModelProto.FromString((scratch / MODEL_FILE).read_bytes())
+    return parse_model((scratch / MODEL_FILE).read_bytes())

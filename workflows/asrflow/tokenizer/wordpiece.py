@@ -69,7 +69,8 @@ def _split_as_bert(words: Mapping[str, int], lower_case: bool) -> Counter[str]:
 
 def _letters(words: Iterable[str]) -> list[str]:
     """Every character as a word's start, and as its continuation where the text has it so."""
-    first, later = set(), set()
+    first: set[str] = set()
+    later: set[str] = set()
     for word in words:
         first.add(word[0])
         later.update(word[1:])

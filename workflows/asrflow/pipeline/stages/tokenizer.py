@@ -43,6 +43,7 @@ def _building_job(run: Run) -> Job:
         from asrflow.tokenizer.blocks import Source
         from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
 
+        _warn_of_unreachable_symbols(run)
         train = Source(merged_manifest(merge.path, "train"), is_manifest=True)
         build_tokenizer(request, [train, *_data_sources(run)], folder)
         warn_if_smaller(request, folder)
@@ -84,6 +85,17 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[Request, lis
         choices.append(choose_coverage(settings, len(alphabet)))
         coverage = choices[-1].value
     return Request(settings, int(size), float(coverage)), choices
+
+
+def _warn_of_unreachable_symbols(run: Run) -> None:
+    from asrflow.text.normalise import Normaliser
+
+    for symbol in run.config.tokenizer.user_defined_symbols:
+        if (normalised := Normaliser(run.config.text)(symbol)) != symbol:
+            warn(
+                f"normalisation turns the symbol {symbol} into {normalised!r}, so no transcript "
+                "holds it. Spell it in lower case, and list its marks in text.keep_characters."
+            )
 
 
 def _data_sources(run: Run) -> list["Source"]:
