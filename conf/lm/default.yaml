@@ -1,7 +1,7 @@
 text: []  # further text files, one sentence a line, beside the training transcripts
 
 token_order: 6  # tokens.arpa, for NeMo's beam search
-word_order: 3   # words.arpa, for Riva
+word_order: 4   # words.arpa, for Riva
 # By order, the count up to which an n-gram is dropped; the last number holds for higher orders.
 prune: auto
 

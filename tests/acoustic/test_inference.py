@@ -87,9 +87,9 @@ def noise(*stretches):
 
 
 def test_cuts_fall_in_the_longest_pauses_and_keep_a_margin():
-    levels = noise((2, 0.001), (1, 0.1), (0.2, 0.001), (1, 0.1), (0.8, 0.001), (3, 0.1), (2, 0))
-    assert cut(levels, Cutting(longest=400, lead=10)) == [(190, 450), (490, 800)]
-    assert cut(levels, Cutting(longest=900, lead=10)) == [(190, 800)]
+    levels = noise((2, 0.001), (1, 0.1), (0.2, 0.001), (1, 0.1), (0.8, 0.001), (3, 0.1), (2, 0.001))
+    assert cut(levels, Cutting(longest=400, lead=10)) == [(190, 450), (490, 830)]
+    assert cut(levels, Cutting(longest=900, lead=10)) == [(190, 830)]
 
 
 def test_steady_sound_is_never_cut_and_digital_silence_is_not_heard():

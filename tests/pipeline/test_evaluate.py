@@ -104,7 +104,7 @@ def test_lm_has_the_training_text_and_further_text_but_no_held_out_sentence(
     cli, trained, trained_copy, tmp_path
 ):
     plain = cli("lm", f"root={trained_copy}", "--json").json["lm"]
-    held_out = [rows_of(trained, split, 1)[0].text.upper() + "!" for split in ("dev", "test")]
+    held_out = [rows_of(trained, split, 1)[0].text.capitalize() + "!" for split in ("dev", "test")]
     further = tmp_path / "further.txt"
     further.write_text("\n".join(["Ein Xylophon.", *held_out]), encoding="utf-8")
     more = cli("lm", f"root={trained_copy}", f"lm.text={further}", "--json").json["lm"]

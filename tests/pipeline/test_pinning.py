@@ -28,7 +28,7 @@ def own(trained, tmp_path):
     }
     root = tmp_path / "workspace"
     corpus = [f"corpus.{split}={path}" for split, path in manifests.items()]
-    settings = [f"tokenizer.dir={trained.tokenizer.path}", "name=own", "seed=7", "lm.word_order=4"]
+    settings = [f"tokenizer.dir={trained.tokenizer.path}", "name=own", "seed=7", "lm.word_order=2"]
     run = Run(compose_config([f"root={root}", *corpus, *settings]))
 
     def copy_model(folder):
@@ -49,7 +49,7 @@ def test_the_recorded_config_is_the_start_and_groups_can_be_chosen(own, tmp_path
     moved = own.root.rename(tmp_path / "moved")
     config = pin(moved, "decoding=beam_lm", "decoding.beam_size=3", "lm.token_order=5").config
     assert (config.root, config.name, config.seed) == (moved, "own", 7)
-    assert (config.lm.word_order, config.lm.token_order) == (4, 5)
+    assert (config.lm.word_order, config.lm.token_order) == (2, 5)
     assert (config.decoding.strategy, config.decoding.beam_size) == ("beam_lm", 3)
     assert config.corpus.train[0].path == own.train
 
@@ -61,7 +61,7 @@ def test_a_record_from_another_release_gets_todays_defaults(own):
     write_json(own.path / "artifact.json", sealed(record))
     config, today = pin(own.root).config, compose_config()
     assert (config.decoding, config.lm.token_order) == (today.decoding, today.lm.token_order)
-    assert config.lm.word_order == 4
+    assert config.lm.word_order == 2
 
 
 def test_cfg_job_prints_the_pinned_config(cli, own):
@@ -119,7 +119,7 @@ def test_an_edited_manifest_is_noticed_and_a_moved_one_costs_nothing(cli, own, t
 def test_a_dev_set_that_was_not_named_stays_the_models(trained, trained_copy, tmp_path):
     test = write_manifest(tmp_path / "test.json", rows_of(trained, "test", 2))
     run = pin(trained_copy, f"corpus.test={test}", ref=trained.train.key)
-    assert scoring_split(run, "dev")[0].key == trained.merge.key
+    assert scoring_split(run, "dev")[0].key == trained.train.record["inputs"]["merge"]["key"]
     assert scoring_split(run, "test")[0].metrics["test"]["rows"] == 2
 
 

@@ -46,6 +46,14 @@ def test_windows_files_with_a_header_and_decomposed_letters(cli, write, encoding
     assert counts_of(cli("score", reference, write("hyp", HYPOTHESES), "--json")) == EXPECTED
 
 
+def test_quotes_are_text_unless_every_field_has_them(cli, write):
+    files = (
+        write("ref", ['"id"\t"text"', '"u"\t"""ja"" sagt er"']),
+        write("hyp", ['u\t"ja" sagt er']),
+    )
+    assert cli("score", *files, "--json").json["errors"] == 0
+
+
 def test_a_manifest_with_both_texts_and_segments(cli, write):
     rows = [
         {"audio_filepath": "a.wav", "offset": n, "text": "a b", "pred_text": text, "speaker": n}
@@ -95,6 +103,7 @@ def test_ids_missing_on_either_side_are_named(cli, write):
         (["a (u1)", "b (u2)", "c"], "line 3: 'c' does not end in (id)"),
         (['{"audio_filepath": "u1", "text": "a"}'], "line 1: a row needs"),
         (['{"audio_filepath": "u1", "pred_text": "a"}', "{oops"], "line 2: this is not JSON"),
+        (["u1,die größe", "u2,guten morgen"], "looks like CSV"),
         ([], "is empty"),
     ],
 )

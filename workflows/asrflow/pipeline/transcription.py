@@ -8,6 +8,7 @@ from typing import Any
 
 from asrflow.acoustic.long_audio_reading import Recording, UnreadableAudioError
 from asrflow.acoustic.long_audio_subtitles import Word, join_texts, within
+from asrflow.base.errors import UserError
 from asrflow.corpus.readers.context import Reading
 from asrflow.corpus.readers.fields import roles_of, row_from
 from asrflow.corpus.readers.json_records import json_records
@@ -44,7 +45,10 @@ def find_requests(paths: Sequence[Path]) -> Iterator[Request]:
         if path.is_dir():
             found = [Request(Recording(str(file))) for file in _audio_under(path)]
         elif path.name.lower().endswith(_MANIFEST_SUFFIXES) and path.is_file():
-            found = list(_rows_of(path))
+            try:
+                found = list(_rows_of(path))
+            except UserError as error:
+                found = [Request(Recording(str(path)), problem=str(error).rstrip("."))]
         else:
             found = [Request(Recording(str(path)))]
         yield from found or [Request(Recording(str(path)), problem="it holds no recordings")]
@@ -59,7 +63,9 @@ def _audio_under(folder: Path) -> list[Path]:
 
 
 def _rows_of(manifest: Path) -> Iterator[Request]:
-    reading = Reading(Source.model_validate(manifest), "test")
+    reading = Reading(
+        Source.model_validate(manifest), "test", Path(), runs_commands=False, workers=1
+    )
     locate = reading.locator(Path(os.path.abspath(manifest)).parent)
     for line, record in json_records(reading, manifest):
         if isinstance(record, dict):

@@ -1,5 +1,6 @@
 """Reading transcripts: `id<TAB>text`, Kaldi text, sclite trn and NeMo manifests."""
 
+import csv
 import json
 import os
 import re
@@ -15,6 +16,7 @@ FORMATS = ("tsv", "kaldi", "trn", "nemo")
 
 _TRN_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()\s]+)(?: -?\d+)?\)\s*")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_CSV_START = re.compile(r"\S*[,;]")
 _HEADER = re.compile(
     r"(utt(erance)?[_ ]?)?id\s+(text|sentence|transcript(ion)?|ref(erence)?|hyp(othesis)?)\s*", re.I
 )
@@ -39,12 +41,12 @@ def read_transcripts(path: Path, text_key: str, file_format: str | None = None) 
     lines = _read_lines(path)
     if not lines:
         raise UserError(f"{path} is empty. It should have an id and a text on each line.")
-    file_format = file_format or _guess_format(lines)
+    file_format = file_format or _guess_format(path, lines)
     if file_format == "nemo":
         return [
             _from_record(path, line, record, text_key) for line, record in _records(path, lines)
         ]
-    if _HEADER.fullmatch(lines[0][1]):
+    if _HEADER.fullmatch(lines[0][1].replace('"', "")):
         lines = lines[1:]
     transcripts = []
     for number, line in lines:
@@ -70,14 +72,21 @@ def _read_lines(path: Path) -> Lines:
     ]
 
 
-def _guess_format(lines: Lines) -> str:
+def _guess_format(path: Path, lines: Lines) -> str:
     if _JSON_START.match("".join(line for _, line in lines[:3])):
         return "nemo"
     # Where a remark such as (laughs) ends the lines, it is the same on many.
     trn_ids = {match["id"] for _, line in lines if (match := _TRN_LINE.fullmatch(line))}
     if len(trn_ids) > len(lines) / 2 and not all("\t" in line for _, line in lines):
         return "trn"
-    return "tsv" if any("\t" in line.strip() for _, line in lines) else "kaldi"
+    if any("\t" in line.strip() for _, line in lines):
+        return "tsv"
+    if all(_CSV_START.match(line) for _, line in lines):
+        raise UserError(
+            f"{path} looks like CSV: line {lines[0][0]} is {lines[0][1][:40]!r}. Save it with a "
+            "tab after each id, or give --format kaldi if the ids do hold commas or semicolons."
+        )
+    return "kaldi"
 
 
 def _split(line: str, file_format: str, place: str) -> tuple[str, str]:
@@ -90,6 +99,9 @@ def _split(line: str, file_format: str, place: str) -> tuple[str, str]:
         return match["id"], match["text"]
     by_tabs = file_format == "tsv" and "\t" in line
     name, *texts = line.rstrip().split("\t") if by_tabs else line.split(maxsplit=1)
+    # Quotes are part of a text, unless a spreadsheet has put them around the id too.
+    if by_tabs and name.startswith('"'):
+        name, *texts = next(csv.reader([line.rstrip()], delimiter="\t"))
     if len(texts) > 1 or not name.strip():
         raise UserError(
             f"{place}: expected id<TAB>text, found {line[:60]!r}. Keep only those two columns, "

@@ -5,9 +5,9 @@ import json
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -114,13 +114,15 @@ def _place(recording: Recording, heard: Transcription) -> dict[str, Any]:
 
 def _subtitle_names(requests: Sequence[Request]) -> Iterator[str]:
     """After the audio file, with a number where two have one name."""
-    taken = set()
+    uses: Counter[str] = Counter()
     for request in requests:
-        stem = Path(request.recording.path).stem
-        names = (f"{stem}.srt" if n == 1 else f"{stem}-{n}.srt" for n in count(1))
-        name = next(name for name in names if name.casefold() not in taken)
-        taken.add(name.casefold())
-        yield name
+        name = stem = Path(request.recording.path).stem
+        # Some file systems do not tell capitals from small letters.
+        while uses[name.casefold()]:
+            uses[stem.casefold()] += 1
+            name = f"{stem}-{uses[stem.casefold()]}"
+        uses[name.casefold()] = 1
+        yield f"{name}.srt"
 
 
 def _write(path: Path, text: str) -> None:
