@@ -122,13 +122,14 @@ def lineage_by_stage(store: Store, artifact: Artifact) -> dict[str, Artifact]:
 
 
 def evaluation_of(store: Store, artifact: Artifact) -> Artifact | None:
-    """An evaluation itself, or else the newest one of the model that `artifact` is or came from."""
+    """The evaluation, or one of the artifact's model: a named one first, then the newest."""
     by_stage = lineage_by_stage(store, artifact)
     if "evaluate" in by_stage or "train" not in by_stage:
         return by_stage.get("evaluate")
     model = {"stage": "train", "key": by_stage["train"].key}
     scored = [e for e in store.artifacts("evaluate") if e.record["inputs"].get("train") == model]
-    return scored[-1] if scored else None
+    named = store.named()
+    return max(scored, key=lambda each: (each.label in named, each.created), default=None)
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,8 @@ def training_curves(history: Sequence[Mapping[str, float]]) -> list[Chart]:
                 marker = "." if len(curve) < 50 else ""
                 axes.plot(curve[:, 0], scale * curve[:, 1], marker=marker, c=colour, label=label)
             axes.set_ylim(bottom=0)
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            axes.set_xlim(left=0)
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=(1, 2, 5, 10)))
             if len(curves) > 1:
                 axes.legend()
     return charts
