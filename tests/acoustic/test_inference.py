@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from nemo.collections.asr.models import EncDecCTCModel
+from nemo.collections.asr.models import EncDecCTCModel, EncDecHybridRNNTCTCBPEModel
 from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedCTCInfer
 from omegaconf import OmegaConf
 
@@ -147,3 +147,35 @@ def test_a_cue_has_at_most_two_short_lines():
     cues = [cue.splitlines()[2:] for cue in as_srt(words, 6).strip().split("\n\n")]
     assert all(len(lines) <= 2 and max(map(len, lines)) <= 42 for lines in cues)
     assert sum(len(line.split()) for lines in cues for line in lines) == 30
+
+
+def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, recogniser, tmp_path):
+    modules, ctc = "nemo.collections.asr.modules", recogniser.model
+    width = ctc.cfg.encoder.d_model
+    network = {name: OmegaConf.to_container(ctc.cfg[name]) for name in ("preprocessor", "encoder")}
+    config = {
+        **network,
+        "tokenizer": {"dir": str(trained.tokenizer.path), "type": "bpe"},
+        "model_defaults": {"enc_hidden": width, "pred_hidden": 8},
+        "decoder": {
+            "_target_": f"{modules}.RNNTDecoder",
+            "prednet": {"pred_hidden": 8, "pred_rnn_layers": 1},
+        },
+        "joint": {
+            "_target_": f"{modules}.RNNTJoint",
+            "jointnet": {"joint_hidden": 8, "activation": "relu"},
+        },
+        "decoding": {"strategy": "greedy", "greedy": {}, "beam": {}},
+        "loss": {"loss_name": "pytorch"},
+        "aux_ctc": {"decoder": OmegaConf.to_container(ctc.cfg.decoder)},
+    }
+    hybrid = EncDecHybridRNNTCTCBPEModel(OmegaConf.create(config))
+    hybrid.encoder.load_state_dict(ctc.encoder.state_dict())
+    hybrid.ctc_decoder.load_state_dict(ctc.decoder.state_dict())
+    hybrid.save_to(str(tmp_path / "hybrid.nemo"))
+    audio = rows_of(trained, "dev", 1)[0].load_audio()
+    expected, found = (
+        model.text_of_path(model.log_probs([audio])[0].argmax(-1))
+        for model in (recogniser, Recogniser(tmp_path / "hybrid.nemo"))
+    )
+    assert found == expected != ""

@@ -28,13 +28,9 @@ class Recogniser:
         self.device = _find_device(device)
         self.model: Any = restore_model(nemo_path, str(self.device)).eval()
         # A hybrid model keeps its CTC head beside the transducer.
-        self._head = getattr(self.model, "ctc_decoder", getattr(self.model, "decoder", None))
-        self._decoding = getattr(self.model, "ctc_decoding", getattr(self.model, "decoding", None))
-        if not hasattr(self._decoding, "ctc_decoder_predictions_tensor"):
-            raise UserError(
-                f"{nemo_path} holds a {type(self.model).__name__}, which has no CTC output. "
-                "Give a CTC model, or a hybrid one."
-            )
+        is_hybrid = hasattr(self.model, "ctc_decoder")
+        self._head = self.model.ctc_decoder if is_hybrid else self.model.decoder
+        self._decoding = self.model.ctc_decoding if is_hybrid else self.model.decoding
         self.blank: int = self._decoding.blank_id
         self._sample_rate = self.model.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
         if featurizer := getattr(self.model.preprocessor, "featurizer", None):

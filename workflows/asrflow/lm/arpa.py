@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def write_arpa(
             has_backoff = order.log_backoff is not None
             line = b"%.6f\t" + b" ".join([b"%b"] * length) + b"\t%.6f" * has_backoff + b"\n"
             for start in range(0, len(order.kept), _LINES_AT_ONCE):
-                rows = start + np.flatnonzero(order.kept[start : start + _LINES_AT_ONCE])
+                rows: Any = start + np.flatnonzero(order.kept[start : start + _LINES_AT_ONCE])
                 cells = np.empty((len(rows), 1 + length + has_backoff), dtype=object)
                 cells[:, 0] = order.log_probability[rows]
                 if order.log_backoff is not None:

@@ -65,7 +65,7 @@ def summarise(artifact: Artifact) -> None:
     if not splits:
         say("There is no dev or test set to score. Give one with corpus.test=.")
         return
-    lines = {}
+    lines: dict[str, Metrics] = {}
     for split, scores in splits.items():
         if "greedy" in scores:
             lines |= {f"{split}, greedy": scores["greedy"], f"{split}, with LM": scores}

@@ -53,8 +53,11 @@ def prepare(run: Run) -> Job:
 
     characters = sum(path.stat().st_size for path in settings.text)
     characters += merges["train"].metrics["train"]["characters"] if "train" in merges else 0
-    choices = [choose_pruning(characters)] if settings.prune == "auto" else []
-    prune = keyed["lm"]["prune"] = choices[0].value if choices else settings.prune
+    pruning = choose_pruning(characters)
+    choices, prune = (
+        ([pruning], pruning.value) if settings.prune == "auto" else ([], settings.prune)
+    )
+    keyed["lm"]["prune"] = prune
     alphabet = "".join(merge.metrics[split]["alphabet"] for split, merge in merges.items())
     by_character = keyed["lm"]["by_character"] = is_unspaced(config.text.language, alphabet)
     work = _Building(config, merges, tokenizer_source, characters, prune, by_character)
