@@ -4,7 +4,8 @@
 
 Every row has a WAV file of its own, 2 to 8 s long. The files are sparse, so a million of them
 take about 4 GB. asrflow is timed as a whole command, from start-up to the published artifact.
-Lhotse is timed on its calls alone, in as many processes, without its import.
+Lhotse is timed on its calls alone, in as many processes and without its import. The two are
+compared on the first tenth of the files.
 """
 
 import argparse
@@ -23,7 +24,11 @@ from asrflow.base.console import say, say_table
 from asrflow.base.machine import usable_cores
 from benchmarks.measure import Measurement, describe_machine, measure
 
-WORDS = ["der", "die", "das", "und", "nicht", "über", "größere", "Straße", "Kinder", "fährt", "morgen", "Abend", "schön", "Fluss", "Brücke", "Bahnhof", "zwölf", "Äpfel", "heute", "wieder", "langsam", "Garten", "Musik", "hören", "während", "draußen", "Regen", "fällt"]
+TEXT = (
+    "der die das und nicht über größere Straße Kinder fährt morgen Abend schön Fluss Brücke "
+    "Bahnhof zwölf Äpfel heute wieder langsam Garten Musik hören während draußen Regen fällt"
+)
+WORDS = TEXT.split()
 FILES_PER_FOLDER = 1000
 
 
@@ -57,13 +62,17 @@ def write_corpus(top: Path, rows: int) -> None:
             large.write(lines)
             small.write(lines if number < len(tasks) // 10 else "")
     (top / "large.partial").rename(top / "large.json")
-    os.sync()
+    os.sync()  # So that writing them back does not compete with the timed runs.
 
 
-def read_with_lhotse(paths: list[str]) -> int:
+def read_with_lhotse(paths: list[str]) -> float:
+    """Returns the CPU seconds that it took."""
     from lhotse import Recording
 
-    return sum(Recording.from_file(path).num_samples > 0 for path in paths)
+    started = time.process_time()
+    for path in paths:
+        Recording.from_file(path)
+    return time.process_time() - started
 
 
 def time_lhotse(manifest: Path) -> None:
@@ -73,8 +82,8 @@ def time_lhotse(manifest: Path) -> None:
     tasks = [paths[start : start + 1000] for start in range(0, len(paths), 1000)]
     with multiprocessing.get_context("fork").Pool(usable_cores()) as pool:
         started = time.perf_counter()
-        rows = sum(pool.imap(read_with_lhotse, tasks))
-        print(json.dumps({"rows": rows, "seconds": time.perf_counter() - started}))
+        cpu_seconds = sum(pool.imap(read_with_lhotse, tasks))
+        print(json.dumps({"seconds": time.perf_counter() - started, "cpu_seconds": cpu_seconds}))
 
 
 def merge(manifest: Path, root: Path, rows: int, reused: bool) -> Measurement:
@@ -88,32 +97,33 @@ def merge(manifest: Path, root: Path, rows: int, reused: bool) -> Measurement:
 
 
 def compare(corpus: Path, scratch: Path, rows: int) -> bool:
-    # Both sides read from the page cache: an untimed run fills it.
-    merge(corpus / "large.json", scratch / "warm-up", rows, reused=False)
-    shutil.rmtree(scratch / "warm-up")
     small = merge(corpus / "small.json", scratch / "small", rows // 10, reused=False)
+    # Lhotse goes second, so it is the one that finds the files in the page cache.
+    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
+    lhotse = Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
     large = merge(corpus / "large.json", scratch / "large", rows, reused=False)
     again = merge(corpus / "large.json", scratch / "large", rows, reused=True)
-    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "large.json"]
-    lhotse = json.loads(measure(command).stdout)["seconds"]
-    runs = [("merge", rows // 10, small), ("merge", rows, large), ("merge, unchanged", rows, again)]
+    runs = [
+        ("Recording.from_file", rows // 10, lhotse),
+        ("merge", rows // 10, small),
+        ("merge", rows, large),
+        ("merge, unchanged", rows, again),
+    ]
     say_table(
-        ("run", "rows", "seconds", "rows a second", "peak MB"),
+        ("run", "rows", "seconds", "CPU seconds", "rows a second", "peak MB"),
         [
-            *(
-                (
-                    name,
-                    f"{n:,}",
-                    f"{run.seconds:.1f}",
-                    f"{n / run.seconds:,.0f}",
-                    f"{run.peak_mb:.0f}",
-                )
-                for name, n, run in runs
-            ),
-            ("Recording.from_file", f"{rows:,}", f"{lhotse:.1f}", f"{rows / lhotse:,.0f}", "-"),
+            (
+                name,
+                f"{count:,}",
+                f"{run.seconds:.1f}",
+                f"{run.cpu_seconds:.1f}",
+                f"{count / run.seconds:,.0f}",
+                f"{run.peak_mb:.0f}" if run.peak_bytes else "-",
+            )
+            for name, count, run in runs
         ],
     )
-    speed, growth = lhotse / large.seconds, large.seconds / small.seconds
+    speed, growth = lhotse.seconds / small.seconds, large.seconds / small.seconds
     share, memory = again.seconds / large.seconds, max(large.peak_mb, again.peak_mb)
     targets = [
         ("rows a second, over Lhotse's", f"{speed:.2f}x", "at least 2x", speed >= 2),

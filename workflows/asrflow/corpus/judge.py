@@ -18,6 +18,7 @@ FAULTS: dict[int, Broken] = {
 }
 # A duration that is off by less was only rounded, and is not counted as corrected.
 _ROUNDING_SECONDS = 0.011
+_ORIGIN_FIELDS = ("original_filepath", "original_offset")
 _RATE_FIELDS = ("sampling_rate", "sample_rate")
 _OVERRULING_FIELDS = ("audio_filename", "offset")
 _decode_rows = msgspec.json.Decoder(list[RawRow]).decode
@@ -75,7 +76,8 @@ class Judge:
 
         recording = digest.hex() if clip.channel is None else f"{digest.hex()}:{clip.channel}"
         audio_id = clip_id(recording, clip, frames)
-        converted = state != State.READY or row.audio.startswith(self.temporary_prefix)
+        is_temporary = row.audio.startswith(self.temporary_prefix)
+        converted = state != State.READY or is_temporary
         path = f"{LINK_NAME}/{converted_name(audio_id)}" if converted else row.audio
         record = {"audio_filepath": path, "duration": seconds, "text": text}
         if clip.frames < frames and not converted:
@@ -85,6 +87,10 @@ class Judge:
         if row.speaker is not None:
             record["speaker"], speaker = row.speaker, str(row.speaker)
         record["audio_id"] = audio_id
+        if converted and not is_temporary:
+            record["original_filepath"] = row.audio
+            if clip.frames < frames:
+                record["original_offset"] = clip.start / rate
         if row.extras:
             _add_extras(record, row.extras)
         line = _encode(record).decode()
@@ -137,6 +143,7 @@ def at_original(row: Utterance) -> Utterance:
     if not row.converted:
         return row
     record, clip = msgspec.json.decode(row.record), row.clip
+    record = {key: record[key] for key in record if key not in _ORIGIN_FIELDS}
     record |= {"audio_filepath": clip.path, "offset": clip.start / clip.rate}
     record |= {key: clip.rate for key in _RATE_FIELDS if key in record}
     if clip.channel is not None:

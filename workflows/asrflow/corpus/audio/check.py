@@ -42,6 +42,8 @@ def _check(path: str, descriptor: int, decode: bool) -> Facts:
         return Facts(State.NOT_AUDIO)
     if not (size := status.st_size):
         return Facts(State.EMPTY)
+    if not decode and hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # No reading ahead.
     head = os.pread(descriptor, _BLOCK_BYTES, 0)
     header = parse_header(head, size)
     if header and header.cut_short:
@@ -104,13 +106,13 @@ def _digest_bytes(path: str) -> bytes:
 
 
 def _sampled_digest(descriptor: int, head: bytes, size: int) -> bytes:
-    """Of the size and four blocks; the inner two tell apart clips that begin and end in silence."""
-    if size <= 4 * _BLOCK_BYTES:
+    """Of the size and three blocks; the inner two tell apart clips that begin in silence."""
+    if size <= 3 * _BLOCK_BYTES:
         return xxh3_128_digest(head + os.pread(descriptor, size, _BLOCK_BYTES), size)
-    first = os.pread(descriptor, _BLOCK_BYTES, size // 3)
-    second = os.pread(descriptor, _BLOCK_BYTES, 2 * size // 3)
-    tail = os.pread(descriptor, _BLOCK_BYTES, size - _BLOCK_BYTES)
-    return xxh3_128_digest(b"".join((head, first, second, tail)), size)
+    third = size // _BLOCK_BYTES // 3 * _BLOCK_BYTES
+    first = os.pread(descriptor, _BLOCK_BYTES, third)
+    second = os.pread(descriptor, _BLOCK_BYTES, 2 * third)
+    return xxh3_128_digest(b"".join((head, first, second)), size)
 
 
 def _log_shows_truncation(log: str) -> bool:
