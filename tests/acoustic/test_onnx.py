@@ -8,12 +8,11 @@ from asrflow.acoustic.onnx_graph import cover_seconds, describe_model, spell, tr
 from asrflow.base.errors import AsrflowError
 from asrflow.export.facts import ModelFacts
 from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder, has_external_weights
+from benchmarks.onnx_clients import onnx_asr_texts, sherpa_texts
 from tests.support.export import (
     FAST,
     demo_rows,
     learn_by_heart,
-    onnx_asr_texts,
-    sherpa_texts,
     small_conformer,
 )
 

@@ -2,13 +2,11 @@ import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import digest_file, read_json_lines
-from asrflow.base.manifest import Row
 from asrflow.export.riva_file import KEY_VARIABLE
 from asrflow.export.riva_tools import FOLDER_VARIABLE, find_tools
 from asrflow.pipeline.compose import compose_config
@@ -17,13 +15,12 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import export, train
 from asrflow.scoring.errors import count_errors
 from asrflow.tokenizer.loading import load_tokenizer
+from benchmarks.onnx_clients import transcripts
 from tests.support.export import (
     ARPA,
     FAST,
     demo_rows,
     needs_riva_tools,
-    onnx_asr_texts,
-    sherpa_texts,
     small_conformer,
     small_convolutional_model,
 )
@@ -68,17 +65,9 @@ def exported(trained, tmp_path_factory):
 
 def compare_clients(run, split):
     """Errors against NeMo's transcripts: onnx-asr, sherpa-onnx, and that with NeMo's framing."""
-    scored = run.need("evaluate").path
-    records = list(read_json_lines(scored / f"{split}.jsonl"))
-    clips = [Row.from_record(record, scored).load_audio() for record in records]
-    nemo = [record["pred_text"] for record in records]
-    onnx = run.need("export").path / "onnx"
-    return (
-        count_errors(nemo, onnx_asr_texts(onnx, clips)),
-        count_errors(nemo, sherpa_texts(onnx, clips)),
-        # sherpa-onnx's frames start 5 ms later than NeMo's.
-        count_errors(nemo, sherpa_texts(onnx, [np.pad(clip, (80, 0)) for clip in clips])),
-    )
+    texts = transcripts(run.need("export"), split)
+    clients = ("onnx-asr", "sherpa-onnx", "sherpa-onnx, delayed")
+    return [count_errors(texts["NeMo"], texts[client]) for client in clients]
 
 
 def test_the_graph_scores_as_the_model_does(exported):

@@ -1,4 +1,4 @@
-"""Small models for export tests, and the two ONNX clients."""
+"""Small models for export tests."""
 
 from itertools import islice
 
@@ -153,28 +153,3 @@ def learn_by_heart(model, rows, steps=200):
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
     return model.eval()
-
-
-def onnx_asr_texts(folder, clips):
-    import onnx_asr
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    model = onnx_asr.load_model("nemo-conformer-ctc", folder, sess_options=options)
-    return [model.recognize(clip) for clip in clips]
-
-
-def sherpa_texts(folder, clips):
-    import sherpa_onnx
-
-    recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
-        str(folder / "model.onnx"), str(folder / "tokens.txt")
-    )
-    texts = []
-    for clip in clips:
-        stream = recognizer.create_stream()
-        stream.accept_waveform(16000, clip)
-        recognizer.decode_stream(stream)
-        texts.append(stream.result.text.strip())
-    return texts

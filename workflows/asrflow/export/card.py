@@ -37,6 +37,7 @@ print(onnx_asr.load_model("nemo-conformer-ctc", "onnx").recognize("speech.wav"))
 sherpa-onnx:
 
 ```python
+import numpy
 import sherpa_onnx
 import soundfile
 
@@ -45,7 +46,7 @@ recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
 )
 audio, rate = soundfile.read("speech.wav", dtype="float32")
 stream = recognizer.create_stream()
-stream.accept_waveform(rate, audio)
+stream.accept_waveform(rate, numpy.pad(audio, (80, 0)))  # 5 ms later, to match NeMo's frames
 recognizer.decode_stream(stream)
 print(stream.result.text.strip())
 ```

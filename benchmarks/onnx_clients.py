@@ -1,0 +1,81 @@
+"""How closely onnx-asr and sherpa-onnx follow NeMo, from raw audio, on an exported model.
+
+python -m benchmarks.onnx_clients artifacts/export/KEY [--split dev]
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrflow.base.console import format_rate, say_table
+from asrflow.base.files import read_json_lines
+from asrflow.base.manifest import SAMPLE_RATE, Row
+from asrflow.scoring.errors import count_errors
+from asrflow.store.artifact import Artifact
+from asrflow.store.store import Store
+
+Clips = Sequence[NDArray[np.float32]]
+
+# sherpa-onnx's frames start 5 ms later than NeMo's.
+_FRAME_OFFSET = SAMPLE_RATE // 200
+
+
+def onnx_asr_texts(folder: Path, clips: Clips) -> list[str]:
+    import onnx_asr
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model = onnx_asr.load_model("nemo-conformer-ctc", folder, sess_options=options)
+    return [model.recognize(clip) for clip in clips]
+
+
+def sherpa_texts(folder: Path, clips: Clips) -> list[str]:
+    import sherpa_onnx
+
+    recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
+        str(folder / "model.onnx"), str(folder / "tokens.txt")
+    )
+    texts = []
+    for clip in clips:
+        stream = recognizer.create_stream()
+        stream.accept_waveform(SAMPLE_RATE, clip)
+        recognizer.decode_stream(stream)
+        texts.append(stream.result.text.strip())
+    return texts
+
+
+def transcripts(export: Artifact, split: str) -> dict[str, list[str]]:
+    """The references, NeMo's greedy transcripts and each client's."""
+    scored = Store(export.path.parents[2]).input_of(export, "evaluate").path
+    records = list(read_json_lines(scored / f"{split}.jsonl"))
+    clips = [Row.from_record(record, scored).load_audio() for record in records]
+    delayed = [np.pad(clip, (_FRAME_OFFSET, 0)) for clip in clips]
+    return {
+        "reference": [record["text"] for record in records],
+        "NeMo": [record.get("greedy_text", record["pred_text"]) for record in records],
+        "onnx-asr": onnx_asr_texts(export.path / "onnx", clips),
+        "sherpa-onnx": sherpa_texts(export.path / "onnx", clips),
+        "sherpa-onnx, delayed": sherpa_texts(export.path / "onnx", delayed),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("export", type=Path, help="an export's folder")
+    parser.add_argument("--split", choices=("dev", "test"), default="test")
+    arguments = parser.parse_args()
+    texts = transcripts(Artifact.open(arguments.export.absolute()), arguments.split)
+    references, lines = texts.pop("reference"), []
+    for program, found in texts.items():
+        same = sum(a.split() == b.split() for a, b in zip(texts["NeMo"], found, strict=True))
+        wer = count_errors(references, found).wer
+        lines.append((program, f"{same} of {len(found)}", format_rate(wer)))
+    say_table(("program", "rows with NeMo's words", "WER"), lines)
+
+
+if __name__ == "__main__":
+    main()
