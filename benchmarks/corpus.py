@@ -3,7 +3,9 @@
     python -m benchmarks.corpus [--rows 1000000] [--folder DIR]
 
 Every row has a WAV file of its own, 2 to 8 s long. The files are sparse, so a million of them
-take about 4 GB. asrflow is timed as a whole command, from start-up to the published artifact.
+take about 4 GB of disk and 8 GB of page cache.
+
+asrflow is timed as a whole command, from start-up to the published artifact.
 Lhotse is timed on its calls alone, in as many processes and without its import. The two are
 compared on the first tenth of the files.
 """
@@ -97,8 +99,9 @@ def merge(manifest: Path, root: Path, rows: int, reused: bool) -> Measurement:
 
 
 def compare(corpus: Path, scratch: Path, rows: int) -> bool:
+    # Every timed run reads from the page cache, which this untimed one fills.
+    merge(corpus / "large.json", scratch / "warm-up", rows, reused=False)
     small = merge(corpus / "small.json", scratch / "small", rows // 10, reused=False)
-    # Lhotse goes second, so it is the one that finds the files in the page cache.
     command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
     lhotse = Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
     large = merge(corpus / "large.json", scratch / "large", rows, reused=False)

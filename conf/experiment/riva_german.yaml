@@ -7,7 +7,6 @@ defaults:
   - override /model: conformer_ctc_large
 
 name: riva_german
-data_dir: ???
 
 corpus:
   train:

@@ -173,3 +173,11 @@ def test_conversion_is_refused_before_it_fills_the_disk(data, root, merge, monke
     with pytest.raises(UserError, match=r"need about 0\.2 MB .* has 0\.1 MB free"):
         merge(manifest)
     assert not list(root.rglob("*.flac"))
+
+
+def test_headers_tell_apart_clips_that_are_mostly_silence(data, merge):
+    rows = []
+    for name in ("a.wav", "b.wav"):
+        soundfile.write(data / name, np.pad(noise(name, 0.5)[:, 0], (8000, 144_000)), 16_000)
+        rows.append({"audio_filepath": name, "text": "x"})
+    assert len(merge(write_lines(data / "m.json", rows), check="header").rows()) == 2

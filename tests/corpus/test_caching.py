@@ -97,7 +97,10 @@ def test_digests_are_fixed_and_free_of_paths(data, merge):
         clip_row(data, "b.flac") | {"offset": 0.5, "duration": 0.5},
     ]
     train = merge(write_lines(data / "m.json", rows)).metrics["train"]
-    assert (train["digest"][:16], train["text_digest"][:16]) == ("PIN1", "PIN2")
+    assert (train["digest"][:16], train["text_digest"][:16]) == (
+        "829d51dce8137318",
+        "56f8d6a4651189e6",
+    )
     assert (train["words"], train["characters"], train["alphabet"]) == (3, 13, "aeginrstzßö")
 
 

@@ -79,7 +79,7 @@ def heard_by_lhotse_loader(**paths):
 
 def heard_by_classic_loader(dataset_class, **paths):
     labels = list(" n0123456789")
-    dataset = dataset_class(**paths, labels=labels, sample_rate=16_000)
+    dataset = dataset_class(**paths, labels=labels, sample_rate=16_000, parser="base")
     return {"".join(labels[i] for i in ids): audio.numpy() for audio, _, ids, _ in dataset}
 
 

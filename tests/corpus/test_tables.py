@@ -74,3 +74,17 @@ def test_common_voice_quotes_may_be_literal_or_doubled(data, merge):
 def test_an_ambiguous_table_is_refused_with_the_cause(lines, message, data, merge):
     with pytest.raises(UserError, match=message):
         merge(write_lines(data / "t.csv", lines))
+
+
+def test_a_segment_with_no_start_is_not_taken_for_the_whole_file(data, merge):
+    write_clip(data / "a.wav", 3)
+    table = write_lines(data / "t.csv", ["path,start,end,text", "a.wav,,2,x", "a.wav,,,y"])
+    merged = merge(table)
+    assert (merged.reasons, merged.texts()) == ([(2, "offset or duration is not valid")], ["y"])
+
+
+def test_ljspeech_yields_its_normalised_column(data, merge):
+    for name in "ab":
+        write_clip(data / "wavs" / f"{name}.wav")
+    write_lines(data / "metadata.csv", ['a|"Im Jahr 2|"Im Jahr zwei', "||", '"b"|ja|'])
+    assert merge(data, text=VERBATIM).texts() == ['"Im Jahr zwei', "ja"]

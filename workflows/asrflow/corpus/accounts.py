@@ -151,7 +151,7 @@ class SplitWriter:
             return
         texts, seconds = [row.text for row in rows], [row.seconds for row in rows]
         text = "\n".join(texts) + "\n"
-        self._file.write(("\n".join([row.record for row in rows]) + "\n").encode())
+        self._file.write(b"\n".join([row.record for row in rows]) + b"\n")
         self._digest.update("".join([f"{row.audio_id} {row.text}\n" for row in rows]).encode())
         self._text_digest.update(text.encode())
         self.rows += len(rows)

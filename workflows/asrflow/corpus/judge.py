@@ -50,7 +50,7 @@ class Judge:
                 kept.append(verdict)
             else:
                 rejected.append(Rejection.of(row, *verdict))
-        return _encode(Verdicts(kept, rejected, self._corrected))
+        return msgspec.msgpack.encode(Verdicts(kept, rejected, self._corrected))
 
     def _judge(
         self, row: RawRow, state: int, frames: int, rate: int, channels: int, digest: bytes
@@ -93,7 +93,7 @@ class Judge:
                 record["original_offset"] = clip.start / rate
         if row.extras:
             _add_extras(record, row.extras)
-        line = _encode(record).decode()
+        line = _encode(record)
         return Utterance(
             row.file, row.line, line, text, speaker, seconds, audio_id, recording, clip, converted
         )
@@ -148,7 +148,7 @@ def at_original(row: Utterance) -> Utterance:
     record |= {key: clip.rate for key in _RATE_FIELDS if key in record}
     if clip.channel is not None:
         record["channel_selector"] = clip.channel
-    return msgspec.structs.replace(row, record=_encode(record).decode(), converted=False)
+    return msgspec.structs.replace(row, record=_encode(record), converted=False)
 
 
 def _add_extras(record: dict[str, Any], extras: dict[str, Any]) -> None:

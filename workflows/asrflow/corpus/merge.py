@@ -23,7 +23,7 @@ from asrflow.corpus.settings import CorpusSettings
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
 
-_decode_verdicts = msgspec.json.Decoder(Verdicts).decode
+_decode_verdicts = msgspec.msgpack.Decoder(Verdicts).decode
 _decode_spooled = msgspec.msgpack.Decoder(tuple[int, list[Utterance]]).decode
 
 

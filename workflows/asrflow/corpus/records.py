@@ -71,7 +71,7 @@ class Utterance(Struct, array_like=True, gc=False):
 
     file: str
     line: int
-    record: str
+    record: bytes
     text: str
     speaker: str | None
     seconds: float

@@ -59,7 +59,7 @@ class Scan:
     @property
     def digest(self) -> str:
         content = xxh3_128(self.rows_digest.encode())
-        content.update(self.facts.view(np.uint8))
+        content.update(self.facts.view(np.uint8).data)
         return content.hexdigest()
 
     def batches(self) -> Iterator[tuple[bytes, FactsArray]]:

@@ -79,6 +79,14 @@ class CorpusSettings(Settings):
     dev_max_hours: Positive
     workers: Annotated[PositiveInt | Auto, Unkeyed()]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _paths_are_set(cls, given: Any) -> Any:
+        sources = _as_list(given.get("train")) if isinstance(given, dict) else []
+        if any(isinstance(source, dict) and source.get("path", "") is None for source in sources):
+            raise ValueError("a source's path is null. An experiment preset needs data_dir=FOLDER")
+        return given
+
     @model_validator(mode="after")
     def _limits_leave_room(self) -> Self:
         for limit in ("duration", "chars_per_second"):

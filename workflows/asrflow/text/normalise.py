@@ -34,15 +34,16 @@ class Normaliser:
         self._has_dotless_i = base_language(settings.language) in ("tr", "az")
         kept = "".join(f"\\U{ord(character):08x}" for character in settings.keep_characters)
         # Currency signs and these few are spoken, so dropping them would falsify a transcript.
-        marks = rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}%&@+°§{kept}]]+"
+        marks = rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}%‰&@+°℃℉§№{kept}]]+"
         self._punctuation = regex.compile(marks, regex.V1)
         letters = self._compose(settings.alphabet or "")
         self._alphabet = frozenset(f"{letters} ") if letters else None
 
     def __call__(self, text: str) -> str:
         settings = self._settings
-        if not text.isprintable() or not text.isascii():
-            text = self._compose(_INVISIBLE.sub(_space_or_nothing, text))
+        if not text.isprintable() or "\ufe0f" in text or "\ufe0e" in text:
+            text = _INVISIBLE.sub(_space_or_nothing, text)
+        text = self._compose(text)
         for old, new in self._replacements:
             text = text.replace(old, new)
         for pattern, new in self._patterns:

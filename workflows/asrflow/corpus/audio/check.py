@@ -12,7 +12,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from asrflow.base.manifest import SAMPLE_RATE
 from asrflow.corpus.audio.containers import ContainerError, container_format, decode_container
 from asrflow.corpus.audio.facts import Facts, State
-from asrflow.corpus.audio.headers import is_unknown_size, parse_header
+from asrflow.corpus.audio.headers import Header, is_unknown_size, parse_header
 
 _BLOCK_BYTES = 4096
 _DECODED_AT_ONCE = 1 << 18
@@ -48,9 +48,8 @@ def _check(path: str, descriptor: int, decode: bool) -> Facts:
     header = parse_header(head, size)
     if header and header.cut_short:
         return Facts(State.CUT_SHORT)
-    digest = None if decode else _sampled_digest(descriptor, head, size)
-    if header and digest:
-        return _facts(path, header.frames, header.rate, header.channels, True, digest)
+    if header and not decode:
+        return _sampled(path, descriptor, head, size, header)
     if container := container_format(head):
         return _decode_container(path, container)
     try:
@@ -60,8 +59,9 @@ def _check(path: str, descriptor: int, decode: bool) -> Facts:
     with sound:
         if _log_shows_truncation(sound.extra_info):
             return Facts(State.CUT_SHORT)
-        if digest:
-            return _facts(path, sound.frames, sound.samplerate, sound.channels, _pcm(sound), digest)
+        if not decode:
+            header = Header(sound.frames, sound.samplerate, sound.channels, _pcm(sound), False)
+            return _sampled(path, descriptor, head, size, header)
         return _decode(path, sound, head)
 
 
@@ -105,14 +105,16 @@ def _digest_bytes(path: str) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()[:16]
 
 
-def _sampled_digest(descriptor: int, head: bytes, size: int) -> bytes:
-    """Of the size and three blocks; the inner two tell apart clips that begin in silence."""
-    if size <= 3 * _BLOCK_BYTES:
-        return xxh3_128_digest(head + os.pread(descriptor, size, _BLOCK_BYTES), size)
-    third = size // _BLOCK_BYTES // 3 * _BLOCK_BYTES
-    first = os.pread(descriptor, _BLOCK_BYTES, third)
-    second = os.pread(descriptor, _BLOCK_BYTES, 2 * third)
-    return xxh3_128_digest(b"".join((head, first, second)), size)
+def _sampled(path: str, descriptor: int, head: bytes, size: int, header: Header) -> Facts:
+    """Known by its size and two blocks, unless those could be another file's too."""
+    frames, rate, channels, is_pcm, _ = header
+    inner = os.pread(descriptor, _BLOCK_BYTES, (size // _BLOCK_BYTES // 3 or 1) * _BLOCK_BYTES)
+    facts = _facts(path, frames, rate, channels, is_pcm, xxh3_128_digest(head + inner, size))
+    is_silent = head[256:-1] == head[257:] and inner[:-1] == inner[1:]
+    # A file that needs conversion is read whole anyway, and its digest names the result.
+    if is_silent or facts.state == State.NEEDS_CONVERSION:
+        return facts._replace(digest=_digest_bytes(path))
+    return facts
 
 
 def _log_shows_truncation(log: str) -> bool:

@@ -41,6 +41,7 @@ class ContainerReader:
 
     def __init__(self, path: str, format: str) -> None:
         self._path, self._format = path, format
+        self._block: Samples
         self._rewind()
 
     def read(self, start: int, frames: int) -> Samples:

@@ -3,8 +3,8 @@
 import struct
 from typing import NamedTuple
 
-_WAV_CHUNK = struct.Struct("<4sI")
-_WAV_FORMAT = struct.Struct("<HHIIHH")
+_unpack_chunk = struct.Struct("<4sI").unpack_from
+_unpack_format = struct.Struct("<HHIIHH").unpack_from
 # A program that writes to a pipe cannot go back to fill the size in, and leaves one of these.
 _UNKNOWN_SIZES = range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000)
 
@@ -19,7 +19,7 @@ class Header(NamedTuple):
 
 def parse_header(head: bytes, file_size: int) -> Header | None:
     """None for anything but a plain WAV or FLAC header that lies within `head`."""
-    if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
+    if head.startswith(b"RIFF") and head.startswith(b"WAVE", 8):
         return _wav(head, file_size)
     if head[:4] == b"fLaC" and len(head) >= 42:
         bits = int.from_bytes(head[18:26])
@@ -34,17 +34,20 @@ def is_unknown_size(size: int) -> bool:
 
 def _wav(head: bytes, file_size: int) -> Header | None:
     position, rate, channels, frame_size, is_pcm = 12, 0, 0, 0, False
-    while position + _WAV_CHUNK.size <= len(head):
-        name, size = _WAV_CHUNK.unpack_from(head, position)
-        position += _WAV_CHUNK.size
-        if name == b"fmt " and position + _WAV_FORMAT.size <= len(head):
-            tag, channels, rate, _, frame_size, bits = _WAV_FORMAT.unpack_from(head, position)
-            is_pcm = tag == 1 and bits in (8, 16, 24, 32) and 8 * frame_size == bits * channels
-        elif name == b"data":
-            if not (is_pcm and frame_size and size and 0 < rate < 1 << 31):
-                return None
-            present = file_size - position
-            cut_short = size > present and not is_unknown_size(size)
-            return Header(min(size, present) // frame_size, rate, channels, True, cut_short)
-        position += size + size % 2
-    return None
+    try:
+        while True:
+            name, size = _unpack_chunk(head, position)
+            position += 8
+            if name == b"data":
+                break
+            if name == b"fmt ":
+                tag, channels, rate, _, frame_size, bits = _unpack_format(head, position)
+                is_pcm = tag == 1 and bits in (8, 16, 24, 32) and 8 * frame_size == bits * channels
+            position += size + size % 2
+    except struct.error:
+        return None
+    if not (is_pcm and frame_size and size and 0 < rate < 1 << 31):
+        return None
+    if size <= (present := file_size - position):
+        return Header(size // frame_size, rate, channels, True, False)
+    return Header(present // frame_size, rate, channels, True, not is_unknown_size(size))

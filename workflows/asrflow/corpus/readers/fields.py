@@ -106,6 +106,8 @@ def set_times(row: RawRow, offset: Any, duration: Any, end: Any = None) -> None:
     try:
         row.offset = seconds_in(offset)
         if row.offset is None:
+            if seconds_in(end) is not None:
+                raise ValueError
             with suppress(ValueError):  # The file itself will tell.
                 row.duration = seconds_in(duration)
             return

@@ -49,14 +49,15 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
         return "librispeech"
-    return "ljspeech" if _is_ljspeech([line for line in content if line][:5]) else None
+    return "ljspeech" if _is_ljspeech([line for line in content if line.strip("|")][:9]) else None
 
 
 def _is_ljspeech(lines: list[str]) -> bool:
     """A third column must repeat the second. Other lists keep a speaker in one of them."""
     rows = [line.rstrip("|").split("|") for line in lines]
     alike = sum(
-        len(row) == 2 or (len(row) == 3 and SequenceMatcher(None, *row[1:], False).ratio() > 0.4)
+        len(row) == 2
+        or (len(row) == 3 and SequenceMatcher(None, row[1], row[2], False).ratio() > 0.4)
         for row in rows
     )
     return 2 * alike > len(rows)

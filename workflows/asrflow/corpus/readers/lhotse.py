@@ -21,7 +21,7 @@ _Locate = Callable[[str], str]
 
 
 def is_lhotse(record: Fields) -> bool:
-    is_cut = str(record.get("type")).endswith("Cut")
+    is_cut = "supervisions" in record or str(record.get("type")).endswith("Cut")
     is_supervision = {"recording_id", "start"} <= record.keys() and "audio_filepath" not in record
     return is_cut or is_supervision or {"sources", "num_samples"} <= record.keys()
 
@@ -110,7 +110,8 @@ def _spoken(supervision: Fields, start: float) -> RawRow:
     row.speaker = None if speaker is None else str(speaker)
     known = {key: supervision[key] for key in ("id", "language", "gender") if key in supervision}
     row.extras = known | (supervision.get("custom") or {})
-    set_times(row, round(start + supervision["start"], 8), supervision["duration"])
+    offset = round(float(start) + float(supervision["start"]), 8)
+    set_times(row, offset, None, offset + float(supervision["duration"]))
     return row
 
 

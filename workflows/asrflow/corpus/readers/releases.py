@@ -28,7 +28,9 @@ def read_mls(reading: Reading, path: Path) -> Iterator[RawRow]:
     transcripts = path / "transcripts.txt" if path.is_dir() else path
     locate = reading.locator(transcripts.parent / "audio")
     for row, name in _named_lines(reading, transcripts, None):
-        if name.count("_") == 2:
+        if "\t" in row.text:
+            row.problem = Broken.MALFORMED, "more fields than an id and a text"
+        elif name.count("_") == 2:
             speaker, book, _ = name.split("_")
             row.audio, row.speaker = locate(f"{speaker}/{book}/{name}"), speaker
         elif name:
@@ -42,7 +44,7 @@ def read_ljspeech(reading: Reading, path: Path) -> Iterator[RawRow]:
         if name:
             # The last column has numbers and abbreviations written out.
             texts = [text for text in row.text.split("|") if text.strip()] or [""]
-            row.audio, row.text = locate(name), unescaped(texts[-1].strip())
+            row.audio, row.text = locate(name.strip('"') or name), unescaped(texts[-1].strip())
             if len(texts) > 2:
                 row.problem = Broken.MALFORMED, f"{len(texts) + 1} fields, where 2 or 3 belong"
         yield row
