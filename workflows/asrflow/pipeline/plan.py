@@ -107,7 +107,8 @@ class _Planner(Run):
         action: Literal["build", "resume"] = "build"
         if checkpoints := RunFolder(runs_folder(self.config.root) / job.key).checkpoints():
             action, reasons = "resume", [f"unfinished; it goes on from {checkpoints[-1]}"]
-        return Step(job.stage, action, job.key, reasons, earlier and earlier.label, job.choices)
+        compared_with = earlier.label if earlier else None
+        return Step(job.stage, action, job.key, reasons, compared_with, job.choices)
 
     def _reasons(self, earlier: Artifact, job: Job) -> list[str]:
         reasons = reasons_against(earlier, job)

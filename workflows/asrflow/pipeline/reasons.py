@@ -1,7 +1,8 @@
 """Why a job's key is not that of an earlier artifact, down to the setting or the file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from asrflow.base.files import read_json_lines
 from asrflow.base.manifest import SPLITS, merged_manifest, read_rows
@@ -29,7 +30,8 @@ def changed_rows(old: Artifact, new: Artifact) -> list[str]:
     if old.key == new.key:
         return []
     before = {place: row for place, *row in _rows(old)}
-    replaced, retold = {}, {}
+    replaced: dict[str, None] = {}
+    retold: dict[str, None] = {}
     for place, audio_id, text in _rows(new):
         if place in before and before[place][0] != audio_id:
             replaced[place[0]] = None
@@ -46,7 +48,8 @@ def changed_rows(old: Artifact, new: Artifact) -> list[str]:
 def _rows(merge: Artifact) -> Iterator[tuple[tuple[str, float], str, str]]:
     """Where each row's audio lies in the user's own files, its digest, and its text."""
     listing = merge.path / "conversions.jsonl"
-    converted = dict(read_json_lines(listing)) if listing.exists() else {}  # type: ignore[arg-type]
+    pairs: Iterable[Any] = read_json_lines(listing) if listing.exists() else ()
+    converted = dict(pairs)
     for split in SPLITS:
         for row in read_rows(merged_manifest(merge.path, split)):
             audio_id = row.fields["audio_id"]

@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     overrides = [*command_overrides(arguments.planned), *arguments.overrides]
     config = compose_config(overrides, arguments.config_dir)
     steps = make_plan(config, TARGETS[arguments.planned], arguments.exact)
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for step in steps:
         first, *further = step.reasons or [""]
         rows.append((step.stage, step.action, step.key or "-", first))
