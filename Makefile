@@ -13,7 +13,8 @@ CORPUS := $(if $(TRAIN_PATHS),"corpus.train=[$$TRAIN_PATHS]") \
 	$(if $(TEST_PATHS),"corpus.test=[$$TEST_PATHS]")
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep export riva-tools riva report test test-all acceptance lint
+.PHONY: help install train sweep export riva-tools riva report bench test test-slow test-all \
+	acceptance lint
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s%s\n", $$1, $$2 }' Makefile
@@ -51,12 +52,18 @@ riva: riva-tools ## export, with a .riva file
 report: install ## write an HTML report of the latest model
 	@$(ASRFLOW) report $(ARGS)
 
+BENCH ?= training corpus tokenizer lm
+bench: install ## time asrflow beside its peers; BENCH=training picks one, and takes TRAIN and ARGS
+	@for name in $(BENCH); do \
+		if [ $$name = training ]; then set -- $(CORPUS) $(ARGS); else set --; fi; \
+		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || exit; \
+	done
+
 test: .venv/installed-dev ## the tests
 	$(BIN)/pytest -m "not slow and not acceptance" $(ARGS)
 
 test-all: test test-slow ## the tests, then the slower end-to-end checks
 
-.PHONY: test-slow
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m "slow and not acceptance" $(ARGS)
 

@@ -13,6 +13,7 @@ from asrflow.acoustic.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
 from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.nemo_file import unreadable
 from asrflow.tokenizer.loading import load_tokenizer
 
 
@@ -61,10 +62,7 @@ def restore_model(nemo_path: Path, device: str | torch.device = "cpu") -> EncDec
         ValueError,
         RuntimeError,
     ) as error:
-        raise UserError(
-            f"{nemo_path} cannot be read as a .nemo file ({first_line(error)}). "
-            "Check the path, or copy the file again."
-        ) from error
+        raise unreadable(nemo_path, first_line(error)) from error
     if not isinstance(model, EncDecCTCModel) and not hasattr(model, "ctc_decoder"):
         raise UserError(f"{nemo_path} holds a {type(model).__name__}; a CTC model is needed.")
     return model.eval()

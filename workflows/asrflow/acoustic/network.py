@@ -1,14 +1,13 @@
 """NeMo's own config for a network: from typed settings, or from a `.nemo` file."""
 
-import tarfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.settings import ModelSettings
-from asrflow.base.errors import UserError, first_line
 from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.nemo_file import CONFIG_FILE, open_nemo
 
 _MODULES = "nemo.collections.asr.modules"
 
@@ -45,19 +44,8 @@ def network_config(model: ModelSettings) -> dict[str, Any]:
 
 def config_in_nemo(nemo_path: Path) -> dict[str, Any]:
     """The `preprocessor`, `encoder` and `decoder` of a `.nemo` file, read without NeMo."""
-    try:
-        with tarfile.open(nemo_path) as archive:
-            name = "model_config.yaml"
-            member = next((m for m in archive if PurePosixPath(m.name).name == name), None)
-            file = member and archive.extractfile(member)
-            if not file:
-                raise tarfile.TarError(f"it has no {name}")
-            config: Any = OmegaConf.create(file.read().decode())
-    except (OSError, EOFError, tarfile.TarError) as error:
-        raise UserError(
-            f"{nemo_path} cannot be read as a .nemo file ({first_line(error)}). "
-            "Check the path, or copy the file again."
-        ) from error
+    with open_nemo(nemo_path) as archive:
+        config: Any = OmegaConf.create(archive.read(CONFIG_FILE).decode())
     return {
         section: OmegaConf.to_container(config[section], resolve=section != "decoder")
         for section in ("preprocessor", "encoder", "decoder")

@@ -100,7 +100,7 @@ def _announce(module: CtcModule, schedule: Schedule, capacity: Capacity, first_s
         audio = (job.max_steps - first_step) * float(job.batch.seconds)
         expected = f" Expected time: about {format_seconds(audio / speed / placement.world_size)}."
     note(
-        f"Training {_parameters(module) / 1e6:.1f}M parameters for {job.max_steps:,} steps "
+        f"Training {_parameters(module):,} parameters for {job.max_steps:,} steps "
         f"({job.max_steps / schedule.steps_an_epoch:.1f} epochs) on {placement.world_size} × "
         f"{placement.device.type}, {placement.precision}.{expected}\n"
         f"Curves: tensorboard --logdir {job.run_folder.parents[1]}"

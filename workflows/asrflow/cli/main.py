@@ -1,6 +1,7 @@
 """The `asrflow` command: picks a sub-command, and owns `--json` and the exit status."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -42,6 +43,9 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Transcripts come in any script, whatever the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     command = _top_parser().parse_args(words[:1]).command
     module_name, summary = COMMANDS[command]

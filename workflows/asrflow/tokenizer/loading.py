@@ -1,6 +1,5 @@
 """Tokenizers that give NeMo's ids without importing NeMo."""
 
-import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -8,7 +7,10 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+import yaml
+
 from asrflow.base.errors import UserError
+from asrflow.base.nemo_file import CONFIG_FILE, open_nemo, unreadable
 
 MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
 WORD_START = "▁"
@@ -173,35 +175,21 @@ def in_bert_spelling(piece: str) -> str:
 
 def tokenizer_files_in_nemo(nemo_path: Path) -> dict[str, bytes]:
     """The tokenizer's files, under the names that they have in a tokenizer folder."""
-    import yaml
-
-    try:
-        with tarfile.open(nemo_path) as archive:
-            members = {PurePosixPath(item.name).name: item for item in archive if item.isfile()}
-
-            def read(name: str) -> bytes:
-                file = archive.extractfile(members[name])
-                assert file is not None
-                return file.read()
-
-            loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-            section = yaml.load(read("model_config.yaml"), loader).get("tokenizer")
-            if not isinstance(section, dict) or section.get("type", "").lower() == "agg":
-                raise UserError(
-                    f"{nemo_path} has no single SentencePiece or WordPiece tokenizer: it is a "
-                    "character model, or has one tokenizer a language. Use another model."
-                )
-            files = {}
-            for key, name in _NEMO_CONFIG_KEYS.items():
-                stored = PurePosixPath(section.get(key, name).removeprefix("nemo:")).name
-                if stored in members:
-                    files[name] = read(stored)
-    except (OSError, EOFError, tarfile.TarError, yaml.YAMLError, KeyError, AttributeError) as error:
-        reason = "it has no model_config.yaml" if isinstance(error, KeyError) else str(error)
-        raise UserError(
-            f"{nemo_path} cannot be read as a .nemo file ({reason.splitlines()[0].rstrip(':')}). "
-            "Check the path, or copy the file again."
-        ) from error
+    with open_nemo(nemo_path) as archive:
+        config = yaml.load(archive.read(CONFIG_FILE), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        if not isinstance(config, dict):
+            raise unreadable(nemo_path, f"its {CONFIG_FILE} is no config")
+        section = config.get("tokenizer")
+        if not isinstance(section, dict) or section.get("type", "").lower() == "agg":
+            raise UserError(
+                f"{nemo_path} has no single SentencePiece or WordPiece tokenizer: it is a "
+                "character model, or has one tokenizer a language. Use another model."
+            )
+        files = {}
+        for key, name in _NEMO_CONFIG_KEYS.items():
+            stored = PurePosixPath(section.get(key, name).removeprefix("nemo:")).name
+            if stored in archive:
+                files[name] = archive.read(stored)
     needed = VOCAB_FILE if section.get("type", "").lower() == "wpe" else MODEL_FILE
     if needed not in files:
         raise UserError(f"{nemo_path} lacks its tokenizer's {needed}. Save the model again.")

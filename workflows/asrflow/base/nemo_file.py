@@ -1,0 +1,44 @@
+"""Reading the files inside a `.nemo` archive, without NeMo."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from yaml import YAMLError
+
+from asrflow.base.errors import UserError, first_line
+
+CONFIG_FILE, WEIGHTS_FILE = "model_config.yaml", "model_weights.ckpt"
+
+
+def unreadable(nemo_path: Path, reason: str) -> UserError:
+    return UserError(
+        f"{nemo_path} cannot be read as a .nemo file ({reason.rstrip(':')}). "
+        "Check the path, or copy the file again."
+    )
+
+
+class NemoFile:
+    def __init__(self, archive: tarfile.TarFile) -> None:
+        self._archive = archive
+        self._members = {PurePosixPath(item.name).name: item for item in archive if item.isfile()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def read(self, name: str) -> bytes:
+        file = self._archive.extractfile(self._members[name]) if name in self else None
+        if file is None:
+            raise tarfile.TarError(f"it has no {name}")
+        return file.read()
+
+
+@contextmanager
+def open_nemo(nemo_path: Path) -> Iterator[NemoFile]:
+    """Damage that shows within the block, in the YAML too, is reported as the file's."""
+    try:
+        with tarfile.open(nemo_path) as archive:
+            yield NemoFile(archive)
+    except (OSError, EOFError, UnicodeDecodeError, tarfile.TarError, YAMLError) as error:
+        raise unreadable(nemo_path, first_line(error)) from error
