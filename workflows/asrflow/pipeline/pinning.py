@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from asrflow.base.manifest import merged_manifest
 from asrflow.pipeline.config import Config, typed_config
 from asrflow.pipeline.held_out import for_model_file, for_trained_model
 from asrflow.pipeline.overrides import override_key
+from asrflow.pipeline.recorded import recorded_values
 from asrflow.pipeline.run import Run, StageResult
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
@@ -124,7 +125,7 @@ def pinned_run(ref: str, asked: Config, overrides: Sequence[str]) -> PinnedRun:
     if model.artifact is None:
         return PinnedRun(asked, model, renames="name" in keys)
     wanted = asked.model_dump(mode="json")
-    values = copy.deepcopy(_laid_over(wanted, model.artifact.record["config"]))
+    values = copy.deepcopy(recorded_values(model.artifact))
     for key in ("root", "slurm", *keys):
         _copy_value(key.split("."), wanted, values)
     return PinnedRun(typed_config(values), model, renames="name" in keys)
@@ -132,15 +133,6 @@ def pinned_run(ref: str, asked: Config, overrides: Sequence[str]) -> PinnedRun:
 
 def _within(key: str, sections: Sequence[str]) -> bool:
     return any(f"{key.replace('/', '.')}.".startswith(f"{section}.") for section in sections)
-
-
-def _laid_over(today: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """The recorded values, and today's for the keys that have been added since."""
-    merged = dict(today)
-    for name in today.keys() & recorded.keys():
-        both_nest = isinstance(today[name], dict) and isinstance(recorded[name], dict)
-        merged[name] = _laid_over(today[name], recorded[name]) if both_nest else recorded[name]
-    return merged
 
 
 def _copy_value(path: Sequence[str], source: dict[str, Any], target: dict[str, Any]) -> None:
