@@ -1,7 +1,7 @@
 """Loading one rank's share of each optimiser step."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +101,9 @@ def _as_it_is(batch: StepBatch) -> StepBatch:
     return batch
 
 
-def serve(dataset: StepDataset, steps: range, placement: Placement) -> Iterator[StepBatch]:
+def serve(
+    dataset: StepDataset, steps: range, placement: Placement
+) -> Generator[StepBatch, None, None]:
     """Close this generator to stop its workers."""
     loader = DataLoader(
         dataset,

@@ -89,9 +89,11 @@ def prepare(run: Run) -> Job:
         folder.write_job(job)
         if not folder.result_file.exists():
             run_training(job)
-        for kept in (folder.model, folder.history, folder.log()):
-            shutil.copyfile(kept, artifact_folder / kept.name)
-        shutil.copytree(folder.tensorboard, artifact_folder / folder.tensorboard.name)
+        shutil.copyfile(folder.model, artifact_folder / folder.model.name)
+        # A log that somebody tidied away must not cost the model.
+        for log in filter(Path.exists, (folder.history, folder.log(), folder.tensorboard)):
+            copy = shutil.copytree if log.is_dir() else shutil.copyfile
+            copy(log, artifact_folder / log.name)
         return read_json(folder.result_file) | {"unalignable_rows": left_out}
 
     def remove_run_folder() -> None:
