@@ -87,8 +87,9 @@ def choose_batch_seconds(facts: CorpusFacts) -> Choice:
 
 
 def choose_max_steps(facts: CorpusFacts, batch_seconds: float, fine_tuning: bool) -> Choice:
-    epochs = min(100, 130 * facts.hours, 100 * (facts.hours / 1000) ** -0.3)
-    least = 2000
+    # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer passes.
+    epochs = min(200 * facts.hours**2, 100, 100 * (facts.hours / 1000) ** -0.3)
+    least = 1200
     if fine_tuning:
         epochs, least = epochs / 4, 500
     steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
