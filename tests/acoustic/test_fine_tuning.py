@@ -3,8 +3,9 @@ import torch
 from nemo.collections.asr.models import ASRModel
 
 from asrflow.acoustic.model import restore_model
+from asrflow.acoustic.tensors import weights_in
 from asrflow.acoustic.transfer import transfer_output_rows
-from tests.support.training import weights_in, weights_of
+from tests.support.training import weights_of
 
 BARELY = ("trainer.max_steps=1", "model.optim.lr=1e-9", "trainer.freeze_encoder_steps=1")
 

@@ -11,10 +11,11 @@ import pytest
 
 from asrflow.acoustic.run_folder import unfinished_runs
 from asrflow.acoustic.signals import STOP_SIGNALS
+from asrflow.acoustic.tensors import weights_in
 from asrflow.pipeline.compose import compose_config
 from asrflow.pipeline.run import Run
 from tests.support.cluster import small_job
-from tests.support.training import are_identical, before_each_step, weights_in, weights_of
+from tests.support.training import are_identical, before_each_step, weights_of
 
 SETTINGS = ("batch.workers=1", "batch.device_seconds=10", "checkpoint.every_n_steps=5")
 

@@ -1,19 +1,11 @@
 """Running a very small training job in this process, and stepping into it."""
 
-import io
-import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-
-def weights_in(nemo_path):
-    import torch
-
-    with tarfile.open(nemo_path) as archive:
-        member = next(m for m in archive if m.name.endswith("model_weights.ckpt"))
-        return torch.load(io.BytesIO(archive.extractfile(member).read()), weights_only=True)
+from asrflow.acoustic.tensors import weights_in
 
 
 def weights_of(result):

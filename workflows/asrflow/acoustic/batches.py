@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from asrflow.acoustic.augment import Augmenter
+from asrflow.acoustic.augment import Audio, Augmenter
 from asrflow.acoustic.job import TrainJob
 from asrflow.acoustic.placement import Placement
 from asrflow.acoustic.row_index import RowIndex, read_row
@@ -17,6 +17,8 @@ from asrflow.acoustic.schedule import Rows, Schedule, split_into_passes
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.errors import AsrflowError
 from asrflow.tokenizer.loading import load_tokenizer
+
+_MOST_SECONDS_KEPT = 2 * 3600  # 460 MB
 
 
 class Pass(NamedTuple):
@@ -62,6 +64,9 @@ class StepDataset:
             from asrflow.corpus.shards import ShardReader
 
             self._shards = ShardReader(job.shard_folder)
+        # With no worker to decode ahead, a small corpus is decoded once.
+        self._keeps_rows = not placement.workers and index["duration"].sum() <= _MOST_SECONDS_KEPT
+        self._kept: dict[int, tuple[Audio, list[int]]] = {}
 
     def __getitem__(self, step: int) -> StepBatch | AsrflowError:
         rows = self._schedule.rows_at(step)
@@ -79,14 +84,21 @@ class StepDataset:
         )
         return StepBatch(passes, 1 / len(rows) if mine else 0, seconds, float(seconds * padding))
 
+    def _read(self, number: int) -> tuple[Audio, list[int]]:
+        row = read_row(self._job.train_manifest, self._index, number)
+        audio = self._shards.load_audio(number) if self._shards else row.load_audio()
+        decoded = audio, self._tokenizer.encode(row.text)
+        if self._keeps_rows:
+            self._kept[number] = decoded
+        return decoded
+
     def _load(self, rows: Rows, step: int) -> Pass:
         waves, tokens = [], []
         for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
-            row = read_row(self._job.train_manifest, self._index, number)
-            audio = self._shards.load_audio(number) if self._shards else row.load_audio()
+            audio, ids = self._kept.get(number) or self._read(number)
             rng = np.random.default_rng([self._job.seed, step, number])
             waves.append(self._augmenter.apply(audio, speed, rng))
-            tokens.append(self._tokenizer.encode(row.text))
+            tokens.append(ids)
         needed = torch.tensor(self._index["frames_needed"][rows.numbers])
         return Pass(*padded(waves, torch.float32), *padded(tokens, torch.long), needed)
 

@@ -1,15 +1,17 @@
 """Comparing two `.nemo` files by their weights: their bytes hold random file names."""
 
-import tarfile
+import io
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo
+
 
 def describe_weight_difference(first: Path, second: Path) -> str | None:
     """None where every tensor is the same to the bit."""
-    old, new = _weights(first), _weights(second)
+    old, new = weights_in(first), weights_in(second)
     shapes = [{name: tensor.shape for name, tensor in each.items()} for each in (old, new)]
     if shapes[0] != shapes[1]:
         return "the tensors have other names or shapes"
@@ -23,7 +25,7 @@ def describe_weight_difference(first: Path, second: Path) -> str | None:
     return f"{len(gaps):,} of {len(old):,} tensors differ, by up to {max(gaps):.3g}"
 
 
-def _weights(nemo_path: Path) -> dict[str, Any]:
-    with tarfile.open(nemo_path) as archive:
-        member = next(each for each in archive if each.name.endswith("model_weights.ckpt"))
-        return torch.load(archive.extractfile(member), map_location="cpu", weights_only=True)
+def weights_in(nemo_path: Path) -> dict[str, Any]:
+    with open_nemo(nemo_path) as archive:
+        content = io.BytesIO(archive.read(WEIGHTS_FILE))
+    return torch.load(content, map_location="cpu", weights_only=True)
