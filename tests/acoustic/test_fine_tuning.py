@@ -29,6 +29,7 @@ def test_wer_survives_a_changed_vocabulary(cli, trained, trained_copy):
     assert wer == pytest.approx(trained.train.metrics["val_wer"], abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(cli, trained, trained_copy):
     parent = trained.train.path / "model.nemo"
     overrides = [f"root={trained_copy}", f"init_from={parent}", f"tokenizer.dir={parent}"]
@@ -43,6 +44,7 @@ def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(cli, trained, t
     assert changed_parts(1) == {"decoder", "encoder"}
 
 
+@pytest.mark.slow
 def test_a_hub_name_is_fetched_once(cli, trained, trained_copy, monkeypatch):
     asked = []
 

@@ -70,6 +70,7 @@ def test_each_signal_saves_at_the_next_step_and_the_end_is_bit_identical(
     assert list(unfinished_runs(tmp_path / "workspace")) == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint_and_a_damaged_one_is_passed_over(
     cli, job, unbroken, tmp_path, monkeypatch
 ):
@@ -97,6 +98,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_a_damaged_one_is_passed_over(
     assert_equals_unbroken(resumed.json, unbroken, resumed_from=8)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_mentioned_kept_and_can_become_a_nemo(cli, job, tmp_path):
     with signal_during(3):
         cli(*job, "checkpoint.every_n_minutes=1e-9")

@@ -156,6 +156,7 @@ def test_the_final_model_is_the_average_only_where_that_wins(
     assert torch.allclose(weights_of(result)["decoder.decoder_layers.0.weight"], expected)
 
 
+@pytest.mark.slow
 def test_early_stopping(cli, job, monkeypatch):
     script_validation(monkeypatch, [5, 3, 4, 4, 3, 3])
     overrides = ["trainer.val_check_interval=3", "trainer.early_stopping_patience=2"]
@@ -163,6 +164,7 @@ def test_early_stopping(cli, job, monkeypatch):
     assert (metrics["steps"], metrics["stopped_early"]) == (12, True)
 
 
+@pytest.mark.slow
 def test_shards_give_the_same_model(cli, job, tmp_path):
     # Shards hold 16-bit audio, as the converted files do.
     plain = cli(*job, *SHORT).json

@@ -51,6 +51,7 @@ def test_greedy_transcripts_are_stock_nemos_and_are_scored_against_the_manifest(
     assert cli("score", written, written, "--json").json["errors"] == counts.errors
 
 
+@pytest.mark.slow
 def test_neither_batches_nor_order_change_a_transcript(cli, trained, small_sets, tmp_path):
     settings = [*small_sets, *FEW_WEIGHTS, "decoding.lm_weight=1"]
     together = cli("evaluate", *settings, "--json").json["evaluate"]

@@ -185,6 +185,7 @@ def test_what_changes_the_key(exported, tmp_path, monkeypatch, no_tools):
 
 
 @needs_riva_tools
+@pytest.mark.slow
 def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     exported, root, cli, monkeypatch
 ):

@@ -77,6 +77,7 @@ def on_node(node):
     return {name: str(value) for name, value in (place | meeting).items()}
 
 
+@pytest.mark.slow
 def test_copies_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang", "hang", "refuse"])
     command = [*ASRFLOW, "train", *small_job(tmp_path, "trainer.devices=2")]

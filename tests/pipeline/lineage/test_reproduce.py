@@ -44,6 +44,7 @@ def _with_threads(config, threads):
     return config | {"trainer": config["trainer"] | {"threads": threads}}
 
 
+@pytest.mark.slow
 def test_other_weights_are_a_mismatch(reproduce, small_workspace, cli):
     other = cli("train", *small_workspace.words, "seed=1", "name=other", "--json").json["train"]
     train = small_workspace.made["train"]

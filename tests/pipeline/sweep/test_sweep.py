@@ -55,6 +55,7 @@ def test_the_leaderboard_ranks_on_dev_and_tests_each_gap(sweep, tmp_path, capfd)
     assert len(trainings(tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_failed_and_killed_trials_are_reported_and_the_rest_go_on(sweep):
     board = sweep(f"seed={toy_sweep.KILLED},{toy_sweep.REFUSED},{toy_sweep.CRASHING},-1,5")
     errors = [entry.error for entry in board.entries]
@@ -144,6 +145,7 @@ def test_the_search_minimises_dev_survives_failures_and_resumes(sweep, tmp_path)
     assert [seed for seed, *_ in trainings(tmp_path)].count("1") == len(scored)
 
 
+@pytest.mark.slow
 def test_a_search_needs_scores(cli, tmp_path):
     result = cli("tokenizer", "-m", "hydra/sweeper=search", f"root={tmp_path}")
     assert result.status == 2

@@ -55,6 +55,10 @@ class TrainJob(BaseModel):
     """The key of each stage's artifact that the run reads."""
 
     @property
+    def workspace(self) -> Path:
+        return self.run_folder.parents[1]
+
+    @property
     def max_steps(self) -> int:
         return int(self.trainer.max_steps)
 

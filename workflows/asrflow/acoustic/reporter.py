@@ -20,8 +20,9 @@ def make_loggers(job: TrainJob) -> list[Logger]:
     folder = RunFolder(job.run_folder)
     loggers = [TensorBoardLogger(folder.tensorboard, name="", version="", default_hp_metric=False)]
     if project := job.trainer.wandb_project:
+        # In the workspace, since an offline run is uploaded after the run folder is gone.
         loggers.append(
-            WandbLogger(job.name, folder.path, project=project, id=folder.key, config=job.keyed)
+            WandbLogger(job.name, job.workspace, project=project, id=folder.key, config=job.keyed)
         )
     return loggers
 

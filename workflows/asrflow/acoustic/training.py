@@ -103,7 +103,7 @@ def _announce(module: CtcModule, schedule: Schedule, capacity: Capacity, first_s
         f"Training {_parameters(module):,} parameters for {job.max_steps:,} steps "
         f"({job.max_steps / schedule.steps_an_epoch:.1f} epochs) on {placement.world_size} × "
         f"{placement.device.type}, {placement.precision}.{expected}\n"
-        f"Curves: tensorboard --logdir {job.run_folder.parents[1]}"
+        f"Curves: tensorboard --logdir {job.workspace}"
     )
 
 

@@ -88,7 +88,8 @@ def choose_batch_seconds(facts: CorpusFacts) -> Choice:
 
 def choose_max_steps(facts: CorpusFacts, batch_seconds: float, fine_tuning: bool) -> Choice:
     # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer passes.
-    epochs = min(200 * facts.hours**2, 100, 100 * (facts.hours / 1000) ** -0.3)
+    hours = facts.hours
+    epochs = min(220 * hours**2, 130 * hours, 100, 100 * (hours / 1000) ** -0.3)
     least = 1200
     if fine_tuning:
         epochs, least = epochs / 4, 500
