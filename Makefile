@@ -54,10 +54,10 @@ report: install ## write an HTML report of the latest model
 
 BENCH ?= training corpus tokenizer lm
 bench: install ## time asrflow beside its peers; BENCH=training picks one, and takes TRAIN and ARGS
-	@for name in $(BENCH); do \
+	@status=0; for name in $(BENCH); do \
 		if [ $$name = training ]; then set -- $(CORPUS) $(ARGS); else set --; fi; \
-		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || exit; \
-	done
+		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || status=1; \
+	done; exit $$status
 
 test: .venv/installed-dev ## the tests
 	$(BIN)/pytest -m "not slow and not acceptance" $(ARGS)

@@ -3,11 +3,11 @@
     python -m benchmarks.corpus [--rows 1000000] [--folder DIR]
 
 Every row has a WAV file of its own, 2 to 8 s long. The files are sparse, so a million of them
-take about 4 GB of disk and 8 GB of page cache.
+take about 4 GB of disk.
 
 asrflow is timed as a whole command, from start-up to the published artifact.
 Lhotse is timed on its calls alone, in as many processes and without its import. The two are
-compared on the first tenth of the files.
+compared on the first tenth of the files, just after those were read into the page cache.
 """
 
 import argparse
@@ -99,15 +99,16 @@ def merge(manifest: Path, root: Path, rows: int, reused: bool) -> Measurement:
 
 
 def compare(corpus: Path, scratch: Path, rows: int) -> bool:
-    # Every timed run reads from the page cache, which this untimed one fills.
-    merge(corpus / "large.json", scratch / "warm-up", rows, reused=False)
-    small = merge(corpus / "small.json", scratch / "small", rows // 10, reused=False)
-    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
-    lhotse = Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
     large = merge(corpus / "large.json", scratch / "large", rows, reused=False)
     again = merge(corpus / "large.json", scratch / "large", rows, reused=True)
+    small = merge(corpus / "small.json", scratch / "small", rows // 10, reused=False)
+    # Lhotse finds its files in the page cache, so it is compared with a merge that does too.
+    cached = merge(corpus / "small.json", scratch / "cached", rows // 10, reused=False)
+    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
+    lhotse = Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
     runs = [
-        ("Recording.from_file", rows // 10, lhotse),
+        ("Recording.from_file, files just read", rows // 10, lhotse),
+        ("merge, files just read", rows // 10, cached),
         ("merge", rows // 10, small),
         ("merge", rows, large),
         ("merge, unchanged", rows, again),
@@ -126,7 +127,7 @@ def compare(corpus: Path, scratch: Path, rows: int) -> bool:
             for name, count, run in runs
         ],
     )
-    speed, growth = lhotse.seconds / small.seconds, large.seconds / small.seconds
+    speed, growth = lhotse.seconds / cached.seconds, large.seconds / small.seconds
     share, memory = again.seconds / large.seconds, max(large.peak_mb, again.peak_mb)
     targets = [
         ("rows a second, over Lhotse's", f"{speed:.2f}x", "at least 2x", speed >= 2),

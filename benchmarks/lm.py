@@ -103,7 +103,7 @@ def main() -> None:
     arguments = parser.parse_args()
     files = arguments.text or sorted((_DATA / "text").glob("de_*.txt"))
     if not files:
-        raise SystemExit("Name text files, or set ASRFLOW_TEST_DATA.")
+        return say("Skipped: name text files, or set ASRFLOW_TEST_DATA.")
     defaults = compose_config().lm
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

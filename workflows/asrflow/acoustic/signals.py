@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+from asrflow.base.signals import WARNING_SIGNALS, handling
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, *WARNING_SIGNALS)
 
 # One Ctrl-C can arrive twice: from the terminal, and passed on by the parent.
 _ECHO_SECONDS = 2.0
@@ -18,11 +20,12 @@ class StopRequest:
         self._first_heard = 0.0
 
     def listen(self) -> None:
+        """Take the signals back from whoever has taken them since `stop_requests`."""
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
-                signal.signal(number, self._hear)
+                signal.signal(number, lambda heard, _: self.hear(heard))
 
-    def _hear(self, number: int, _frame: object) -> None:
+    def hear(self, number: int) -> None:
         if not self.signal_number:
             self.signal_number, self._first_heard = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._first_heard > _ECHO_SECONDS:
@@ -31,12 +34,6 @@ class StopRequest:
 
 @contextmanager
 def stop_requests() -> Iterator[StopRequest]:
-    earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     request = StopRequest()
-    request.listen()
-    try:
+    with handling(STOP_SIGNALS, request.hear):
         yield request
-    finally:
-        for number, handler in earlier.items():
-            if handler is not None and handler != signal.getsignal(number):
-                signal.signal(number, handler)

@@ -11,10 +11,10 @@ from asrflow.acoustic.job import TrainingInterrupted
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
+from asrflow.base.signals import handling
 from asrflow.pipeline.cluster.launch import first_copy_only
 from asrflow.pipeline.cluster.requeue import interrupt
 from asrflow.pipeline.cluster.sbatch import CARRY_ON
-from asrflow.pipeline.cluster.signals import handling
 from asrflow.pipeline.cluster.submission import Submission
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import stage_module

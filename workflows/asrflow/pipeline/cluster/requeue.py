@@ -8,7 +8,7 @@ from typing import NoReturn
 from asrflow.acoustic.job import TrainingInterrupted
 from asrflow.base.console import note, warn
 from asrflow.base.errors import AsrflowError
-from asrflow.pipeline.cluster.signals import WARNING_SIGNALS, handling
+from asrflow.base.signals import WARNING_SIGNALS, handling
 from asrflow.pipeline.cluster.slurm import ask_slurm
 from asrflow.pipeline.cluster.supervise import interruption
 

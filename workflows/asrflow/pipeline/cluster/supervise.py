@@ -10,9 +10,9 @@ from pathlib import Path
 from asrflow.acoustic.job import TrainingInterrupted
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.signals import WARNING_SIGNALS, handling
 from asrflow.pipeline.cluster.link import Report
 from asrflow.pipeline.cluster.local_ranks import LocalRanks
-from asrflow.pipeline.cluster.signals import WARNING_SIGNALS, handling
 from asrflow.pipeline.cluster.team import POLL_SECONDS, Member
 
 # After a failure, the time in which its real cause may still arrive from another node.

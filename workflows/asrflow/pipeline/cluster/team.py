@@ -20,10 +20,10 @@ from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing
+from asrflow.base.signals import handling
 from asrflow.pipeline.cluster.copies import Copy, this_copy
 from asrflow.pipeline.cluster.link import Link
 from asrflow.pipeline.cluster.local_ranks import LocalRanks
-from asrflow.pipeline.cluster.signals import handling
 
 MEETING_SECONDS = 300
 POLL_SECONDS = 0.1

@@ -11,7 +11,7 @@ from asrflow.acoustic.job import TrainingInterrupted
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
-from asrflow.pipeline.cluster.signals import handling
+from asrflow.base.signals import handling
 from asrflow.pipeline.sweep.trial import Trial
 
 
