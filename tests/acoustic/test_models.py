@@ -40,10 +40,14 @@ def test_sizes_have_the_published_number_of_parameters(trained, size, millions, 
         "model.encoder.subsampling=striding",
         "model.encoder.subsampling_factor=8",
         "model.encoder.conv_norm_type=layer_norm",
+        "model.encoder.att_context_size=[2,7]",
+        "model.encoder.att_context_size=[70,0]",
+        "model.encoder.att_context_size=[-1,3]",
     ],
 )
 def test_the_faster_cpu_layers_give_nemos_loss_and_gradients(trained, variant):
-    model = model_for(trained, variant, "model.encoder.n_layers=2", "model.encoder.dropout=0")
+    without_chance = ["model.encoder.dropout=0", "model.preprocessor.dither=0"]
+    model = model_for(trained, variant, "model.encoder.n_layers=2", *without_chance)
     generator = torch.Generator().manual_seed(0)
     audio = torch.randn(3, 24_000, generator=generator)
     tokens = torch.randint(1, 30, (3, 4), generator=generator)
@@ -62,7 +66,7 @@ def test_the_faster_cpu_layers_give_nemos_loss_and_gradients(trained, variant):
         loss, gradient = loss_and_gradient()
     assert loss == pytest.approx(stock_loss, rel=1e-5)
     assert (gradient - stock_gradient).norm() < 1e-4 * stock_gradient.norm()
-    assert not any("forward" in vars(layer) for layer in model.encoder.modules())
+    assert not any("forward" in vars(layer) for layer in model.modules())
 
 
 @pytest.mark.parametrize(

@@ -7,32 +7,23 @@ Inference always takes NeMo's path.
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import partial
 from typing import Any
 
 import torch
+from nemo.collections.asr.parts.preprocessing.features import FilterbankFeatures
 from nemo.collections.asr.parts.submodules.conformer_modules import ConformerConvolution
 from nemo.collections.asr.parts.submodules.subsampling import MaskedConvSequential
 from torch import nn
 from torch.nn import functional
 
-_SMALLEST_MASK_POOL = 1 << 20
-
-
-@cache
-def _mask_pool(probability: float, size: int, dtype: torch.dtype) -> torch.Tensor:
-    draws = torch.rand(size, generator=torch.Generator().manual_seed(size))
-    return ((draws >= probability) / (1 - probability)).to(dtype)
+from asrflow.acoustic import cpu_random
+from asrflow.acoustic.cpu_attention import local_attention, local_attention_layers
+from asrflow.acoustic.cpu_features import features, has_plain_features
 
 
 def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
-    """Drawing a mask costs more than the layer it masks, so take a random stretch of a long one."""
-    if layer.p == 0:
-        return x
-    count = x.numel()
-    pool = _mask_pool(layer.p, max(_SMALLEST_MASK_POOL, 2 << count.bit_length()), x.dtype)
-    start = int(torch.randint(len(pool) - count, ()))
-    return x * pool[start : start + count].view(x.shape)
+    return x * cpu_random.dropout_mask(x, layer.p) if layer.p else x
 
 
 def _subsampling(
@@ -78,6 +69,8 @@ def _faster_forward(layer: nn.Module) -> Callable[..., Any] | None:
     """None for the variants that a fine-tuned model may bring, such as causal convolutions."""
     if type(layer) is nn.Dropout:
         return _dropout
+    if type(layer) is FilterbankFeatures:
+        return features if has_plain_features(layer) else None
     if type(layer) is MaskedConvSequential:
         is_plain = all(type(part) in (nn.Conv2d, nn.ReLU) for part in layer)
         return _subsampling if is_plain else None
@@ -110,6 +103,8 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def faster_on_cpu(model: nn.Module) -> Iterator[None]:
     replaced = {layer: faster for layer in model.modules() if (faster := _faster_forward(layer))}
+    for layer, reach in local_attention_layers(model):
+        replaced[layer] = partial(local_attention, reach)
     for layer, faster in replaced.items():
         layer.forward = _while_training(layer, faster)
     _keep_freed_memory()
@@ -118,4 +113,4 @@ def faster_on_cpu(model: nn.Module) -> Iterator[None]:
     finally:
         for layer in replaced:
             del layer.forward
-        _mask_pool.cache_clear()
+        cpu_random.free_pools()
