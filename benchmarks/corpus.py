@@ -7,7 +7,8 @@ take about 4 GB of disk.
 
 asrflow is timed as a whole command, from start-up to the published artifact.
 Lhotse is timed on its calls alone, in as many processes and without its import. The two are
-compared on the first tenth of the files, just after those were read into the page cache.
+compared on the first tenth of the files, just after those were read into the page cache. They take
+turns three times, and the pair with the middle ratio counts.
 """
 
 import argparse
@@ -32,6 +33,7 @@ TEXT = (
 )
 WORDS = TEXT.split()
 FILES_PER_FOLDER = 1000
+TURNS = 3
 
 
 def write_folder(task: tuple[Path, int, int]) -> str:
@@ -98,14 +100,21 @@ def merge(manifest: Path, root: Path, rows: int, reused: bool) -> Measurement:
     return result
 
 
+def beside_lhotse(corpus: Path, root: Path, rows: int) -> tuple[Measurement, Measurement]:
+    """Lhotse finds its files in the page cache, so it is compared with a merge that does too."""
+    ours = merge(corpus / "small.json", root, rows, reused=False)
+    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
+    return ours, Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
+
+
 def compare(corpus: Path, scratch: Path, rows: int) -> bool:
     large = merge(corpus / "large.json", scratch / "large", rows, reused=False)
     again = merge(corpus / "large.json", scratch / "large", rows, reused=True)
     small = merge(corpus / "small.json", scratch / "small", rows // 10, reused=False)
-    # Lhotse finds its files in the page cache, so it is compared with a merge that does too.
-    cached = merge(corpus / "small.json", scratch / "cached", rows // 10, reused=False)
-    command = [sys.executable, "-m", "benchmarks.corpus", "--lhotse", corpus / "small.json"]
-    lhotse = Measurement(**json.loads(measure(command).stdout), peak_bytes=0, stdout="")
+    pairs = [beside_lhotse(corpus, scratch / f"turn-{turn}", rows // 10) for turn in range(TURNS)]
+    pairs.sort(key=lambda pair: pair[1].seconds / pair[0].seconds)
+    ratios = [f"{theirs.seconds / ours.seconds:.2f}" for ours, theirs in pairs]
+    cached, lhotse = pairs[TURNS // 2]
     runs = [
         ("Recording.from_file, files just read", rows // 10, lhotse),
         ("merge, files just read", rows // 10, cached),
@@ -139,6 +148,7 @@ def compare(corpus: Path, scratch: Path, rows: int) -> bool:
         ("measure", "result", "target", "met"),
         [(*cells, "yes" if met else "NO") for *cells, met in targets],
     )
+    say(f"Over Lhotse's rate, in each turn: {', '.join(ratios)}")
     say(describe_machine())
     return all(target[-1] for target in targets)
 

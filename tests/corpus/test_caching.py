@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from asrflow.base.manifest import read_rows
-from asrflow.corpus import scan
+from asrflow.corpus import source_cache
 from asrflow.corpus.audio import check
 from asrflow.corpus.audio.facts import FACTS, FactsTable
 from tests.support.corpora import clip_row, merge_in, write_clip, write_corpus, write_lines
@@ -17,7 +17,7 @@ from tests.support.corpora import clip_row, merge_in, write_clip, write_corpus, 
 @pytest.fixture
 def calls(monkeypatch):
     """The names of the sources that are read and of the audio files that are checked."""
-    seen, check_file, read_rows = [], check.check_file, scan.read_rows
+    seen, check_file, read_rows = [], check.check_file, source_cache.read_rows
 
     def checking(path, decode):
         seen.append(os.path.basename(path))
@@ -28,7 +28,7 @@ def calls(monkeypatch):
         return read_rows(context, format, paths)
 
     monkeypatch.setattr(check, "check_file", checking)
-    monkeypatch.setattr(scan, "read_rows", reading)
+    monkeypatch.setattr(source_cache, "read_rows", reading)
     return seen
 
 
@@ -53,7 +53,7 @@ def test_only_what_is_new_is_read(calls, data, merge):
 
 
 def test_a_recording_is_checked_once_for_all_its_segments(calls, data, merge, monkeypatch):
-    monkeypatch.setattr(scan, "ROWS_PER_BATCH", 2)
+    monkeypatch.setattr(source_cache, "ROWS_PER_BATCH", 2)
     write_clip(data / "long.wav", 9)
     rows = [
         {"audio_filepath": "long.wav", "text": "x", "offset": i, "duration": 1} for i in range(9)

@@ -9,7 +9,7 @@ import pytest
 
 from asrflow.base.errors import UserError
 from asrflow.base.manifest import SPLITS
-from asrflow.corpus import scan
+from asrflow.corpus import source_cache
 from asrflow.pipeline.compose import compose_config
 from asrflow.pipeline.config import typed_config
 from asrflow.pipeline.stages.merge import job_for
@@ -199,7 +199,7 @@ def test_bad_settings_are_refused(override, message):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_row_is_kept_or_rejected_exactly_once(seed, data, root, monkeypatch):
-    monkeypatch.setattr(scan, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr(source_cache, "ROWS_PER_BATCH", 7)
     rng = random.Random(seed)
     names = [write_clip(data / f"{i}.wav", 1, rng.choice([8000, 16_000])).name for i in range(40)]
     cut_short = write_clip(data / "cut.flac", 2, 22_050)

@@ -1,6 +1,7 @@
 """The `asrflow` command: picks a sub-command, and owns `--json` and the exit status."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -12,6 +13,8 @@ from importlib import import_module, metadata
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # Command: (module in `commands`, summary). Only the chosen module is imported.
 COMMANDS = {
@@ -43,6 +46,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # At Python's 700, the collector spends seconds on the objects that NeMo's import makes.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Transcripts come in any script, whatever the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

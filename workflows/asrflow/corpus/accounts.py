@@ -48,8 +48,8 @@ class SourceAccount:
 
     def keep(self, rows: list[Utterance]) -> None:
         self.rows += len(rows)
-        self.seconds += sum(row.seconds for row in rows)
-        self.converted += sum(row.converted for row in rows)
+        self.seconds += sum([row.seconds for row in rows])
+        self.converted += sum([row.converted for row in rows])
 
     def metrics(self) -> dict[str, Any]:
         scan = self.scan

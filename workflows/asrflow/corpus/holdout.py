@@ -2,10 +2,11 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from asrflow.corpus.records import Utterance
@@ -25,6 +26,9 @@ class HeldOutAudio:
         end = row.clip.start + row.clip.frames
         self._rows[row.recording].append((row.clip.start, end, row.file, row.line))
 
+    def may_overlap(self, rows: list[Utterance]) -> bool:
+        return not self._rows.keys().isdisjoint([row.recording for row in rows])
+
     def overlap(self, row: Utterance) -> str | None:
         """The place of a held-out row that shares audio with this one."""
         clip = row.clip
@@ -39,50 +43,50 @@ class HeldOutAudio:
 @dataclass(frozen=True)
 class DevCut:
     by: str
-    takes: Callable[[Utterance], bool]
+    takes: NDArray[np.bool_]
+    """For each row that was seen, whether it goes to dev."""
 
 
 class DevCutter:
     """Sees every training row, then picks by digests: paths, order and seed play no part."""
 
     def __init__(self) -> None:
-        self._speakers: dict[str | None, float] = defaultdict(float)
-        self._ranks, self._seconds = array("Q"), array("d")
+        self._speaker_numbers: dict[str | None, int] = defaultdict(count().__next__)
+        self._speakers, self._ranks, self._seconds = array("q"), array("Q"), array("d")
 
-    def see(self, rows: Iterable[Utterance]) -> None:
-        for row in rows:
-            self._speakers[row.speaker] += row.seconds
-            self._ranks.append(_rank(row.audio_id))
-            self._seconds.append(row.seconds)
+    def see(self, rows: list[Utterance]) -> None:
+        self._speakers.extend([self._speaker_numbers[row.speaker] for row in rows])
+        self._ranks.extend([xxh3_64_intdigest(row.audio_id.encode()) for row in rows])
+        self._seconds.extend([row.seconds for row in rows])
 
     def cut(self, fraction: float, max_hours: float) -> DevCut | None:
         """None where there is only one clip, which training needs."""
-        total = sum(self._speakers.values())
+        sums = np.bincount(self._speakers, self._seconds).tolist()
+        spoken = dict(zip(self._speaker_numbers, sums, strict=True))
+        total = sum(sums)
         target = min(fraction * total, max_hours * 3600)
         # Where many rows name no speaker, the named ones would be a narrow sample.
-        if self._speakers.get(None, 0) <= total / 2 and (speakers := self._pick_speakers(target)):
-            return DevCut("speaker", lambda row: row.speaker in speakers)
+        if spoken.get(None, 0) <= total / 2 and (picked := _pick_speakers(spoken, target)):
+            numbers = [self._speaker_numbers[name] for name in picked]
+            return DevCut("speaker", np.isin(self._speakers, numbers))
         ranks, places = np.unique(np.asarray(self._ranks, np.uint64), return_inverse=True)
         if len(ranks) < 2:
             return None
         taken = np.cumsum(np.bincount(places, np.asarray(self._seconds)))
-        last = int(ranks[min(int(np.searchsorted(taken, target)), len(ranks) - 2)])
-        return DevCut("row", lambda row: _rank(row.audio_id) <= last)
-
-    def _pick_speakers(self, target: float) -> set[str]:
-        named = sorted((name for name in self._speakers if name is not None), key=_rank)
-        if len(named) < _FEWEST_SPEAKERS:
-            return set()
-        # Several small speakers make a better dev set than one large one, so they go first.
-        named.sort(key=lambda name: self._speakers[name] > target / 2)
-        picked, seconds = set(), 0.0
-        for name in named:
-            if seconds < target and seconds + self._speakers[name] <= 3 * target:
-                picked.add(name)
-                seconds += self._speakers[name]
-        is_usable = seconds >= target / 2 and len(picked) <= len(named) / 2
-        return picked if is_usable else set()
+        last = min(int(np.searchsorted(taken, target)), len(ranks) - 2)
+        return DevCut("row", places <= last)
 
 
-def _rank(name: str) -> int:
-    return xxh3_64_intdigest(name.encode())
+def _pick_speakers(spoken: dict[str | None, float], target: float) -> set[str]:
+    named = [name for name in spoken if name is not None]
+    if len(named) < _FEWEST_SPEAKERS:
+        return set()
+    # Several small speakers make a better dev set than one large one, so they go first.
+    named.sort(key=lambda name: (spoken[name] > target / 2, xxh3_64_intdigest(name.encode())))
+    picked, seconds = set(), 0.0
+    for name in named:
+        if seconds < target and seconds + spoken[name] <= 3 * target:
+            picked.add(name)
+            seconds += spoken[name]
+    is_usable = seconds >= target / 2 and len(picked) <= len(named) / 2
+    return picked if is_usable else set()

@@ -18,6 +18,7 @@ FAULTS: dict[int, Broken] = {
 }
 # A duration that is off by less was only rounded, and is not counted as corrected.
 _ROUNDING_SECONDS = 0.011
+_READY = int(State.READY)
 _ORIGIN_FIELDS = ("original_filepath", "original_offset")
 _RATE_FIELDS = ("sampling_rate", "sample_rate")
 _OVERRULING_FIELDS = ("audio_filename", "offset")
@@ -26,7 +27,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Verdicts(msgspec.Struct):
-    kept: list[Utterance]
+    kept: bytes
+    """Encoded `Utterance`s, which pass between processes much faster than pickled ones."""
     rejected: list[Rejection]
     corrected_durations: int
 
@@ -41,8 +43,7 @@ class Judge:
     """Audio under this folder is converted even if it is ready, because the folder may go."""
     _corrected: int = field(default=0, init=False)
 
-    def __call__(self, batch: tuple[bytes, FactsArray]) -> bytes:
-        """Encoded `Verdicts`, which pass between processes much faster than pickles."""
+    def __call__(self, batch: tuple[bytes, FactsArray]) -> Verdicts:
         kept, rejected, self._corrected = [], [], 0
         for row, facts in zip(_decode_rows(batch[0]), batch[1].tolist(), strict=True):
             verdict = self._judge(row, *facts)
@@ -50,7 +51,7 @@ class Judge:
                 kept.append(verdict)
             else:
                 rejected.append(Rejection.of(row, *verdict))
-        return msgspec.msgpack.encode(Verdicts(kept, rejected, self._corrected))
+        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._corrected)
 
     def _judge(
         self, row: RawRow, state: int, frames: int, rate: int, channels: int, digest: bytes
@@ -77,7 +78,7 @@ class Judge:
         recording = digest.hex() if clip.channel is None else f"{digest.hex()}:{clip.channel}"
         audio_id = clip_id(recording, clip, frames)
         is_temporary = row.audio.startswith(self.temporary_prefix)
-        converted = state != State.READY or is_temporary
+        converted = state != _READY or is_temporary
         path = f"{LINK_NAME}/{converted_name(audio_id)}" if converted else row.audio
         record = {"audio_filepath": path, "duration": seconds, "text": text}
         if clip.frames < frames and not converted:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
@@ -16,15 +16,13 @@ from asrflow.base.parallel import parallel_map
 from asrflow.corpus.accounts import Ledger, SourceAccount, SplitWriter
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, convert_missing
 from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
-from asrflow.corpus.judge import Judge, Verdicts, at_original
+from asrflow.corpus.judge import Judge, at_original
 from asrflow.corpus.records import Broken, Filtered, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
+from asrflow.corpus.spool import Spool, decode_rows
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
-
-_decode_verdicts = msgspec.msgpack.Decoder(Verdicts).decode
-_decode_spooled = msgspec.msgpack.Decoder(tuple[int, list[Utterance]]).decode
 
 
 @dataclass(frozen=True)
@@ -44,30 +42,10 @@ def merge(plan: MergePlan, folder: Path) -> dict[str, Any]:
     with ExitStack() as stack:
         rejected = stack.enter_context((folder / "rejected.jsonl").open("wb"))
         files = {s: stack.enter_context(merged_manifest(folder, s).open("wb")) for s in SPLITS}
-        spools = {
-            s: _Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS
-        }
+        spools = {s: Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS}
         ledger = Ledger(rejected, plan.scans, plan.failure_copy)
         writers = {split: SplitWriter(file) for split, file in files.items()}
         return _Merger(plan, folder, ledger, spools, writers).run()
-
-
-class _Spool:
-    """Batches of rows, each with its source's number, that wait on disk for the next pass."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._sizes: list[int] = []
-        self.rows = self.conversions = 0
-
-    def add(self, source: int, rows: list[Utterance]) -> None:
-        self._sizes.append(self._file.write(msgspec.msgpack.encode((source, rows))))
-        self.rows += len(rows)
-        self.conversions += sum(row.converted for row in rows)
-
-    def __iter__(self) -> Iterator[tuple[int, list[Utterance]]]:
-        self._file.seek(0)
-        return (_decode_spooled(self._file.read(size)) for size in self._sizes)
 
 
 class _Merger:
@@ -76,7 +54,7 @@ class _Merger:
         plan: MergePlan,
         folder: Path,
         ledger: Ledger,
-        spools: dict[str, _Spool],
+        spools: dict[str, Spool],
         writers: dict[str, SplitWriter],
     ) -> None:
         self._plan, self._folder, self._ledger = plan, folder, ledger
@@ -105,29 +83,31 @@ class _Merger:
             "sources": [account.metrics() for account in accounts],
         }
 
-    def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance]]]:
+    def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance], bytes]]:
+        """The number of a source and a batch of its sound rows, decoded and not."""
         plan, temporary = self._plan, os.path.join(self._plan.temporary_audio, "")
         for source, account in enumerate(self._ledger.accounts):
             if (scan := account.scan).split != split:
                 continue
             judge = Judge(plan.corpus, self._normaliser, scan.name, split == "train", temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
-                for encoded in parallel_map(judge, scan.batches(), plan.workers):
-                    verdicts = _decode_verdicts(encoded)
+                for verdicts in parallel_map(judge, scan.batches(), plan.workers):
                     account.corrected_durations += verdicts.corrected_durations
                     for rejection in verdicts.rejected:
                         self._ledger.reject(account, rejection)
-                    bar.advance(len(verdicts.kept) + len(verdicts.rejected))
-                    yield source, verdicts.kept
+                    rows = decode_rows(verdicts.kept)
+                    bar.advance(len(rows) + len(verdicts.rejected))
+                    yield source, rows, verdicts.kept
 
     def _gather_held_out(self, split: str) -> None:
-        for source, rows in self._judged(split):
+        for source, rows, encoded in self._judged(split):
             for row in rows:
                 self._held_out.add(row)
-            self._spools[split].add(source, rows)
+            self._spools[split].add(source, rows, encoded)
 
     def _gather_training(self) -> DevCut | None:
-        corpus, seen = self._plan.corpus, set()
+        corpus = self._plan.corpus
+        seen: set[int] = set()
         cutter = None if self._spools["dev"].rows else DevCutter()
 
         def objection(row: Utterance) -> tuple[str, str] | None:
@@ -139,9 +119,18 @@ class _Merger:
                 seen.add(key)
             return None
 
-        for source, rows in self._judged("train"):
-            rows = self._without(objection, self._ledger.accounts[source], rows)
-            self._spools["train"].add(source, rows)
+        for source, rows, encoded in self._judged("train"):
+            # Most batches lose no row, which is much quicker to find for all of them at once.
+            keys = {hash((row.audio_id, row.text)) for row in rows if corpus.drop_duplicates}
+            repeats = corpus.drop_duplicates and (
+                len(keys) < len(rows) or not seen.isdisjoint(keys)
+            )
+            if repeats or self._held_out.may_overlap(rows):
+                rows = self._without(objection, self._ledger.accounts[source], rows)
+                self._spools["train"].add(source, rows)
+            else:
+                seen |= keys
+                self._spools["train"].add(source, rows, encoded)
             if cutter:
                 cutter.see(rows)
         cut = cutter.cut(corpus.dev_fraction, corpus.dev_max_hours) if cutter else None
@@ -150,8 +139,7 @@ class _Merger:
         return cut
 
     def _move_to_dev(self, cut: DevCut) -> None:
-        for source, rows in self._spools["train"]:
-            moved = list(filter(cut.takes, rows))
+        for source, moved in self._spools["train"].few(cut.takes):
             for row in moved:
                 self._held_out.add(row)
             self._spools["dev"].add(source, moved)
@@ -186,12 +174,14 @@ class _Merger:
             return (Filtered.HELD_OUT, place) if place else None
 
         for split, spool in self._spools.items():
-            with progress(f"writing {split}", spool.rows) as bar:
-                for source, rows in spool:
+            leaving = cut.takes if cut and split == "train" else None
+            total = spool.rows - (0 if leaving is None else int(leaving.sum()))
+            with progress(f"writing {split}", total) as bar:
+                for source, rows in spool if leaving is None else spool.all_but(leaving):
                     bar.advance(len(rows))
                     account = self._ledger.accounts[source]
-                    if cut and split == "train":
-                        rows = self._without(leaks, account, [r for r in rows if not cut.takes(r)])
+                    if leaving is not None and self._held_out.may_overlap(rows):
+                        rows = self._without(leaks, account, rows)
                     if failures:
                         rows = self._without(failed, account, rows)
                     if split == "train" and not self._plan.converts_training_audio:

@@ -1,11 +1,9 @@
 """Reading each source and checking its audio, through caches, to learn its content digest."""
 
-import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -14,34 +12,19 @@ from xxhash import xxh3_128
 
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_json, replacing
 from asrflow.base.manifest import SPLITS
 from asrflow.base.parallel import batched, parallel_map
-from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamp, stamps_of
+from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamps_of
 from asrflow.corpus.readers.context import Reading, is_undecoded
-from asrflow.corpus.readers.formats import read_rows
 from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.settings import CorpusSettings, Source
+from asrflow.corpus.source_cache import SourceCache
 
-ROWS_PER_BATCH = 2000
-# Raise one when a reader or a check comes to give another result for the same file.
-_READERS_VERSION = 2
+# Raise it when a check comes to give another result for the same file.
 _CHECKS_VERSION = 1
 _FILES_PER_TASK = {"full": 32, "header": 2000}
 _SECONDS_BETWEEN_SAVES = 20.0
-_SECONDS_UNTIL_ABANDONED = 24 * 3600
 _decode_paths = msgspec.json.Decoder(list[str]).decode
-
-
-class _Index(msgspec.Struct):
-    """The first line of a source's cache file.
-
-    Two lines follow for each batch: its audio paths, then its rows.
-    """
-
-    rows: int
-    digest: str
-    size: int
 
 
 @dataclass(frozen=True)
@@ -52,32 +35,20 @@ class Scan:
     split: str
     name: str
     layout: Layout
-    cache_file: Path
-    rows_digest: str
+    cache: SourceCache
+    stamps: Stamps
     facts: FactsArray
 
     @property
     def digest(self) -> str:
-        content = xxh3_128(self.rows_digest.encode())
+        content = xxh3_128(self.cache.index.digest.encode())
         content.update(self.facts.view(np.uint8).data)
         return content.hexdigest()
 
     def batches(self) -> Iterator[tuple[bytes, FactsArray]]:
         """Encoded lists of `RawRow`s, each with the facts of its audio."""
-        for number, rows in enumerate(self._lines(1)):
-            yield rows, self.facts[number * ROWS_PER_BATCH : (number + 1) * ROWS_PER_BATCH]
-
-    def encoded_paths(self) -> Iterator[bytes]:
-        return self._lines(0)
-
-    def _lines(self, which: int) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), self.cache_file.open("rb", buffering=1 << 20) as file:
-            if (
-                index := msgspec.json.decode(file.readline(), type=_Index)
-            ).digest == self.rows_digest:
-                yield from islice(file, which, 2 * -(-index.rows // ROWS_PER_BATCH), 2)
-                return
-        raise UserError(f"{self.source.path} changed while it was merged. Run the command again.")
+        for rows, places in zip(self.cache.encoded_rows(), self.cache.batch_places(), strict=True):
+            yield rows, self.facts[places]
 
 
 def scan_sources(
@@ -136,55 +107,28 @@ def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
 
 
 def _read(reading: Reading, name: str, layout: Layout, folder: Path) -> Scan:
-    source = reading.source
-    # Rows that point at made audio hold the workspace's own path.
-    made = reading.made_audio if reading.runs_commands or layout.format == "lhotse" else None
-    how = (source.audio_root, source.encoding, reading.split, reading.runs_commands, made)
-    identity = repr((_READERS_VERSION, layout.format, layout.paths, how))
-    cache_file = folder / f"{digest_json(identity)[:32]}.jsonl"
-    index = _fresh_index(cache_file) or _write_cache(reading, layout, cache_file, name)
-    facts = np.zeros(index.rows, FACTS)
-    return Scan(source, reading.split, name, layout, cache_file, index.digest, facts)
+    cache = SourceCache.of(reading, layout, folder)
+    if cache.is_filled:
+        parts = []
+        with progress(f"looking for changes in {name}", cache.index.rows, "files") as bar:
+            for part in parallel_map(_stamp_batch, cache.encoded_paths(), reading.workers):
+                parts.append(part)
+                bar.advance(len(part))
+    else:
+        # Reading takes one core, and the others look at the files meanwhile.
+        with closing(cache.fill(reading, layout, name)) as paths:
+            parts = list(parallel_map(_stamp_batch, paths, reading.workers))
+    stamps = np.concatenate([np.zeros(0, np.uint64), *parts])
+    return Scan(reading.source, reading.split, name, layout, cache, stamps, np.zeros(0, FACTS))
 
 
-def _fresh_index(cache_file: Path) -> _Index | None:
-    """The file ends with the stamps of all that was read for it."""
-    try:
-        with cache_file.open("rb") as file:
-            index = msgspec.json.decode(file.readline(), type=_Index)
-            file.seek(index.size, os.SEEK_CUR)
-            watched = msgspec.json.decode(file.read(), type=dict[str, int])
-    except (OSError, ValueError):
-        return None
-    return index if all(stamp(path) == seen for path, seen in watched.items()) else None
-
-
-def _write_cache(reading: Reading, layout: Layout, cache_file: Path, name: str) -> _Index:
-    for abandoned in cache_file.parent.glob(".*.partial"):
-        with suppress(OSError):
-            if time.time() - abandoned.stat().st_mtime > _SECONDS_UNTIL_ABANDONED:
-                abandoned.unlink()
-    encode, digest, count, size = msgspec.json.encode, xxh3_128(), 0, 0
-    with (
-        replacing(cache_file) as scratch,
-        scratch.open("wb") as file,
-        progress(f"reading {name}", None) as bar,
-    ):
-        file.write(b" " * 127 + b"\n")  # Room for the index.
-        for rows in batched(read_rows(reading, layout.format, layout.paths), ROWS_PER_BATCH):
-            lines = b"%b\n%b\n" % (encode([row.audio for row in rows]), encode(rows))
-            digest.update(lines)
-            count, size = count + len(rows), size + file.write(lines)
-            bar.advance(len(rows))
-        file.write(encode(reading.watched))
-        file.seek(0)
-        file.write(encode(index := _Index(count, digest.hexdigest(), size)))
-    return index
+def _stamp_batch(encoded_paths: bytes) -> Stamps:
+    return stamps_of(_decode_paths(encoded_paths))
 
 
 def _check(scan: Scan, table: FactsTable, level: str, workers: int) -> FactsArray:
     """The facts of each row's audio. Only files that the table does not know are opened."""
-    stamps = _stamps(scan, workers)
+    stamps = scan.stamps
     facts, known = table.look_up(stamps)
     if known.all():
         return facts
@@ -210,21 +154,9 @@ def _check(scan: Scan, table: FactsTable, level: str, workers: int) -> FactsArra
     return facts
 
 
-def _stamps(scan: Scan, workers: int) -> Stamps:
-    def stamp_batch(encoded: bytes) -> Stamps:
-        return stamps_of(_decode_paths(encoded))
-
-    parts = [np.zeros(0, np.uint64)]
-    with progress(f"looking for changes in {scan.name}", len(scan.facts), "files") as bar:
-        for part in parallel_map(stamp_batch, scan.encoded_paths(), workers):
-            parts.append(part)
-            bar.advance(len(part))
-    return np.concatenate(parts)
-
-
 def _paths_at(scan: Scan, rows: np.ndarray) -> Iterator[str]:
-    for number, encoded in enumerate(scan.encoded_paths()):
-        start = number * ROWS_PER_BATCH
-        low, high = np.searchsorted(rows, (start, start + ROWS_PER_BATCH))
+    for encoded, places in zip(scan.cache.encoded_paths(), scan.cache.batch_places(), strict=True):
+        low, high = np.searchsorted(rows, (places.start, places.stop))
         if high > low:
-            yield from map(_decode_paths(encoded).__getitem__, (rows[low:high] - start).tolist())
+            paths = _decode_paths(encoded)
+            yield from map(paths.__getitem__, (rows[low:high] - places.start).tolist())

@@ -36,6 +36,7 @@ class Normaliser:
         # Currency signs and these few are spoken, so dropping them would falsify a transcript.
         marks = rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}%‰&@+°℃℉§№{kept}]]+"
         self._punctuation = regex.compile(marks, regex.V1)
+        self._sentence_ends = "".join(filter(self._punctuation.match, ".?!。"))
         letters = self._compose(settings.alphabet or "")
         self._alphabet = frozenset(f"{letters} ") if letters else None
 
@@ -53,8 +54,10 @@ class Normaliser:
         if settings.lower_case:
             text = (text.replace("I", "ı") if self._has_dotless_i else text).replace("İ", "i")
             text = text.lower()
-        if settings.remove_punctuation and not text.replace(" ", "").isalpha():
-            text = self._punctuation.sub(_what_stays, text)
+        if settings.remove_punctuation:
+            text = text.rstrip(self._sentence_ends)  # Often all there is, and far quicker.
+            if not text.replace(" ", "").isalpha():
+                text = self._punctuation.sub(_what_stays, text)
         if not text.isascii():
             text = self._tidy_beyond_ascii(text)
         return " ".join(text.split())

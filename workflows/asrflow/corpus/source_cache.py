@@ -1,0 +1,114 @@
+"""A source's rows as they were last read, in a file that knows when it is stale.
+
+The first line is an `Index`. Two lines follow for each batch: its audio paths, then its rows. The
+file ends with the stamps of all that was read for it.
+"""
+
+import os
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from xxhash import xxh3_128
+
+from asrflow.base.console import progress
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json, replacing
+from asrflow.base.parallel import batched
+from asrflow.corpus.audio.facts import stamp
+from asrflow.corpus.readers.context import Reading
+from asrflow.corpus.readers.formats import read_rows
+from asrflow.corpus.readers.layouts import Layout
+
+ROWS_PER_BATCH = 2000
+# Raise it when a reader comes to give another result for the same file.
+_READERS_VERSION = 2
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
+
+
+class Index(msgspec.Struct):
+    rows: int = 0
+    digest: str = ""
+    size: int = 0
+
+
+@dataclass
+class SourceCache:
+    file: Path
+    source_path: Path
+    index: Index
+    """Empty until the cache is filled, where it was not fresh."""
+
+    @classmethod
+    def of(cls, reading: Reading, layout: Layout, folder: Path) -> "SourceCache":
+        source = reading.source
+        # Rows that point at made audio hold the workspace's own path.
+        made = reading.made_audio if reading.runs_commands or layout.format == "lhotse" else None
+        how = (source.audio_root, source.encoding, reading.split, reading.runs_commands, made)
+        identity = repr((_READERS_VERSION, layout.format, layout.paths, how))
+        file = folder / f"{digest_json(identity)[:32]}.jsonl"
+        return cls(file, source.path, _fresh_index(file) or Index())
+
+    @property
+    def is_filled(self) -> bool:
+        return bool(self.index.digest)
+
+    def fill(self, reading: Reading, layout: Layout, name: str) -> Generator[bytes, None, None]:
+        """Read the source. Yields what `encoded_paths` will, so that work on them can begin."""
+        _remove_abandoned(self.file.parent)
+        encode, digest, count, size = msgspec.json.encode, xxh3_128(), 0, 0
+        with (
+            replacing(self.file) as scratch,
+            scratch.open("wb") as file,
+            progress(f"reading {name}", None) as bar,
+        ):
+            file.write(b" " * 127 + b"\n")  # Room for the index.
+            for rows in batched(read_rows(reading, layout.format, layout.paths), ROWS_PER_BATCH):
+                paths = encode([row.audio for row in rows])
+                digest.update(lines := b"%b\n%b\n" % (paths, encode(rows)))
+                count, size = count + len(rows), size + file.write(lines)
+                bar.advance(len(rows))
+                yield paths
+            file.write(encode(reading.watched))
+            file.seek(0)
+            self.index = Index(count, digest.hexdigest(), size)
+            file.write(encode(self.index))
+
+    def batch_places(self) -> Iterator[slice]:
+        starts = range(0, self.index.rows, ROWS_PER_BATCH)
+        return (slice(start, start + ROWS_PER_BATCH) for start in starts)
+
+    def encoded_paths(self) -> Iterator[bytes]:
+        return self._lines(0)
+
+    def encoded_rows(self) -> Iterator[bytes]:
+        return self._lines(1)
+
+    def _lines(self, which: int) -> Iterator[bytes]:
+        with suppress(FileNotFoundError), self.file.open("rb", buffering=1 << 20) as file:
+            if msgspec.json.decode(file.readline(), type=Index).digest == self.index.digest:
+                yield from islice(file, which, 2 * -(-self.index.rows // ROWS_PER_BATCH), 2)
+                return
+        raise UserError(f"{self.source_path} changed while it was merged. Run the command again.")
+
+
+def _fresh_index(cache_file: Path) -> Index | None:
+    try:
+        with cache_file.open("rb") as file:
+            index = msgspec.json.decode(file.readline(), type=Index)
+            file.seek(index.size, os.SEEK_CUR)
+            watched = msgspec.json.decode(file.read(), type=dict[str, int])
+    except (OSError, ValueError):
+        return None
+    return index if all(stamp(path) == seen for path, seen in watched.items()) else None
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for partial in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _SECONDS_UNTIL_ABANDONED:
+                partial.unlink()
