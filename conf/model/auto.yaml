@@ -33,10 +33,11 @@ spec_augment:
   time_masks: auto
   time_width: 0.05
 
-optim:  # AdamW
+optim:
+  name: auto  # adamw, or muon: AdamW with Muon's steps for the encoder's matrices
   lr: auto  # the real peak rate, with either schedule
   betas: [0.9, 0.98]
-  weight_decay: 1.0e-3
+  weight_decay: auto
   sched:
     name: CosineAnnealing
     warmup_steps: auto

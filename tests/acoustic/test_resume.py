@@ -12,10 +12,10 @@ import pytest
 from asrflow.acoustic.run_folder import unfinished_runs
 from asrflow.acoustic.signals import STOP_SIGNALS
 from asrflow.acoustic.tensors import weights_in
+from asrflow.base.files import read_json, write_json
 from asrflow.pipeline.compose import compose_config
 from asrflow.pipeline.run import Run
-from tests.support.cluster import small_job
-from tests.support.training import are_identical, before_each_step, weights_of
+from tests.support.training import are_identical, before_each_step, small_job, weights_of
 
 SETTINGS = ("batch.workers=1", "batch.device_seconds=10", "checkpoint.every_n_steps=5")
 
@@ -52,6 +52,20 @@ def assert_equals_unbroken(result, unbroken, resumed_from):
         return [line.partition(', "seconds"')[0] for line in lines if "val_wer" in line]
 
     assert curve(result["train"]["path"]) == curve(unbroken.path)
+
+
+def test_adamw_resumes_bit_for_bit_from_a_job_that_names_no_optimiser(cli, job, tmp_path):
+    job += ["model.optim.name=adamw", "trainer.max_steps=6"]
+    unbroken = cli(*job, f"root={tmp_path / 'unbroken'}").json
+    with signal_during(3):
+        cli(*job)
+    [run] = unfinished_runs(tmp_path / "workspace")
+    earlier = read_json(run.job_file)
+    del earlier["optim"]["name"]
+    write_json(run.job_file, earlier)
+    resumed = cli(*job).json
+    assert resumed["train"]["metrics"]["resumed_from_step"] == 3
+    assert are_identical(weights_of(resumed), weights_of(unbroken))
 
 
 def test_each_signal_saves_at_the_next_step_and_the_end_is_bit_identical(

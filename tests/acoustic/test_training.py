@@ -10,8 +10,7 @@ from asrflow.acoustic import checkpoints, validation
 from asrflow.acoustic.module import CtcModule
 from asrflow.base.files import read_json_lines
 from asrflow.scoring.errors import count_errors
-from tests.support.cluster import small_job
-from tests.support.training import are_identical, before_each_step, weights_of
+from tests.support.training import are_identical, before_each_step, small_job, weights_of
 
 SHORT = ("trainer.max_steps=4", "model.optim.sched.warmup_steps=1")
 

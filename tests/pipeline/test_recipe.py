@@ -22,8 +22,8 @@ def test_ten_minutes_get_a_tiny_local_model_and_a_small_vocabulary():
     assert (config.model.encoder.d_model, config.model.encoder.att_context_size) == (96, (4, 4))
     assert choose_vocab_size(corpus(1 / 6)).value <= 48
     assert 10 <= config.batch.seconds <= 30
-    assert 1000 <= config.trainer.max_steps <= 5000
-    assert 100 <= config.model.optim.sched.warmup_steps <= 300
+    assert 500 <= config.trainer.max_steps <= 5000
+    assert 50 <= config.model.optim.sched.warmup_steps <= 300
     assert 2e-3 <= config.model.optim.lr <= 3e-3
 
 
@@ -49,6 +49,16 @@ def test_more_speech_never_gets_less():
 
     for less, more in itertools.pairwise(map(amounts, (1.5**n / 6 for n in range(28)))):
         assert all(a <= b for a, b in zip(less, more, strict=True))
+
+
+def test_muon_is_for_narrow_models_from_scratch_and_halves_their_steps():
+    muon, adamw = resolved(1), resolved(1, "model.optim.name=adamw")
+    assert (muon.model.optim.name, muon.model.optim.weight_decay) == ("muon", 0.1)
+    assert adamw.model.optim.weight_decay == 1e-3
+    assert adamw.trainer.max_steps == 2 * muon.trainer.max_steps
+    assert resolved(1, "model=conformer_ctc_small").model.optim.name == "adamw"
+    tiny = resolve_training(compose_config(), corpus(1)).network
+    assert resolve_training(compose_config(), corpus(1), tiny).config.model.optim.name == "adamw"
 
 
 def test_the_vocabulary_holds_a_large_alphabet():

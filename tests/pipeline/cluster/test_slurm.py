@@ -17,7 +17,8 @@ from pathlib import Path
 import pytest
 
 from asrflow.pipeline.cluster.slurm import ask_slurm, queue
-from tests.support.cluster import ASRFLOW, DEV_ROWS, small_job, started, wait_until, watch
+from tests.support.cluster import ASRFLOW, started, wait_until, watch
+from tests.support.training import DEV_ROWS, small_job
 
 pytestmark = pytest.mark.slow
 

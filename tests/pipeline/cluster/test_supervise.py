@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from asrflow.pipeline.cluster import team
-from tests.support.cluster import ASRFLOW, is_alive, small_job, started, wait_until, watch
+from tests.support.cluster import ASRFLOW, is_alive, started, wait_until, watch
+from tests.support.training import small_job
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,13 @@ import pytest
 from asrflow.base.files import read_json, read_json_lines
 from tests.support.cluster import (
     ASRFLOW,
-    DEV_ROWS,
     TORCHRUN,
-    TRAIN_ROWS,
     is_alive,
-    small_job,
     started,
     wait_until,
     watch,
 )
+from tests.support.training import DEV_ROWS, TRAIN_ROWS, small_job
 
 WITH_EVERYTHING_ON = (
     "batch.workers=2",

@@ -19,8 +19,8 @@ def learning_rate(optim: OptimSettings, step: int, max_steps: int) -> float:
 
 
 def in_nemo_terms(optim: OptimSettings, d_model: int) -> dict[str, Any]:
-    """The `optim` section with which NeMo's own scripts would take the same rates."""
-    section: dict[str, Any] = {"name": "adamw", **optim.keyed()}
+    """The `optim` section with which NeMo's scripts would take the same rates. They lack Muon."""
+    section: dict[str, Any] = optim.keyed() | {"name": "adamw"}
     if optim.sched.name == "NoamAnnealing":
         # There `lr` is a scale, not the peak.
         section["lr"] = float(optim.lr) * math.sqrt(d_model * max(1, int(optim.sched.warmup_steps)))

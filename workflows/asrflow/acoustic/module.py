@@ -11,7 +11,9 @@ from lightning.pytorch import LightningModule
 from asrflow.acoustic.batches import Pass, StepBatch
 from asrflow.acoustic.job import TrainJob
 from asrflow.acoustic.learning_rate import learning_rate
+from asrflow.acoustic.muon import Muon
 from asrflow.acoustic.placement import Placement
+from asrflow.acoustic.settings import OptimSettings
 
 
 def summed_ctc_loss(model: Any, batch: Pass) -> torch.Tensor:
@@ -41,6 +43,19 @@ def seed_everything_from(*numbers: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def _make_optimiser(model: Any, optim: OptimSettings, precision: str) -> torch.optim.Optimizer:
+    options = {
+        "lr": float(optim.lr),
+        "betas": optim.betas,
+        "weight_decay": float(optim.weight_decay),
+        # A fused step undoes the loss scaling itself, which is too late for clipping.
+        "fused": precision != "16-mixed",
+    }
+    if optim.name == "muon":
+        return Muon(model, **options)
+    return torch.optim.AdamW(model.parameters(), **options)
+
+
 class CtcModule(LightningModule):
     """Optimises by hand, since the passes of a step differ in number from step to step."""
 
@@ -50,26 +65,19 @@ class CtcModule(LightningModule):
         self.model, self.job, self.placement = model, job, placement
         self.steps_done = 0
         self.step_was_finite = True
-        self.adamw = torch.optim.AdamW(
-            model.parameters(),
-            lr=float(job.optim.lr),
-            betas=job.optim.betas,
-            weight_decay=job.optim.weight_decay,
-            # A fused step undoes the loss scaling itself, which is too late for clipping.
-            fused=placement.precision != "16-mixed",
-        )
+        self.optimiser = _make_optimiser(model, job.optim, placement.precision)
         self._weights = list(model.parameters())
         self._norm_layers = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.adamw
+        return self.optimiser
 
     def running_statistics(self) -> list[torch.Tensor]:
         return [buffer for layer in self._norm_layers for buffer in layer.buffers()]
 
     @property
     def rate(self) -> float:
-        return self.adamw.param_groups[0]["lr"]
+        return self.optimiser.param_groups[0]["lr"]
 
     @property
     def _encoder_is_frozen(self) -> bool:
@@ -80,15 +88,13 @@ class CtcModule(LightningModule):
         job, placement = self.job, self.placement
         # With this, a resumed run draws the same masks as an unbroken one.
         seed_everything_from(job.seed, self.steps_done, placement.rank, device=placement.device)
-        self.adamw.param_groups[0]["lr"] = learning_rate(
-            job.optim, self.steps_done + 1, job.max_steps
-        )
+        for group in self.optimiser.param_groups:
+            group["lr"] = learning_rate(job.optim, self.steps_done + 1, job.max_steps)
         if self.model.encoder.training == self._encoder_is_frozen:
             self.model.encoder.train(not self._encoder_is_frozen)
         statistics = self.running_statistics()
         before = [buffer.clone() for buffer in statistics]
 
-        optimizer = self.optimizers()
         total = torch.zeros((), device=placement.device)
         for one_pass in batch.passes:
             is_last = one_pass is batch.passes[-1]
@@ -97,8 +103,8 @@ class CtcModule(LightningModule):
                 # DDP takes the mean over ranks, and the sum is wanted.
                 self.manual_backward(loss * placement.world_size)
             total += loss.detach()
-        optimizer.step()
-        self.adamw.zero_grad()
+        self.optimizers().step()
+        self.optimiser.zero_grad()
 
         if not self.step_was_finite:
             for buffer, earlier in zip(statistics, before, strict=True):
@@ -117,4 +123,4 @@ class CtcModule(LightningModule):
         norm = torch.nn.utils.clip_grad_norm_(self._weights, limit, foreach=True)
         self.step_was_finite = bool(norm.isfinite())
         if not self.step_was_finite:
-            self.adamw.zero_grad()
+            self.optimiser.zero_grad()

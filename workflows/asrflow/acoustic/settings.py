@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from asrflow.base.settings import (
+    AddedLater,
     Auto,
     Count,
     Fraction,
@@ -73,9 +74,10 @@ class ScheduleSettings(Settings):
 
 
 class OptimSettings(Settings):
+    name: Annotated[Literal["adamw", "muon", "auto"], AddedLater("adamw")]
     lr: Positive | Auto
     betas: tuple[Dropout, Dropout]
-    weight_decay: NonNegative
+    weight_decay: NonNegative | Auto
     sched: ScheduleSettings
 
     @field_validator("lr")

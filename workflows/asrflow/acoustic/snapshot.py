@@ -6,7 +6,7 @@ from pathlib import Path
 from asrflow.acoustic import checkpoints
 from asrflow.acoustic.model import build_model, save_model
 from asrflow.base.errors import UserError
-from asrflow.tokenizer.loading import MODEL_FILE, SCORES_FILE, VOCAB_FILE, write_tokenizer
+from asrflow.tokenizer.loading import TOKENIZER_FILES, write_tokenizer
 
 
 def write_snapshot(checkpoint: Path, output: Path) -> int:
@@ -16,7 +16,7 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
         raise UserError(f"{checkpoint} is not a checkpoint that asrflow wrote.")
     files = content["tokenizer"]
     with tempfile.TemporaryDirectory() as scratch:
-        names = {MODEL_FILE, SCORES_FILE, VOCAB_FILE} & files.keys()
+        names = files.keys() & TOKENIZER_FILES
         write_tokenizer({name: files[name] for name in names}, Path(scratch))
         model = build_model(content["network"], Path(scratch))
         model.load_state_dict(content["state_dict"])

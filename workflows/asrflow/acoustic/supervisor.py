@@ -16,11 +16,10 @@ from asrflow.acoustic.run_folder import RunFolder
 from asrflow.acoustic.signals import STOP_SIGNALS, StopRequest
 from asrflow.acoustic.validation import Validator
 from asrflow.base.errors import AsrflowError
-from asrflow.tokenizer.loading import MODEL_FILE, SCORES_FILE, VOCAB_FILE
+from asrflow.tokenizer.loading import TOKENIZER_FILES
 
 # More than 16-bit training skips while it finds its loss scale.
 MOST_SKIPPED_STEPS_IN_A_ROW = 25
-_TOKENIZER_FILES = (MODEL_FILE, SCORES_FILE, VOCAB_FILE)
 
 
 class Supervisor(Callback):
@@ -126,7 +125,7 @@ class Supervisor(Callback):
 
     def _model_at(self, step: int) -> dict[str, Any]:
         """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
-        files = (self._job.tokenizer_folder / name for name in _TOKENIZER_FILES)
+        files = (self._job.tokenizer_folder / name for name in TOKENIZER_FILES)
         return {
             "state_dict": self._module.model.state_dict(),
             "global_step": step,
@@ -137,7 +136,7 @@ class Supervisor(Callback):
     def _save(self, trainer: Trainer, step: int) -> None:
         if self._reporter:
             content = self._model_at(step) | {
-                "optimizer_states": [self._module.adamw.state_dict()],
+                "optimizer_states": [self._module.optimiser.state_dict()],
                 "precision": trainer.precision_plugin.state_dict(),
                 "tally": asdict(self._tally),
             }

@@ -55,7 +55,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
         trainer = make_trainer(placement, job.max_steps - first_step, supervisor, folder.path)
         if saved:
             module.steps_done = first_step
-            module.adamw.load_state_dict(saved["optimizer_states"][0])
+            module.optimiser.load_state_dict(saved["optimizer_states"][0])
             if saved["precision"]:
                 trainer.precision_plugin.load_state_dict(saved["precision"])
             saved.clear()

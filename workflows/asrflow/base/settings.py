@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 Auto = Literal["auto"]
 
@@ -37,6 +37,18 @@ class Settings(BaseModel):
     """One section of the config. Fields have no defaults: those stand in `conf/`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_earlier_releases(cls, values: Any) -> Any:
+        """A record, a run in progress or a user's own config file may lack a newer setting."""
+        earlier = {
+            name: mark.earlier_behaviour
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, AddedLater)
+        }
+        return earlier | values if isinstance(values, dict) else values
 
     def keyed(self) -> dict[str, Any]:
         """The settings that decide a stage's result, as JSON values."""

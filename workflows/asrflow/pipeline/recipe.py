@@ -25,6 +25,7 @@ _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (math.inf, (2, 27, 10)),
 )
 
+_WIDEST_FOR_MUON = 128
 _FEATURE_FRAMES_A_SECOND = 100
 _PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
 _CHARACTERS_FOR_EACH_LONGER_PIECE = 50
@@ -86,13 +87,29 @@ def choose_batch_seconds(facts: CorpusFacts) -> Choice:
     )
 
 
-def choose_max_steps(facts: CorpusFacts, batch_seconds: float, fine_tuning: bool) -> Choice:
+def choose_optimiser(d_model: int, fine_tuning: bool) -> Choice:
+    if d_model <= _WIDEST_FOR_MUON and not fine_tuning:
+        return Choice("model.optim.name", "muon", "a narrow model learns in half the steps with it")
+    return Choice("model.optim.name", "adamw", "as in NVIDIA's recipes")
+
+
+def choose_weight_decay(optimiser: str) -> Choice:
+    if optimiser == "muon":
+        return Choice("model.optim.weight_decay", 0.1, "Muon's large steps need it")
+    return Choice("model.optim.weight_decay", 1e-3, "as in NVIDIA's recipes")
+
+
+def choose_max_steps(
+    facts: CorpusFacts, batch_seconds: float, fine_tuning: bool, optimiser: str = "adamw"
+) -> Choice:
     # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer passes.
     hours = facts.hours
     epochs = min(220 * hours**2, 130 * hours, 100, 100 * (hours / 1000) ** -0.3)
     least = 1200
     if fine_tuning:
         epochs, least = epochs / 4, 500
+    elif optimiser == "muon":
+        epochs, least = epochs / 2, 800
     steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
     passes = steps * batch_seconds / facts.seconds
     purpose = "to fine-tune" if fine_tuning else "to converge from scratch"

@@ -5,7 +5,7 @@ from pathlib import Path
 from asrflow.base.errors import UserError
 from asrflow.tokenizer.loading import (
     MODEL_FILE,
-    SCORES_FILE,
+    TOKENIZER_FILES,
     VOCAB_FILE,
     load_tokenizer,
     tokenizer_files_in_nemo,
@@ -25,5 +25,5 @@ def tokenizer_files(source: Path) -> dict[str, bytes]:
             + (f"Did you mean {below[0]}?" if below else "Name the folder that does.")
         )
     load_tokenizer(folder)  # a damaged one is reported under the user's own path
-    paths = (folder / name for name in (MODEL_FILE, SCORES_FILE, VOCAB_FILE))
+    paths = (folder / name for name in TOKENIZER_FILES)
     return {path.name: path.read_bytes() for path in paths if path.is_file()}

@@ -13,6 +13,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.nemo_file import CONFIG_FILE, open_nemo, unreadable
 
 MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
+TOKENIZER_FILES = (MODEL_FILE, SCORES_FILE, VOCAB_FILE)
 WORD_START = "▁"
 CONTINUATION = "##"
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")

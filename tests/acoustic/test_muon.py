@@ -1,0 +1,67 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from asrflow.acoustic import muon
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.ModuleDict(
+            {
+                "wide": nn.Linear(48, 16),
+                "tall": nn.Linear(16, 48),
+                "pointwise": nn.Conv1d(16, 32, 1),
+                "depthwise": nn.Conv1d(16, 16, 3, groups=16),
+                "linear_pos": nn.Linear(16, 16),
+            }
+        )
+        self.decoder = nn.Linear(16, 5)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9")
+def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
+    torch.manual_seed(0)
+    model = Model()
+    start = copy.deepcopy(model.state_dict())
+    ours = muon.Muon(model, lr=0.01, weight_decay=0.1)
+    twins = {name: nn.Parameter(weight.squeeze().clone()) for name, weight in start.items()}
+    matrices = [f"encoder.{name}.weight" for name in ("wide", "tall", "pointwise")]
+    others = [twin for name, twin in twins.items() if name not in matrices]
+    # torch scales a step to 0.2 of the rate.
+    scale = muon.STEP_SIZE / 0.2
+    peers = [
+        torch.optim.Muon(
+            [twins[name] for name in matrices],
+            lr=0.01 * scale,
+            weight_decay=0.1 / scale,
+            ns_steps=muon.ROUNDS,
+            adjust_lr_fn="match_rms_adamw",
+        ),
+        torch.optim.AdamW([twin for twin in others if twin.dim() > 1], 0.01, weight_decay=0.1),
+        torch.optim.AdamW([twin for twin in others if twin.dim() == 1], 0.01, weight_decay=0),
+    ]
+    for _ in range(4):
+        for name, weight in model.named_parameters():
+            weight.grad = torch.randn_like(weight)
+            twins[name].grad = weight.grad.squeeze().clone()
+        for optimiser in (ours, *peers):
+            optimiser.step()
+    for name, weight in model.named_parameters():
+        # torch's Muon works in bfloat16.
+        tolerance = 0.03 if name in matrices else 1e-5
+        moved = (weight - start[name]).norm()
+        assert (weight.squeeze() - twins[name]).norm() < tolerance * moved, name
+
+
+def test_a_matrix_with_no_gradient_stays_and_one_of_zeros_only_decays():
+    model = Model()
+    wide, tall = model.encoder.wide.weight, model.encoder.tall.weight
+    before = wide.detach().clone(), tall.detach().clone()
+    tall.grad = torch.zeros_like(tall)
+    muon.Muon(model, lr=0.1, weight_decay=0.5).step()
+    assert wide.equal(before[0])
+    assert torch.allclose(tall, 0.95 * before[1])

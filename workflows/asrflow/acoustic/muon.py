@@ -1,0 +1,84 @@
+"""AdamW, with Muon's orthogonalised steps for the encoder's matrices.
+
+torch's own Muon takes no convolutions and no other parameters beside the matrices, and works in
+bfloat16, a matrix at a time: on most CPUs that would cost more than the rest of the step.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+MOMENTUM = 0.95
+# Each round takes a singular value s to as + bs³ + cs⁵, which draws it towards 1.
+COEFFICIENTS = (3.4445, -4.775, 2.0315)
+ROUNDS = 3
+# The root mean square of a fully orthogonal step, over the learning rate. AdamW's is about 0.2.
+STEP_SIZE = 0.4
+
+
+def hidden_matrices(encoder: nn.Module) -> list[torch.Tensor]:
+    """Linear layers and pointwise convolutions. Positions are too few to fill a matrix's rank."""
+    return [
+        layer.weight
+        for name, layer in encoder.named_modules()
+        if (isinstance(layer, nn.Linear) and not name.endswith("linear_pos"))
+        or (isinstance(layer, nn.Conv1d) and layer.kernel_size == (1,))
+    ]
+
+
+class Muon(torch.optim.AdamW):
+    """One optimiser for all the weights, so that clipping and loss scaling see them together."""
+
+    def __init__(self, model: Any, **adamw: Any) -> None:
+        self._by_shape: dict[torch.Size, list[torch.Tensor]] = defaultdict(list)
+        for matrix in hidden_matrices(model.encoder):
+            self._by_shape[_wide(matrix).shape].append(matrix)
+        weights = list(model.parameters())
+        groups = [
+            {"params": [weight for weight in weights if weight.dim() > 1]},
+            {"params": [weight for weight in weights if weight.dim() <= 1], "weight_decay": 0.0},
+        ]
+        super().__init__(groups, **adamw)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for matrices in self._by_shape.values():
+            if moving := [matrix for matrix in matrices if matrix.grad is not None]:
+                with torch.no_grad(), torch.autocast(moving[0].device.type, enabled=False):
+                    self._move(moving)
+        super().step()
+        return loss
+
+    def _move(self, matrices: list[torch.Tensor]) -> None:
+        directions = []
+        for matrix in matrices:
+            # With no gradient left, AdamW passes it by.
+            gradient, matrix.grad = matrix.grad, None
+            if not (state := self.state[matrix]):
+                # AdamW loads no state without a step.
+                state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
+            state["momentum"].lerp_(gradient, 1 - MOMENTUM)
+            directions.append(_wide(gradient.lerp(state["momentum"], MOMENTUM)))
+        steps = _orthogonalised(torch.stack(directions))
+        rate, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
+        size = rate * STEP_SIZE * steps.shape[2] ** 0.5
+        for matrix, step in zip(matrices, steps, strict=True):
+            _wide(matrix).mul_(1 - rate * decay).sub_(step, alpha=size)
+
+
+def _wide(weight: torch.Tensor) -> torch.Tensor:
+    matrix = weight.view(weight.shape[:2])
+    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+
+
+def _orthogonalised(x: torch.Tensor) -> torch.Tensor:
+    """Newton-Schulz iteration, on a stack of wide matrices."""
+    a, b, c = COEFFICIENTS
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    for _ in range(ROUNDS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
