@@ -15,54 +15,20 @@ from nemo.collections.asr.parts.preprocessing.features import FilterbankFeatures
 from nemo.collections.asr.parts.submodules.conformer_modules import ConformerConvolution
 from nemo.collections.asr.parts.submodules.subsampling import MaskedConvSequential
 from torch import nn
-from torch.nn import functional
 
 from asrflow.acoustic import cpu_random
 from asrflow.acoustic.cpu_attention import local_attention, local_attention_layers
+from asrflow.acoustic.cpu_convolutions import (
+    convolution,
+    has_plain_convolution,
+    has_plain_subsampling,
+    subsampling,
+)
 from asrflow.acoustic.cpu_features import features, has_plain_features
 
 
 def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
     return x * cpu_random.dropout_mask(x, layer.p) if layer.p else x
-
-
-def _subsampling(
-    layers: MaskedConvSequential, x: torch.Tensor, lengths: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Channels last, and with padding cleared in place instead of by a mask after every layer."""
-    valid = torch.arange(x.shape[1]) < lengths[:, None]
-    x = (x * valid[:, :, None]).contiguous().unsqueeze(3).permute(0, 3, 1, 2)
-    for layer in layers:
-        if isinstance(layer, nn.ReLU):
-            # Autograd need not know: the ReLU passes no gradient where its input is 0.
-            with torch.no_grad():
-                for row, length in enumerate(lengths.tolist()):
-                    x[row, :, length:] = 0
-        elif layer.stride[0] > 1:
-            reach = 2 * layer.padding[0] - layer.kernel_size[0]
-            lengths = (lengths + reach) // layer.stride[0] + 1
-        x = layer(x)
-    return x, lengths
-
-
-def _convolution(
-    block: ConformerConvolution, x: torch.Tensor, pad_mask: Any = None, cache: None = None
-) -> torch.Tensor:
-    """Channels last throughout, where NeMo transposes and takes slow one-dimensional kernels."""
-    first, depthwise, last = block.pointwise_conv1, block.depthwise_conv, block.pointwise_conv2
-    x = functional.glu(functional.linear(x, first.weight.squeeze(2), first.bias))
-    if pad_mask is not None:
-        x = x * ~pad_mask[:, :, None]
-    x = functional.conv2d(
-        x.unsqueeze(2).permute(0, 3, 1, 2),
-        depthwise.weight.unsqueeze(3),
-        depthwise.bias,
-        padding=(depthwise.kernel_size[0] // 2, 0),
-        groups=depthwise.groups,
-    )
-    x = x.squeeze(3).transpose(1, 2)
-    x = block.activation(block.batch_norm(x.flatten(0, 1))).view(x.shape)
-    return functional.linear(x, last.weight.squeeze(2), last.bias)
 
 
 def _faster_forward(layer: nn.Module) -> Callable[..., Any] | None:
@@ -72,15 +38,9 @@ def _faster_forward(layer: nn.Module) -> Callable[..., Any] | None:
     if type(layer) is FilterbankFeatures:
         return features if has_plain_features(layer) else None
     if type(layer) is MaskedConvSequential:
-        is_plain = all(type(part) in (nn.Conv2d, nn.ReLU) for part in layer)
-        return _subsampling if is_plain else None
+        return subsampling if has_plain_subsampling(layer) else None
     if type(layer) is ConformerConvolution:
-        is_plain = (
-            layer.norm_type in ("batch_norm", "layer_norm")
-            and layer.pointwise_activation == "glu_"
-            and layer.depthwise_conv._left_padding == layer.depthwise_conv._right_padding
-        )
-        return _convolution if is_plain else None
+        return convolution if has_plain_convolution(layer) else None
     return None
 
 
