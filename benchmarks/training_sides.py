@@ -2,8 +2,10 @@
 
 import json
 import resource
+import statistics
 import sys
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -23,8 +25,8 @@ from asrflow.pipeline.resolve import resolve_training
 from asrflow.pipeline.run import Run
 from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
 
-# Lhotse's limit counts padding, and a batch stops short of it by about half a row.
-_LHOTSE_ALLOWANCE = 1.1
+_CALIBRATION_ROUNDS = 8
+_CALIBRATION_BATCHES = 100
 
 
 class Meter(Callback):
@@ -77,10 +79,24 @@ def train_asrflow(run: Run, meter: Meter) -> None:
         run.need("train")
 
 
+def limit_for(real_seconds: float, model: Any, loader: dict[str, Any]) -> float:
+    """The `batch_duration` that gives this much audio: it counts padding, and is not reached."""
+    misses, limit = {}, real_seconds
+    for _ in range(_CALIBRATION_ROUNDS):
+        settings = loader | {"batch_duration": limit, "concurrent_bucketing": False}
+        model.setup_training_data(OmegaConf.create(settings))
+        batches = islice(model.train_dataloader().sampler, _CALIBRATION_BATCHES)
+        mean = statistics.mean(sum(cut.duration for cut in batch) for batch in batches)
+        misses[limit] = abs(mean - real_seconds)
+        limit *= real_seconds / mean
+    return min(misses, key=misses.__getitem__)
+
+
 def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     """NeMo's own loader, step and optimiser, set as in NVIDIA's Conformer-CTC config."""
     merge = run.need("merge")
-    resolved = resolve_training(run.config, CorpusFacts.of(merge.metrics["train"]))
+    facts = CorpusFacts.of(merge.metrics["train"])
+    resolved = resolve_training(run.config, facts)
     config = resolved.config
     on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()
     loader = {
@@ -92,12 +108,13 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
         "pin_memory": True,
     }
     if tuned:
+        # With more, a bucket of a small corpus could not fill its batches.
+        most_buckets = max(2, facts.rows // STOCK_BATCH_SIZE // 2)
         loader |= {
             "use_lhotse": True,
             "use_bucketing": True,
-            "num_buckets": config.batch.buckets,
+            "num_buckets": min(config.batch.buckets, most_buckets),
             "batch_size": None,
-            "batch_duration": float(config.batch.seconds) * _LHOTSE_ALLOWANCE,
             "num_workers": min(8, max(1, usable_cores() - 1)),
             "seed": config.seed,
             "shard_seed": config.seed,
@@ -121,6 +138,8 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     )
     model = build_model(resolved.network | {"optim": optim}, run.need("tokenizer").path)
     model.set_trainer(trainer)
+    if tuned:
+        loader["batch_duration"] = limit_for(float(config.batch.seconds), model, loader)
     model.setup_training_data(OmegaConf.create(loader))
     trainer.fit(model)
 

@@ -6,6 +6,7 @@ trainer:
   precision: auto                # bf16-mixed on GPUs that have it, else 32-true
   early_stopping_patience: null  # stop after this many validations with no new best
   freeze_encoder_steps: 0        # train the decoder alone for the first steps
+  interctc_weight: auto          # the share of the loss that comes from the middle layer
   accelerator: auto
   devices: auto                  # on each node: every visible GPU, or one CPU process
   num_nodes: 1

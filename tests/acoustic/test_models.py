@@ -4,8 +4,8 @@ import torch
 from asrflow.acoustic.batches import Pass
 from asrflow.acoustic.cpu_layers import faster_on_cpu
 from asrflow.acoustic.learning_rate import learning_rate
+from asrflow.acoustic.loss import summed_ctc_loss
 from asrflow.acoustic.model import build_model, restore_model
-from asrflow.acoustic.module import summed_ctc_loss
 from asrflow.base.errors import UserError
 from asrflow.pipeline.compose import compose_config
 from asrflow.pipeline.recipe import CorpusFacts
@@ -80,6 +80,17 @@ def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(path, is_learn
         Pass(None, None, torch.tensor([[0]]), one, one),
     )
     assert (loss < 0.01) == is_learnt
+
+
+def test_interctc_takes_its_share_from_the_lower_half_of_the_encoder(trained):
+    model = model_for(trained).eval()
+    samples, four = torch.tensor([16_000]), torch.tensor([4])
+    batch = Pass(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four, four)
+    mixed, whole = summed_ctc_loss(model, batch, 0.25), summed_ctc_loss(model, batch)
+    model.encoder.layers = model.encoder.layers[:2]
+    lower_half = summed_ctc_loss(model, batch)
+    assert whole.item() != pytest.approx(lower_half.item(), rel=1e-4)
+    assert mixed.item() == pytest.approx((0.75 * whole + 0.25 * lower_half).item(), rel=1e-6)
 
 
 def test_the_faster_dropout_drops_its_share_anew_each_time():

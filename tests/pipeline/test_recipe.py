@@ -61,6 +61,14 @@ def test_muon_is_for_narrow_models_from_scratch_and_halves_their_steps():
     assert resolve_training(compose_config(), corpus(1), tiny).config.model.optim.name == "adamw"
 
 
+def test_interctc_is_refused_where_the_decoder_cannot_read_the_middle_layer():
+    parent = resolve_training(compose_config(), corpus(1)).network
+    parent["encoder"]["feat_out"] = 512
+    assert resolve_training(compose_config(), corpus(1), parent).config.trainer.interctc_weight == 0
+    with pytest.raises(UserError, match="interctc_weight=0"):
+        resolve_training(compose_config(["trainer.interctc_weight=0.3"]), corpus(1), parent)
+
+
 def test_the_vocabulary_holds_a_large_alphabet():
     assert choose_vocab_size(corpus(0.5, alphabet_size=1500, characters_a_second=6)).value == 1502
 

@@ -67,6 +67,10 @@ class TrainJob(BaseModel):
         return int(self.optim.sched.warmup_steps)
 
     @property
+    def interctc_weight(self) -> float:
+        return float(self.trainer.interctc_weight)
+
+    @property
     def speeds(self) -> list[float]:
         assert self.augment.speeds != "auto"
         return self.augment.speeds

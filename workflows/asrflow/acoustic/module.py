@@ -8,31 +8,13 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 
-from asrflow.acoustic.batches import Pass, StepBatch
+from asrflow.acoustic.batches import StepBatch
 from asrflow.acoustic.job import TrainJob
 from asrflow.acoustic.learning_rate import learning_rate
+from asrflow.acoustic.loss import summed_ctc_loss
 from asrflow.acoustic.muon import Muon
 from asrflow.acoustic.placement import Placement
 from asrflow.acoustic.settings import OptimSettings
-
-
-def summed_ctc_loss(model: Any, batch: Pass) -> torch.Tensor:
-    log_probs, lengths, _ = model(input_signal=batch.audio, input_signal_length=batch.audio_lengths)
-    log_probs, blank = log_probs.float(), log_probs.shape[-1] - 1
-    # Left free, a model learns to hold its last token back for the last frame. sherpa-onnx drops
-    # that frame and a stream has none, so it is kept for the blank wherever the text leaves room.
-    has_room = (lengths > batch.frames_needed).long()
-    last_blanks = log_probs[torch.arange(len(lengths), device=lengths.device), lengths - 1, blank]
-    text_loss = torch.nn.functional.ctc_loss(
-        log_probs.transpose(0, 1),
-        batch.tokens,
-        lengths - has_room,
-        batch.token_lengths,
-        blank=blank,
-        reduction="sum",
-        zero_infinity=True,
-    )
-    return text_loss - (last_blanks * has_room).sum()
 
 
 def seed_everything_from(*numbers: int, device: torch.device) -> None:
@@ -99,7 +81,7 @@ class CtcModule(LightningModule):
         for one_pass in batch.passes:
             is_last = one_pass is batch.passes[-1]
             with nullcontext() if is_last else self._without_gradient_exchange():
-                loss = summed_ctc_loss(self.model, one_pass) * batch.row_weight
+                loss = summed_ctc_loss(self.model, one_pass, job.interctc_weight) * batch.row_weight
                 # DDP takes the mean over ranks, and the sum is wanted.
                 self.manual_backward(loss * placement.world_size)
             total += loss.detach()

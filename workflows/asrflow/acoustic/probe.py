@@ -10,7 +10,7 @@ import torch
 
 from asrflow.acoustic.batches import Pass
 from asrflow.acoustic.job import TrainJob
-from asrflow.acoustic.module import summed_ctc_loss
+from asrflow.acoustic.loss import summed_ctc_loss
 from asrflow.acoustic.placement import Placement
 from asrflow.acoustic.schedule import Schedule
 from asrflow.base.console import progress
@@ -89,7 +89,7 @@ def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -
         )
         try:
             with placement.autocast():
-                loss = summed_ctc_loss(model, batch)
+                loss = summed_ctc_loss(model, batch, job.interctc_weight)
             loss.backward()
             loss.item()
         finally:

@@ -18,7 +18,7 @@ from asrflow.base.settings import (
     UserPath,
 )
 
-Dropout = Annotated[NonNegative, Field(lt=1)]
+BelowOne = Annotated[NonNegative, Field(lt=1)]
 ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
 
 
@@ -42,10 +42,10 @@ class EncoderSettings(Settings):
     untie_biases: bool
     conv_kernel_size: PositiveInt | Auto
     conv_norm_type: Literal["batch_norm", "layer_norm"]
-    dropout: Dropout | Auto
-    dropout_pre_encoder: Dropout | Auto
-    dropout_emb: Dropout
-    dropout_att: Dropout | Auto
+    dropout: BelowOne | Auto
+    dropout_pre_encoder: BelowOne | Auto
+    dropout_emb: BelowOne
+    dropout_att: BelowOne | Auto
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
@@ -76,7 +76,7 @@ class ScheduleSettings(Settings):
 class OptimSettings(Settings):
     name: Annotated[Literal["adamw", "muon", "auto"], AddedLater("adamw")]
     lr: Positive | Auto
-    betas: tuple[Dropout, Dropout]
+    betas: tuple[BelowOne, BelowOne]
     weight_decay: NonNegative | Auto
     sched: ScheduleSettings
 
@@ -104,6 +104,7 @@ class TrainerSettings(Settings):
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
     early_stopping_patience: PositiveInt | None
     freeze_encoder_steps: Count
+    interctc_weight: Annotated[BelowOne | Auto, AddedLater(0.0)]
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda"], Unkeyed()]
     devices: Annotated[PositiveInt | Literal["auto", -1], Unkeyed()]
     num_nodes: Annotated[PositiveInt, Unkeyed()]

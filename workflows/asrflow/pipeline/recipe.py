@@ -25,7 +25,7 @@ _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (math.inf, (2, 27, 10)),
 )
 
-_WIDEST_FOR_MUON = 128
+_WIDEST_NARROW_MODEL = 128
 _FEATURE_FRAMES_A_SECOND = 100
 _PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
 _CHARACTERS_FOR_EACH_LONGER_PIECE = 50
@@ -88,9 +88,15 @@ def choose_batch_seconds(facts: CorpusFacts) -> Choice:
 
 
 def choose_optimiser(d_model: int, fine_tuning: bool) -> Choice:
-    if d_model <= _WIDEST_FOR_MUON and not fine_tuning:
+    if d_model <= _WIDEST_NARROW_MODEL and not fine_tuning:
         return Choice("model.optim.name", "muon", "a narrow model learns in half the steps with it")
     return Choice("model.optim.name", "adamw", "as in NVIDIA's recipes")
+
+
+def choose_interctc_weight(d_model: int, n_layers: int, fine_tuning: bool) -> Choice:
+    if d_model <= _WIDEST_NARROW_MODEL and n_layers > 1 and not fine_tuning:
+        return Choice("trainer.interctc_weight", 0.3, "the lower layers learn sooner with it")
+    return Choice("trainer.interctc_weight", 0.0, "as in NVIDIA's recipes")
 
 
 def choose_weight_decay(optimiser: str) -> Choice:

@@ -49,8 +49,14 @@ def resolve_training(
     seconds = settle(recipe.choose_batch_seconds(facts))
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], bool(parent)))
     settle(recipe.choose_weight_decay(optimiser))
+    shape = encoder["d_model"], encoder["n_layers"]
+    if settle(recipe.choose_interctc_weight(*shape, bool(parent))) and _reshapes_output(encoder):
+        raise UserError(
+            f"the decoder of init_from={config.init_from} cannot read the encoder's middle layer, "
+            "which has another width or frame rate than its last. Set trainer.interctc_weight=0."
+        )
     steps = settle(recipe.choose_max_steps(facts, seconds, bool(parent), optimiser))
-    settle(recipe.choose_peak_rate(encoder["d_model"], encoder["n_layers"], seconds, bool(parent)))
+    settle(recipe.choose_peak_rate(*shape, seconds, bool(parent)))
     warmup = settle(recipe.choose_warmup(steps))
     settle(recipe.choose_validation_interval(steps))
     settle(recipe.choose_speeds(facts))
@@ -67,6 +73,11 @@ def resolve_training(
     if parent:
         network |= {"preprocessor": parent["preprocessor"], "encoder": encoder}
     return Resolved(resolved, network, choices)
+
+
+def _reshapes_output(encoder: dict[str, Any]) -> bool:
+    is_projected = encoder.get("feat_out", -1) not in (-1, encoder["d_model"])
+    return is_projected or bool(encoder.get("reduction"))
 
 
 def _encoder_of(preset: str) -> dict[str, Any]:
