@@ -8,9 +8,10 @@ import torch
 
 from asrflow.acoustic.batches import padded
 from asrflow.acoustic.greedy import greedy_texts
+from asrflow.acoustic.inference import batches
 from asrflow.acoustic.placement import Placement
 from asrflow.base.console import progress
-from asrflow.base.manifest import Row, read_rows
+from asrflow.base.manifest import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
 
@@ -30,12 +31,8 @@ class Validator:
     def __init__(self, manifest: Path, placement: Placement, device_seconds: float) -> None:
         self._placement = placement
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
-        self._batches: list[list[Row]] = []
         mine = rows[placement.rank :: placement.world_size]
-        while mine:
-            size = max(1, int(device_seconds // mine[0].duration))
-            self._batches.append(mine[:size])
-            mine = mine[size:]
+        self._batches = [[mine[i] for i in batch] for batch in batches(mine, device_seconds)]
 
     @torch.no_grad()
     def validate(self, model: Any) -> Validation:
