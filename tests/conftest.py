@@ -71,7 +71,7 @@ def trained(tmp_path_factory):
 
     Set ASRFLOW_TEST_WORKSPACE to a folder to keep the model from one test run to the next.
     """
-    overrides = ("trainer.max_steps=500", "trainer.accelerator=cpu")
+    overrides = ("trainer.max_steps=300", "trainer.accelerator=cpu")
     return _train(tmp_path_factory, "ASRFLOW_TEST_WORKSPACE", "shared", *overrides)
 
 

@@ -115,7 +115,7 @@ def choose_max_steps(
     if fine_tuning:
         epochs, least = epochs / 4, 500
     elif optimiser == "muon":
-        epochs, least = epochs / 2, 800
+        epochs, least = epochs / 2, 650
     steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
     passes = steps * batch_seconds / facts.seconds
     purpose = "to fine-tune" if fine_tuning else "to converge from scratch"
