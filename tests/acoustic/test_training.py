@@ -30,8 +30,8 @@ def lengthen_first_text(manifest, rows):
 def test_wer_falls(trained):
     history = list(read_json_lines(trained.train.path / "history.jsonl"))
     wers = [record["val_wer"] for record in history if "val_wer" in record]
-    assert wers[0] > 0.8
-    assert trained.train.metrics["val_wer"] <= min(wers) < 0.5
+    assert wers[0] > 0.5
+    assert trained.train.metrics["val_wer"] <= min(wers) < 0.2
     assert list(trained.train.path.rglob("events.out.tfevents.*"))
 
 

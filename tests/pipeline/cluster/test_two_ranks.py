@@ -136,7 +136,6 @@ def test_torchrun_trains_in_bf16_from_shards(monkeypatch, tmp_path):
 
 
 @pytest.mark.acceptance
-def test_two_ranks_learn_the_demo_as_well_as_one(cli, tmp_path):
-    """One device is held to the same 5 %."""
+def test_two_ranks_learn_the_demo(cli, tmp_path):
     job = (f"root={tmp_path}", "trainer.accelerator=cpu", "trainer.devices=2")
     assert cli("train", "--json", *job).json["evaluate"]["metrics"]["test"]["wer"] <= 0.05
