@@ -29,23 +29,29 @@ def subsampling(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Padding is cleared in place, where NeMo multiplies by a mask after every layer."""
     rows, frames, _ = x.shape
-    factor = math.prod(layer.stride[0] for layer in layers if isinstance(layer, nn.Conv2d))
+    strided = [layer for layer in layers if isinstance(layer, nn.Conv2d) and layer.stride[0] > 1]
+    factor = 2 ** len(strided)
     frames_out = math.ceil(frames / factor)
+    x = x * (torch.arange(frames) < lengths[:, None])[:, :, None]
+    # The gradient of a full convolution takes twice as long for one long row as for many.
+    is_joined = all(layer.groups == layer.in_channels for layer in strided)
     slot = (frames_out + 1) * factor
-    valid = torch.arange(frames) < lengths[:, None]
-    x = _end_to_end(x * valid[:, :, None], slot, _LENGTH_STEP * factor)
-    x = x[None, :, :, None].permute(0, 3, 1, 2)
+    if is_joined:
+        x = _end_to_end(x, slot, _LENGTH_STEP * factor)[None]
+    x = x.contiguous().unsqueeze(3).permute(0, 3, 1, 2)
     for layer in layers:
         if isinstance(layer, nn.ReLU):
             # Autograd need not know: the ReLU passes no gradient where its input is 0.
             with torch.no_grad():
                 for row, length in enumerate(lengths.tolist()):
-                    x[0, :, row * slot + length : (row + 1) * slot] = 0
-        elif layer.stride[0] > 1:
+                    own = x[0, :, row * slot : (row + 1) * slot] if is_joined else x[row]
+                    own[:, length:] = 0
+        elif layer in strided:
             lengths, slot = (lengths + 1) // 2, slot // 2
         x = layer(x)
-    x = _in_rows(x.permute(0, 2, 3, 1).squeeze(0), rows, slot, frames_out)
-    return x.permute(0, 3, 1, 2), lengths
+    if is_joined:
+        x = _in_rows(x.permute(0, 2, 3, 1).squeeze(0), rows, slot, frames_out).permute(0, 3, 1, 2)
+    return x, lengths
 
 
 def has_plain_convolution(block: Any) -> bool:
