@@ -5,7 +5,7 @@ import resource
 import statistics
 import sys
 import time
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -26,7 +26,6 @@ from asrflow.pipeline.run import Run
 from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
 
 _CALIBRATION_ROUNDS = 8
-_CALIBRATION_BATCHES = 100
 
 
 class Meter(Callback):
@@ -79,13 +78,14 @@ def train_asrflow(run: Run, meter: Meter) -> None:
         run.need("train")
 
 
-def limit_for(real_seconds: float, model: Any, loader: dict[str, Any]) -> float:
+def limit_for(real_seconds: float, steps: int, model: Any, loader: dict[str, Any]) -> float:
     """The `batch_duration` that gives this much audio: it counts padding, and is not reached."""
     misses, limit = {}, real_seconds
     for _ in range(_CALIBRATION_ROUNDS):
         settings = loader | {"batch_duration": limit, "concurrent_bucketing": False}
         model.setup_training_data(OmegaConf.create(settings))
-        batches = islice(model.train_dataloader().sampler, _CALIBRATION_BATCHES)
+        # Over the timed steps alone, since an epoch's last batches are smaller.
+        batches = islice(cycle(model.train_dataloader().sampler), WARM_UP_STEPS, steps)
         mean = statistics.mean(sum(cut.duration for cut in batch) for batch in batches)
         misses[limit] = abs(mean - real_seconds)
         limit *= real_seconds / mean
@@ -139,7 +139,9 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     model = build_model(resolved.network | {"optim": optim}, run.need("tokenizer").path)
     model.set_trainer(trainer)
     if tuned:
-        loader["batch_duration"] = limit_for(float(config.batch.seconds), model, loader)
+        loader["batch_duration"] = limit_for(
+            float(config.batch.seconds), trainer.max_steps, model, loader
+        )
     model.setup_training_data(OmegaConf.create(loader))
     trainer.fit(model)
 
