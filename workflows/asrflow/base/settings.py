@@ -38,17 +38,21 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    @model_validator(mode="before")
     @classmethod
-    def _accept_earlier_releases(cls, values: Any) -> Any:
-        """A record, a run in progress or a user's own config file may lack a newer setting."""
-        earlier = {
+    def earlier_behaviours(cls) -> dict[str, Any]:
+        """For each setting that was added later, the value that stands for its absence."""
+        return {
             name: mark.earlier_behaviour
             for name, field in cls.model_fields.items()
             for mark in field.metadata
             if isinstance(mark, AddedLater)
         }
-        return earlier | values if isinstance(values, dict) else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_earlier_releases(cls, values: Any) -> Any:
+        """A record, a run in progress or a user's own config file may lack a newer setting."""
+        return cls.earlier_behaviours() | values if isinstance(values, dict) else values
 
     def keyed(self) -> dict[str, Any]:
         """The settings that decide a stage's result, as JSON values."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from asrflow.base.settings import AddedLater, Settings
+from asrflow.base.settings import Settings
 from asrflow.pipeline.compose import default_values
 from asrflow.pipeline.config import Config
 from asrflow.store.artifact import Artifact
@@ -20,15 +20,15 @@ def recorded_values(artifact: Artifact) -> dict[str, Any]:
 def _completed(
     section: type[Settings], recorded: Mapping[str, Any], path: tuple[str, ...]
 ) -> dict[str, Any]:
-    values = {}
+    values, recorded = {}, {**section.earlier_behaviours(), **recorded}
     for name, field in section.model_fields.items():
-        kind, marks = field.annotation, [m for m in field.metadata if isinstance(m, AddedLater)]
+        kind = field.annotation
         if isinstance(kind, type) and issubclass(kind, Settings):
             values[name] = _completed(kind, recorded.get(name, {}), (*path, name))
         elif name in recorded:
             values[name] = recorded[name]
         else:
-            values[name] = marks[0].earlier_behaviour if marks else _default((*path, name))
+            values[name] = _default((*path, name))
     return values
 
 
