@@ -24,7 +24,7 @@ import time
 from pathlib import Path
 
 from asrflow.base.console import say, say_table
-from asrflow.base.machine import usable_cores
+from asrflow.base.parallel import usable_cores
 from benchmarks.measure import Measurement, describe_machine, measure
 
 TEXT = (

@@ -15,9 +15,9 @@ from pathlib import Path
 import sentencepiece
 
 from asrflow.base.console import say, say_table
+from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import read_sizes, spell_tokens
 from asrflow.lm.text import FurtherText
-from asrflow.pipeline.compose import compose_config
 from asrflow.text.normalise import Normaliser
 from benchmarks.measure import describe_machine, measure
 

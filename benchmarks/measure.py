@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from asrflow.base.machine import usable_cores
+from asrflow.base.parallel import usable_cores
 
 _SECONDS_BETWEEN_SAMPLES = 0.02
 _SAMPLES_BETWEEN_LISTINGS = 5

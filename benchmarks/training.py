@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 from asrflow.base.console import note, say, say_table
-from asrflow.pipeline.compose import compose_config
-from asrflow.pipeline.overrides import quoted
-from asrflow.pipeline.recipe import CorpusFacts
+from asrflow.config.compose import compose_config
+from asrflow.config.overrides import quoted
+from asrflow.config.recipe import CorpusFacts
 from asrflow.pipeline.run import Run
 from benchmarks.measure import describe_machine, measure
 

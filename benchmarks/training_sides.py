@@ -14,14 +14,14 @@ import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from omegaconf import OmegaConf
 
-from asrflow.acoustic import training
-from asrflow.acoustic.batches import StepBatch
-from asrflow.acoustic.model import build_model
-from asrflow.base.machine import usable_cores
-from asrflow.base.manifest import SAMPLE_RATE, merged_manifest
-from asrflow.pipeline.compose import compose_config
-from asrflow.pipeline.recipe import CorpusFacts
-from asrflow.pipeline.resolve import resolve_training
+from asrflow.acoustic.model.model import build_model
+from asrflow.acoustic.training import loop as training
+from asrflow.acoustic.training.data.loader import StepBatch
+from asrflow.base.parallel import usable_cores
+from asrflow.base.rows import SAMPLE_RATE, merged_manifest
+from asrflow.config.auto import resolve_training
+from asrflow.config.compose import compose_config
+from asrflow.config.recipe import CorpusFacts
 from asrflow.pipeline.run import Run
 from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.manifest import SPLITS
+from asrflow.base.rows import SPLITS
 from asrflow.cli.main import main
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
 

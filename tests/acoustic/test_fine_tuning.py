@@ -2,9 +2,9 @@ import pytest
 import torch
 from nemo.collections.asr.models import ASRModel
 
-from asrflow.acoustic.model import restore_model
-from asrflow.acoustic.tensors import weights_in
-from asrflow.acoustic.transfer import transfer_output_rows
+from asrflow.acoustic.model.model import restore_model
+from asrflow.acoustic.model.transfer import transfer_output_rows
+from asrflow.acoustic.model.weights import weights_in
 from tests.support.training import weights_of
 
 BARELY = ("trainer.max_steps=1", "model.optim.lr=1e-9", "trainer.freeze_encoder_steps=1")

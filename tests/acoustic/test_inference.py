@@ -7,15 +7,15 @@ from nemo.collections.asr.models import EncDecCTCModel, EncDecHybridRNNTCTCBPEMo
 from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedCTCInfer
 from omegaconf import OmegaConf
 
-from asrflow.acoustic import beam
-from asrflow.acoustic.beam import BeamSearch, Weights
-from asrflow.acoustic.inference import Recogniser
-from asrflow.acoustic.long_audio import stitched_log_probs
-from asrflow.acoustic.long_audio_pauses import Cutting, cut, measure_levels
-from asrflow.acoustic.long_audio_subtitles import Word, as_srt
-from asrflow.acoustic.long_audio_words import read_out
+from asrflow.acoustic.decoding import beam
+from asrflow.acoustic.decoding.beam import BeamSearch, Weights
+from asrflow.acoustic.decoding.recogniser import Recogniser
+from asrflow.acoustic.long_audio.chunks import stitched_log_probs
+from asrflow.acoustic.long_audio.pauses import Cutting, cut, measure_levels
+from asrflow.acoustic.long_audio.words import read_out
 from asrflow.lm.arpa import spell_tokens
 from asrflow.lm.estimators import estimate_builtin
+from asrflow.text.subtitles import Word, as_srt
 from tests.support.scoring import rows_of
 
 VOCAB_SIZE = 70

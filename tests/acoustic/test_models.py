@@ -1,15 +1,15 @@
 import pytest
 import torch
 
-from asrflow.acoustic.batches import Pass
-from asrflow.acoustic.cpu_layers import faster_on_cpu
-from asrflow.acoustic.learning_rate import learning_rate
-from asrflow.acoustic.loss import summed_ctc_loss
-from asrflow.acoustic.model import build_model, restore_model
+from asrflow.acoustic.model.model import build_model, restore_model
+from asrflow.acoustic.training.cpu.layers import faster_on_cpu
+from asrflow.acoustic.training.data.loader import Pass
+from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.acoustic.training.optimiser import learning_rate
 from asrflow.base.errors import UserError
-from asrflow.pipeline.compose import compose_config
-from asrflow.pipeline.recipe import CorpusFacts
-from asrflow.pipeline.resolve import resolve_training
+from asrflow.config.auto import resolve_training
+from asrflow.config.compose import compose_config
+from asrflow.config.recipe import CorpusFacts
 
 
 def model_for(trained, *overrides):

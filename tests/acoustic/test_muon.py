@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from asrflow.acoustic import muon
+from asrflow.acoustic.training import muon
 
 
 class Model(nn.Module):

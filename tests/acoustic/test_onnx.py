@@ -2,9 +2,9 @@ import onnx
 import pytest
 import torch
 
-from asrflow.acoustic.model import restore_model, save_model
-from asrflow.acoustic.onnx_check import LONGEST_SECONDS, check_graph
-from asrflow.acoustic.onnx_graph import cover_seconds, describe_model, spell, trace_graph
+from asrflow.acoustic.model.model import restore_model, save_model
+from asrflow.acoustic.onnx.check import LONGEST_SECONDS, check_graph
+from asrflow.acoustic.onnx.trace import cover_seconds, describe_model, spell, trace_graph
 from asrflow.base.errors import AsrflowError
 from asrflow.export.facts import ModelFacts
 from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder, has_external_weights

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.acoustic.run_folder import unfinished_runs
-from asrflow.acoustic.signals import STOP_SIGNALS
-from asrflow.acoustic.tensors import weights_in
+from asrflow.acoustic.model.weights import weights_in
+from asrflow.acoustic.training.run_folder import unfinished_runs
 from asrflow.base.files import read_json, write_json
-from asrflow.pipeline.compose import compose_config
+from asrflow.base.signals import STOP_SIGNALS
+from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from tests.support.training import are_identical, before_each_step, small_job, weights_of
 
@@ -122,8 +122,8 @@ def test_an_unfinished_run_is_mentioned_kept_and_can_become_a_nemo(cli, job, tmp
     assert "unfinished at step 3 of 24" in other.err
     assert "trainer.max_steps: 24 there, 4 here" in other.err
 
-    from asrflow.acoustic import checkpoints
-    from asrflow.acoustic.model import restore_model
+    from asrflow.acoustic.model.model import restore_model
+    from asrflow.acoustic.training import checkpoints
 
     output = tmp_path / "early.nemo"
     made = cli("snapshot", "--json", f"root={tmp_path / 'workspace'}", "-o", output).json

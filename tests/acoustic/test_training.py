@@ -6,8 +6,8 @@ import pytest
 import soundfile
 import torch
 
-from asrflow.acoustic import checkpoints, validation
-from asrflow.acoustic.module import CtcModule
+from asrflow.acoustic.training import checkpoints, validation
+from asrflow.acoustic.training.step import CtcModule
 from asrflow.base.files import read_json_lines
 from asrflow.scoring.errors import count_errors
 from tests.support.training import are_identical, before_each_step, small_job, weights_of

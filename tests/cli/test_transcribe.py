@@ -9,9 +9,9 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.acoustic.long_audio_reading import Recording
-from asrflow.acoustic.model import restore_model
+from asrflow.acoustic.model.model import restore_model
 from asrflow.base.files import read_json_lines
+from asrflow.corpus.audio.stream import Recording
 from asrflow.scoring.errors import count_errors, count_row
 from benchmarks.measure import measure
 from tests.support.scoring import join_clips, rows_of, write_manifest

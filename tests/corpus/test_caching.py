@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from asrflow.base.manifest import read_rows
+from asrflow.base.rows import read_rows
 from asrflow.corpus import source_cache
 from asrflow.corpus.audio import check
 from asrflow.corpus.audio.facts import FACTS, FactsTable

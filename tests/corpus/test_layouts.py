@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.base.manifest import SPLITS
-from asrflow.pipeline.compose import compose_config
+from asrflow.base.rows import SPLITS
+from asrflow.config.compose import compose_config
 from tests.support.corpora import (
     merge_in,
     write_clip,

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from asrflow.base.errors import UserError
-from asrflow.base.manifest import merged_manifest, read_rows
+from asrflow.base.rows import merged_manifest, read_rows
 from asrflow.corpus.noises import prepare_noises
-from asrflow.corpus.shards import ShardReader
+from asrflow.corpus.shards.read import ShardReader
 from tests.support.corpora import merge_in, run_in, write_clip, write_lines
 
 SHARDED = {"enabled": True, "rows_per_shard": 8}

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from asrflow.acoustic.network import network_config
+from asrflow.acoustic.model.config import network_config
 from asrflow.base.bundle import CONF_DIR
+from asrflow.config.compose import compose_config
 from asrflow.export.compatibility import compatibility_warnings
-from asrflow.export.language import UNKNOWN_LANGUAGE, choose_language_code
-from asrflow.pipeline.compose import compose_config
+from asrflow.export.riva.language import UNKNOWN_LANGUAGE, choose_language_code
 from tests.support.export import facts_of
 
 SIZES = sorted(path.stem for path in (CONF_DIR / "model").glob("*conformer*.yaml"))

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.export.lexicon import copy_arpa, write_lexicon
+from asrflow.export.riva.lexicon import copy_arpa, write_lexicon
 from tests.support.export import ARPA
 
 

@@ -7,8 +7,8 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from asrflow.export.riva_scripts import Pipeline, write_scripts
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
+from asrflow.export.riva.scripts import Pipeline, write_scripts
 from tests.support.export import FAST, facts_of
 
 AWKWARD = r"""it's "ö", [a]=b \' $(touch ran) `touch ran` ${oc.env HOME} \${x}; &"""

@@ -7,8 +7,8 @@ import pytest
 
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file
-from asrflow.export.riva_file import EncryptionKey, write_riva_file
-from asrflow.export.riva_tools import FOLDER_VARIABLE, NVIDIA_PACKAGES, find_tools
+from asrflow.export.riva.archive import EncryptionKey, write_riva_file
+from asrflow.export.riva.tools import FOLDER_VARIABLE, NVIDIA_PACKAGES, find_tools
 from tests.support.export import needs_riva_tools
 
 WEIGHTS = b"0123456789 weights "

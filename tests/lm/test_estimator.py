@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from asrflow.base.errors import UserError
+from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import perplexity, read_sizes, spell_tokens
 from asrflow.lm.counting import count_ngrams
 from asrflow.lm.estimators import choose_estimator, estimate_builtin, estimate_lmplz
 from asrflow.lm.kneser_ney import discounts
 from asrflow.lm.text import FurtherText, choose_pruning, spell_words
-from asrflow.pipeline.compose import compose_config
 
 
 def random_sentences(count, seed=0):

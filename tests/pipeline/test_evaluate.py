@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.acoustic.model import restore_model
+from asrflow.acoustic.model.model import restore_model
 from asrflow.base.files import read_json, read_json_lines
 from asrflow.scoring.errors import count_errors
 from tests.support.scoring import rows_of, write_manifest

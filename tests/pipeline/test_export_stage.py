@@ -7,9 +7,9 @@ import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import digest_file, read_json_lines
-from asrflow.export.riva_file import KEY_VARIABLE
-from asrflow.export.riva_tools import FOLDER_VARIABLE, find_tools
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
+from asrflow.export.riva.archive import KEY_VARIABLE
+from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
 from asrflow.pipeline.pinning import pinned_run
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import export, train

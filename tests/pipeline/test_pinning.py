@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from asrflow.base.files import read_json, write_json
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 from asrflow.pipeline.pinning import pinned_run, scoring_split
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Job

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from asrflow.api import Workspace
-from asrflow.base.manifest import Row
+from asrflow.base.rows import Row
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import render_report
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus

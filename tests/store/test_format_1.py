@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.manifest import SPLITS
-from asrflow.pipeline.config import typed_config
-from asrflow.pipeline.plan import make_plan
-from asrflow.pipeline.recorded import fix_auto_values, recorded_values
+from asrflow.base.rows import SPLITS
+from asrflow.config.recorded import fix_auto_values, recorded_values
+from asrflow.config.schema import typed_config
+from asrflow.lineage.plan import make_plan
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store

@@ -6,9 +6,9 @@ import pytest
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.base.manifest import read_rows
+from asrflow.base.rows import read_rows
 from asrflow.export.facts import ModelFacts
-from asrflow.export.riva_tools import find_tools
+from asrflow.export.riva.tools import find_tools
 
 MODULES = "nemo.collections.asr.modules"
 PREPROCESSOR = {
@@ -73,7 +73,7 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
     import sentencepiece
     import torch
 
-    from asrflow.acoustic.model import build_model
+    from asrflow.acoustic.model.model import build_model
     from asrflow.tokenizer.loading import add_missing_vocabularies, write_lines
 
     texts = [record["text"] for record in read_json_lines(DEMO_DIR / "dev.json")]

@@ -9,7 +9,7 @@ import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 from asrflow.tokenizer.blocks import Source
 from asrflow.tokenizer.building import build_tokenizer
 from asrflow.tokenizer.loading import load_tokenizer, write_lines

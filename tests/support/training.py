@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.acoustic.tensors import weights_in
+from asrflow.acoustic.model.weights import weights_in
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 
@@ -50,7 +50,7 @@ def are_identical(first, second):
 @contextmanager
 def before_each_step(action):
     """Call `action(module, batch)` before each optimiser step."""
-    from asrflow.acoustic.module import CtcModule
+    from asrflow.acoustic.training.step import CtcModule
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 from asrflow.text.normalise import Normaliser
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.settings import TextSettings

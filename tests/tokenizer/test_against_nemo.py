@@ -5,8 +5,8 @@ import random
 import pytest
 
 from asrflow.cli.tokenizer_script import main
-from asrflow.tokenizer.alignment import encoder_frames, frames_needed
-from asrflow.tokenizer.fit import measure_fit
+from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
+from asrflow.tokenizer.measure import measure_fit
 from tests.support.sentences import (
     GERMAN,
     HINDI,
@@ -84,7 +84,7 @@ def test_and_so_on_real_text(tmp_path, real_data, name, size, coverage):
 def nemos_loader(folder, kind):
     from nemo.collections.common.tokenizers import AutoTokenizer, SentencePieceTokenizer
 
-    from asrflow.acoustic.wordpiece import offline_wordpiece
+    from asrflow.acoustic.model.wordpiece import offline_wordpiece
 
     if kind != "wpe":
         return SentencePieceTokenizer(str(folder / "tokenizer.model"))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.manifest import read_rows
+from asrflow.base.rows import read_rows
 from asrflow.tokenizer.loading import load_tokenizer
 from tests.support.sentences import GERMAN, manifest_of
 
@@ -37,7 +37,7 @@ def no_network(monkeypatch):
 def test_it_trains_is_scored_and_is_restored(cli, tmp_path, monkeypatch, no_network, group):
     from nemo.collections.asr.models import ASRModel
 
-    from asrflow.acoustic.model import restore_model
+    from asrflow.acoustic.model.model import restore_model
 
     monkeypatch.chdir(tmp_path)
     manifest_of(tmp_path / "train.json", [*GERMAN[:11], TEXT])

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.pipeline.cluster.launch import leading
-from asrflow.pipeline.compose import compose_config, compose_single_run
-from asrflow.pipeline.config import Config
-from asrflow.pipeline.overrides import quoted
+from asrflow.config.compose import compose_config, compose_single_run
+from asrflow.config.overrides import quoted
+from asrflow.config.schema import Config
+from asrflow.lineage.plan import Step, make_plan
 from asrflow.pipeline.pinning import pinned_run
-from asrflow.pipeline.plan import Step, make_plan
 from asrflow.pipeline.work import TARGETS, Work, command_overrides
+from asrflow.slurm.requeue import leading
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
@@ -69,7 +69,7 @@ class Workspace:
 
     def sweep(self, *overrides: str) -> list[dict[str, Any]]:
         """`asrflow train -m`: the leaderboard's rows, best first."""
-        from asrflow.pipeline.sweep.sweep import run_sweep
+        from asrflow.sweep.run import run_sweep
 
         words = self._words("train", overrides)
         return run_sweep(Work(TARGETS["train"]), words, self._config_dir).rows()

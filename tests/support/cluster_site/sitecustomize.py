@@ -13,7 +13,7 @@ import types
 from importlib import import_module
 from pathlib import Path
 
-LOOP = "asrflow.acoustic.training"
+LOOP = "asrflow.acoustic.training.loop"
 PLAN = json.loads(os.environ["ASRFLOW_TEST_PLAN"])
 
 
@@ -30,7 +30,7 @@ def wait_for_a_signal(stop):
 
 def real_loop(job, stop):
     del sys.modules[LOOP]
-    dataset = import_module("asrflow.acoustic.batches").StepDataset
+    dataset = import_module("asrflow.acoustic.training.data.loader").StepDataset
     load = dataset._load
 
     def watched_load(self, rows, step):
@@ -44,8 +44,8 @@ def real_loop(job, stop):
 
 
 def stand_in(job, stop):
-    from asrflow.acoustic.job import TrainingInterrupted
     from asrflow.base.errors import UserError
+    from asrflow.base.signals import Interrupted
 
     names = ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "SLURM_JOB_ID", "SLURMD_NODENAME")
     write_down(**{name: os.environ.get(name) for name in names})
@@ -66,7 +66,7 @@ def stand_in(job, stop):
             wait_for_a_signal(stop)
             time.sleep(PLAN["saving_seconds"])
             write_down(saved=stop.signal_number)
-            raise TrainingInterrupted("the checkpoint is saved", stop.signal_number)
+            raise Interrupted("the checkpoint is saved", stop.signal_number)
 
 
 sys.modules[LOOP] = types.ModuleType(LOOP)

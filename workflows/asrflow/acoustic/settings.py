@@ -1,8 +1,8 @@
-"""Typed settings of the model and its training."""
+"""Typed settings of the model, its training and its decoding."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from asrflow.base.settings import (
     AddedLater,
@@ -11,6 +11,7 @@ from asrflow.base.settings import (
     Fraction,
     NonNegative,
     Number,
+    OneOrMany,
     Positive,
     PositiveInt,
     Settings,
@@ -139,3 +140,36 @@ class CheckpointSettings(Settings):
     every_n_steps: Annotated[PositiveInt | None, Unkeyed()]
     every_n_minutes: Annotated[Positive | None, Unkeyed()]
     keep_last: Annotated[PositiveInt, Unkeyed()]
+
+
+class DecodingSettings(Settings):
+    strategy: Literal["greedy", "beam_lm"]
+    lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
+    insertion_bonus: Annotated[list[Number], Field(min_length=1), OneOrMany]
+    beam_size: Annotated[PositiveInt, Field(le=1024)]
+    tuning_seconds: Positive
+    chunk_seconds: Annotated[Number, Field(ge=2), Unkeyed()]
+    overlap_seconds: Annotated[NonNegative, Unkeyed()]
+    cut_at_pauses: Annotated[StrictBool, Unkeyed()]
+    batch_seconds: Annotated[Positive, Unkeyed()]
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Unkeyed()]
+
+    @model_validator(mode="after")
+    def _chunks_move_on(self) -> Self:
+        if self.overlap_seconds > self.chunk_seconds / 2:
+            raise ValueError(
+                f"overlap_seconds={self.overlap_seconds:g} should be at most half of "
+                f"chunk_seconds={self.chunk_seconds:g}"
+            )
+        return self
+
+    @property
+    def uses_lm(self) -> bool:
+        return self.strategy == "beam_lm"
+
+    @property
+    def is_tuned(self) -> bool:
+        return len(self.lm_weight) > 1 or len(self.insertion_bonus) > 1
+
+    def keyed(self) -> dict[str, Any]:
+        return super().keyed() if self.uses_lm else {"strategy": self.strategy}

@@ -21,6 +21,13 @@ class WorkerDied(AsrflowError):
     """A worker was killed or crashed, so its task has no result."""
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on, which under Slurm is less than the node has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Auto = Literal["auto"]
 
@@ -19,6 +19,13 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 # Absolute at once, so that a recorded config means the same from any folder.
 UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+OneOrMany = BeforeValidator(as_list)
 
 
 @dataclass(frozen=True)

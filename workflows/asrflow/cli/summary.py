@@ -9,7 +9,7 @@ from asrflow.pipeline.stages import stage_module
 
 if TYPE_CHECKING:
     from asrflow.pipeline.run import Run
-    from asrflow.pipeline.sweep.leaderboard import Entry, Leaderboard
+    from asrflow.sweep.leaderboard import Entry, Leaderboard
 
 
 def short_path(path: os.PathLike[str]) -> str:
@@ -40,8 +40,8 @@ def conclude(run: "Run") -> Outcome:
 
 def conclude_sweep(board: "Leaderboard") -> Outcome:
     """The leaderboard, or the last stage's own comparison; then each failure. Status 1 if any."""
-    from asrflow.pipeline.sweep.leaderboard import CSV_FILE
-    from asrflow.pipeline.sweep.table import leaderboard_table
+    from asrflow.sweep.leaderboard import CSV_FILE
+    from asrflow.sweep.table import leaderboard_table
 
     say()
     failed = [entry for entry in board.entries if entry.error is not None]

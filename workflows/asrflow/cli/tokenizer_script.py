@@ -15,7 +15,7 @@ from asrflow.base.console import note, say, warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.tokenizer.blocks import Source
 from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
-from asrflow.tokenizer.fit import measure_words
+from asrflow.tokenizer.measure import measure_words
 from asrflow.tokenizer.report import describe_loss
 from asrflow.tokenizer.request import Request
 from asrflow.tokenizer.settings import SENTENCEPIECE_ONLY, TokenizerSettings

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.converted import LINK_NAME, converted_name
 from asrflow.corpus.audio.facts import FactsArray, State
 from asrflow.corpus.records import Broken, Clip, Filtered, RawRow, Rejection, Utterance

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from asrflow.base.console import progress
-from asrflow.base.manifest import SPLITS, merged_manifest
 from asrflow.base.parallel import parallel_map
+from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.accounts import Ledger, SourceAccount, SplitWriter
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, convert_missing
 from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio

@@ -7,8 +7,8 @@ import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
-from asrflow.base.machine import usable_cores
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.parallel import usable_cores
+from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.converted import convert_missing, converted_name
 from asrflow.corpus.audio.facts import State
 from asrflow.corpus.judge import FAULTS, clip_id, fit_to_file

@@ -12,8 +12,8 @@ from xxhash import xxh3_128
 
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
-from asrflow.base.manifest import SPLITS
 from asrflow.base.parallel import batched, parallel_map
+from asrflow.base.rows import SPLITS
 from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamps_of
 from asrflow.corpus.readers.context import Reading, is_undecoded
 from asrflow.corpus.readers.layouts import Layout, find_layout

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import note, say, say_table, warn
-from asrflow.base.manifest import SPLITS
+from asrflow.base.rows import SPLITS
 
 _MOST_CHARACTERS_SHOWN = 40
 

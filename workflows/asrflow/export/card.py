@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrflow.base.console import format_rate, printable
-from asrflow.base.manifest import SPLITS
+from asrflow.base.rows import SPLITS
 from asrflow.export.facts import ModelFacts
 
 Record = Mapping[str, Any]

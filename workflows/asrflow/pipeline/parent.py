@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.network import config_in_nemo
+from asrflow.acoustic.model.config import config_in_nemo
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
@@ -53,7 +53,7 @@ def find_parent(run: Run, ref: str) -> Parent:
 def _from_hub(name: str, path: Path) -> Path:
     """Fetched once, before any rank starts, since compute nodes may have no network."""
     if not path.exists():
-        from asrflow.acoustic.hub import download
+        from asrflow.acoustic.model.hub import download
 
         download(name, path)
     return path

@@ -9,11 +9,11 @@ from typing import Any
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
-from asrflow.base.manifest import merged_manifest
-from asrflow.pipeline.config import Config, typed_config
+from asrflow.base.rows import merged_manifest
+from asrflow.config.overrides import override_key
+from asrflow.config.recorded import recorded_values
+from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.held_out import for_model_file, for_trained_model
-from asrflow.pipeline.overrides import override_key
-from asrflow.pipeline.recorded import recorded_values
 from asrflow.pipeline.run import Run, StageResult
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve

@@ -8,7 +8,7 @@ from typing import Any
 
 from asrflow.base.console import format_table, note, warn
 from asrflow.base.files import replacing
-from asrflow.pipeline.config import Config
+from asrflow.config.schema import Config
 from asrflow.pipeline.stages import stage_module
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.store import Store

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from asrflow.pipeline.config import Config
+from asrflow.config.schema import Config
 from asrflow.pipeline.run import NotBuilt, Run
 
 TARGETS = {

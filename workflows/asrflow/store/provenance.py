@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from asrflow.base.bundle import CHECKOUT
-from asrflow.base.machine import usable_cores
+from asrflow.base.parallel import usable_cores
 
 _PACKAGES = (
     "asrflow", "nemo_toolkit", "torch", "lightning", "lhotse", "sentencepiece", "tokenizers",

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
-from asrflow.base.machine import usable_cores
-from asrflow.base.parallel import parallel_map
+from asrflow.base.parallel import parallel_map, usable_cores
 from asrflow.base.settings import Auto
 
 BLOCK_CHARACTERS = 1_000_000

@@ -4,7 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from asrflow.base.settings import Auto, Count, Number, PositiveInt, Settings, Unkeyed, UserPath
+from asrflow.base.settings import (
+    Auto,
+    Count,
+    Number,
+    OneOrMany,
+    PositiveInt,
+    Settings,
+    Unkeyed,
+    UserPath,
+)
 
 Kind = Literal["bpe", "unigram", "char", "word", "wpe"]
 
@@ -24,12 +33,6 @@ SENTENCEPIECE_ONLY: dict[str, Any] = {
 }
 
 
-def _as_list(value: Any) -> Any:
-    if value is None:
-        return []
-    return value if isinstance(value, list | tuple) else [value]
-
-
 def _one_word(symbol: str) -> str:
     if symbol.split() != [symbol]:
         raise ValueError("should be a symbol with no white space in it")
@@ -39,13 +42,13 @@ def _one_word(symbol: str) -> str:
 # NeMo's script spells "no limit" as -1.
 Limit = Annotated[PositiveInt | None, BeforeValidator(lambda value: None if value == -1 else value)]
 Symbol = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_one_word)]
-Symbols = Annotated[list[Symbol], BeforeValidator(_as_list)]
+Symbols = Annotated[list[Symbol], OneOrMany]
 
 
 class TokenizerSettings(Settings):
     kind: Kind
     dir: Annotated[UserPath | None, Unkeyed()]
-    data_file: Annotated[list[UserPath], BeforeValidator(_as_list), Unkeyed()]
+    data_file: Annotated[list[UserPath], OneOrMany, Unkeyed()]
     vocab_size: Annotated[PositiveInt, Field(lt=2**31)] | Auto
     lower_case: StrictBool
     character_coverage: Annotated[Number, Field(ge=0.98, le=1)] | Auto

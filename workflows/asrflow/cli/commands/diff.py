@@ -8,8 +8,12 @@ from asrflow.base.console import say, say_table
 from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.evaluations import SCORED_SPLITS, compare_evaluations, leading_rate
-from asrflow.pipeline.lineage import differences
+from asrflow.lineage.tree import differences
+from asrflow.pipeline.stages.evaluate.results import (
+    SCORED_SPLITS,
+    compare_evaluations,
+    leading_rate,
+)
 from asrflow.scoring.tables import format_comparison
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value

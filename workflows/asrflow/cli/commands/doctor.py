@@ -4,9 +4,9 @@ import argparse
 from dataclasses import asdict
 
 from asrflow.base.console import note, say, say_table
+from asrflow.cli.doctor_checks import check_machine
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.workspace import add_words, split_root
-from asrflow.pipeline.cluster.health import check_machine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

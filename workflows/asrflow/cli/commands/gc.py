@@ -7,12 +7,12 @@ from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.units import format_bytes
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.housekeeping import (
+from asrflow.lineage.tree import headline
+from asrflow.lineage.upkeep import (
     delete_conversions,
     inputs_of_unfinished_runs,
     unused_conversions,
 )
-from asrflow.pipeline.lineage import headline
 from asrflow.store.artifact import Artifact, DamagedArtifact
 from asrflow.store.garbage import Garbage, delete_garbage, find_garbage
 

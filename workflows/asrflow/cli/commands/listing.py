@@ -7,7 +7,7 @@ from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.units import format_bytes, format_date
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.lineage import headline
+from asrflow.lineage.tree import headline
 from asrflow.pipeline.stages import STAGES
 
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from asrflow.base.console import say, say_table
 from asrflow.cli.commands.stage import add_config_arguments
 from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.compose import compose_config
-from asrflow.pipeline.plan import make_plan
+from asrflow.config.compose import compose_config
+from asrflow.lineage.plan import make_plan
 from asrflow.pipeline.work import TARGETS, command_overrides
 from asrflow.store.changes import format_value
 

@@ -7,14 +7,14 @@ from asrflow.base.console import say
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.cli.outcome import Outcome
+from asrflow.cli.report_content import report_content
 from asrflow.cli.summary import short_path
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.reporting import report_content
-from asrflow.pipeline.sweep.leaderboard import SWEEP_FILE, newest_sweep
 from asrflow.report.page import render_report
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
+from asrflow.sweep.leaderboard import SWEEP_FILE, newest_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

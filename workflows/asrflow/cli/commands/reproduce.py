@@ -11,7 +11,7 @@ from asrflow.base.console import say, say_table
 from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.reproduce import Reproduction, reproduce
+from asrflow.lineage.reproduce import Reproduction, reproduce
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
 

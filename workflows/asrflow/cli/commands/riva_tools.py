@@ -5,7 +5,7 @@ import argparse
 from asrflow.base.console import note, say
 from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
-from asrflow.export import riva_tools
+from asrflow.export.riva import tools as riva_tools
 from asrflow.store.lease import lease
 
 

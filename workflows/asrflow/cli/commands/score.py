@@ -10,7 +10,7 @@ from asrflow.base.console import say, warn
 from asrflow.base.errors import UserError
 from asrflow.cli.file_arguments import files_and_overrides
 from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 from asrflow.scoring.analysis import analyse, headline
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.matching import Matched, match, refuse_repeated_ids

@@ -8,7 +8,7 @@ from asrflow.cli.outcome import Outcome
 from asrflow.cli.summary import short_path
 from asrflow.cli.units import format_bytes, format_date
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.lineage import evaluation_of, headline, lineage_tree
+from asrflow.lineage.tree import evaluation_of, headline, lineage_tree
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value, leaves
 from asrflow.store.refs import LATEST, resolve

@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.run_folder import runs_folder, unfinished_runs
+from asrflow.acoustic.training.run_folder import runs_folder, unfinished_runs
 from asrflow.base.console import say
 from asrflow.base.errors import UserError
 from asrflow.cli.file_arguments import files_and_overrides
 from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     if output.exists():
         raise UserError(f"{output} exists. Name another file with --output.")
     with chatter_to(root / "cache" / "snapshot.log"):
-        from asrflow.acoustic.snapshot import write_snapshot
+        from asrflow.acoustic.training.snapshot import write_snapshot
 
         step = write_snapshot(checkpoint, output)
     say(f"{output} holds the weights of step {step:,}, from {checkpoint}.")

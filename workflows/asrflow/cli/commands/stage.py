@@ -9,10 +9,10 @@ from asrflow.base.console import say
 from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.summary import conclude, conclude_sweep
-from asrflow.pipeline.cluster.launch import leading
-from asrflow.pipeline.compose import compose_single_run, composed_tree
-from asrflow.pipeline.config import suggest, typed_config
+from asrflow.config.compose import compose_single_run, composed_tree
+from asrflow.config.schema import suggest, typed_config
 from asrflow.pipeline.work import TARGETS, Work, command_overrides
+from asrflow.slurm.requeue import leading
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def carry_out(arguments: argparse.Namespace, work: Work) -> Outcome:
     if arguments.cfg:
         return _show_config(arguments, work)
     if arguments.multirun:
-        from asrflow.pipeline.sweep.sweep import run_sweep
+        from asrflow.sweep.run import run_sweep
 
         return conclude_sweep(run_sweep(work, overrides, config_dir))
     run = work.make_run(compose_single_run(overrides, config_dir), overrides)

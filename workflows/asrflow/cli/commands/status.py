@@ -9,7 +9,7 @@ from asrflow.base.console import format_rate, format_seconds, say, say_table
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.summary import short_path
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.cluster.standings import RunStatus, run_statuses
+from asrflow.slurm.status import RunStatus, run_statuses
 
 _SECONDS_BETWEEN_LOOKS = 15
 

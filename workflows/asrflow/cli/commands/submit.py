@@ -10,12 +10,12 @@ from asrflow.base.errors import UserError
 from asrflow.cli.commands.stage import add_config_arguments
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.summary import short_path
-from asrflow.pipeline.cluster.submission import Order
-from asrflow.pipeline.cluster.submit import submit, with_launcher_settings
-from asrflow.pipeline.compose import compose_one, hydra_session, plain_config
-from asrflow.pipeline.config import typed_config
-from asrflow.pipeline.overrides import quote_overrides
+from asrflow.config.compose import compose_one, hydra_session, plain_config
+from asrflow.config.overrides import quote_overrides
+from asrflow.config.schema import typed_config
 from asrflow.pipeline.work import TARGETS, Work, command_overrides
+from asrflow.slurm.record import Order
+from asrflow.slurm.submit import submit, with_launcher_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,23 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.long_audio_reading import Recording, UnreadableAudioError
-from asrflow.acoustic.long_audio_subtitles import as_srt
 from asrflow.base.console import note, progress, say
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.cli.commands.from_model import add_model_argument
 from asrflow.cli.file_arguments import files_and_overrides
 from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.compose import compose_config
+from asrflow.config.compose import compose_config
+from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.pipeline.pinning import pinned_run
-from asrflow.pipeline.transcription import (
+from asrflow.pipeline.transcribe import (
     Request,
     Transcriber,
     Transcription,
     find_requests,
     language_model_for,
 )
+from asrflow.text.subtitles import as_srt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from asrflow.base.console import progress, say, warn
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.pipeline.housekeeping import damaged_conversions
+from asrflow.lineage.upkeep import damaged_conversions
 from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
 from asrflow.store.integrity import stray_files
 from asrflow.store.refs import locate

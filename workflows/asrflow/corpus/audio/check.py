@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from xxhash import xxh3_128, xxh3_128_digest
 
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.containers import ContainerError, container_format, decode_container
 from asrflow.corpus.audio.facts import Facts, State
 from asrflow.corpus.audio.headers import Header, is_unknown_size, parse_header

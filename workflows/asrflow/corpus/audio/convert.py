@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 from asrflow.base.errors import UserError
-from asrflow.base.manifest import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.containers import (
     ContainerError,
     ContainerReader,

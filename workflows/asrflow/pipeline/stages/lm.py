@@ -9,8 +9,8 @@ from pathlib import Path
 from asrflow.base.console import format_rate, note, progress, say, say_table
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json_lines
-from asrflow.base.manifest import merged_manifest
-from asrflow.pipeline.config import Config
+from asrflow.base.rows import merged_manifest
+from asrflow.config.schema import Config
 from asrflow.pipeline.held_out import merge_inputs
 from asrflow.pipeline.pinning import PinnedRun, scoring_split
 from asrflow.pipeline.run import Run

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.errors import UserError
-from asrflow.base.machine import usable_cores
+from asrflow.base.parallel import usable_cores
 from asrflow.corpus.audio.converted import LISTING_NAME, restore_missing
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import CorpusSettings, Source

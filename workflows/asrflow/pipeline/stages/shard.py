@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asrflow.base.console import say, say_table
-from asrflow.base.manifest import merged_manifest
+from asrflow.base.rows import merged_manifest
 from asrflow.pipeline.stages.merge import worker_count
 from asrflow.store.artifact import Artifact, Job, Metrics
 
@@ -19,7 +19,7 @@ def prepare(run: "Run") -> Job:
     train = merge.metrics["train"]
 
     def build(folder: Path) -> Metrics:
-        from asrflow.corpus.shard_writer import write_shards
+        from asrflow.corpus.shards.write import write_shards
 
         manifest, workers = merged_manifest(merge.path, "train"), worker_count(run.config.corpus)
         return write_shards(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from asrflow.base.console import say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json, write_json
-from asrflow.base.manifest import SPLITS, merged_manifest
+from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.base.settings import Choice
-from asrflow.pipeline.recipe import CorpusFacts, choose_vocab_size
+from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.tokenizer import report
@@ -154,7 +154,7 @@ def _judge(run: Run, folder: Path, request: Request | None) -> Metrics:
 
 
 def _fit(run: Run, folder: Path, split: str) -> dict[str, Any] | None:
-    from asrflow.tokenizer.fit import measure_fit
+    from asrflow.tokenizer.measure import measure_fit
 
     merge = run.need("merge")
     if not merge.metrics[split]["rows"]:

@@ -4,16 +4,16 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.job import TrainJob
-from asrflow.acoustic.run_folder import RunFolder, runs_folder, unfinished_runs
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.run_folder import RunFolder, runs_folder, unfinished_runs
 from asrflow.base.console import format_rate, note, say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing
-from asrflow.base.manifest import merged_manifest
-from asrflow.pipeline.config import dotted_items
+from asrflow.base.rows import merged_manifest
+from asrflow.config.auto import Resolved, resolve_training
+from asrflow.config.recipe import CorpusFacts
+from asrflow.config.schema import dotted_items
 from asrflow.pipeline.parent import find_parent
-from asrflow.pipeline.recipe import CorpusFacts
-from asrflow.pipeline.resolve import Resolved, resolve_training
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics, job_key
 from asrflow.text.scripts import is_unspaced
@@ -81,7 +81,7 @@ def prepare(run: Run) -> Job:
     )
 
     def build(artifact_folder: Path) -> Metrics:
-        from asrflow.pipeline.cluster.launch import run_training
+        from asrflow.acoustic.training.distributed.launch import run_training
 
         if not folder.checkpoints():
             _mention_unfinished_runs(config.root, job)
@@ -151,7 +151,7 @@ def _index_rows(job: TrainJob, folder: RunFolder, max_bad_fraction: float) -> in
     """Index the rows once for all ranks and restarts, and count those that CTC cannot align."""
     import numpy as np
 
-    from asrflow.acoustic.row_index import index_rows, is_alignable, read_row
+    from asrflow.acoustic.training.data.index import index_rows, is_alignable, read_row
     from asrflow.tokenizer.loading import load_tokenizer
 
     factor = job.network["encoder"].get("subsampling_factor", 4)

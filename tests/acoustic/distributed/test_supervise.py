@@ -1,0 +1,125 @@
+"""The command's own processes, with a stand-in for the training loop."""
+
+import os
+import signal
+
+import pytest
+
+from asrflow.acoustic.training.distributed import team
+from tests.support.cluster import ASRFLOW, is_alive, started, wait_until, watch
+from tests.support.training import small_job
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return small_job(tmp_path_factory.mktemp("job"))
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [
+        ("refuse", 2, "row 7 is not there"),
+        ("crash", 1, "ZeroDivisionError: a fault in the loop"),
+        ("die", 1, "memory ran out"),
+    ],
+)
+def test_one_ranks_death_ends_the_job_with_its_error(
+    cli, job, monkeypatch, tmp_path, failure, status, message
+):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", failure])
+    result = cli("train", *job, "trainer.devices=2")
+    assert result.status == status
+    assert "error: rank 1 on " in result.err
+    assert message in result.err
+    wait_until(lambda: not any(is_alive(note["waiting"]) for note in notes.having("waiting")), 30)
+
+
+@pytest.mark.slow
+def test_an_error_about_a_lost_peer_does_not_hide_the_cause(cli, job, monkeypatch, tmp_path):
+    watch(monkeypatch, tmp_path / "notes", ranks=["echo", "crash"])
+    result = cli("train", *job, "trainer.devices=2")
+    assert "a fault in the loop" in result.err
+    assert "by peer" not in result.err
+
+
+def test_ranks_and_their_workers_die_with_their_parent(job, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
+    with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
+        pids = notes.waiting(4)
+        assert all(map(is_alive, pids))
+        command.kill()
+        wait_until(lambda: not any(map(is_alive, pids)), 30)
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGTERM,
+        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
+        pytest.param(signal.SIGUSR1, marks=pytest.mark.slow),
+        pytest.param(signal.SIGUSR2, marks=pytest.mark.slow),
+    ],
+)
+def test_a_signal_is_passed_on_and_the_checkpoint_awaited(job, monkeypatch, tmp_path, number):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"])
+    with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
+        notes.waiting(2)
+        command.send_signal(number)
+        _, errors = command.communicate(timeout=120)
+    assert command.returncode == 128 + number
+    assert errors.count("the checkpoint is saved") == 1
+    assert [note["saved"] for note in notes.having("saved")] == [number, number]
+
+
+def on_node(node):
+    """The environment that torchrun gives to one copy on each of two nodes."""
+    place = {"RANK": node, "GROUP_RANK": node, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1}
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+    return {name: str(value) for name, value in (place | meeting).items()}
+
+
+@pytest.mark.slow
+def test_copies_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang", "hang", "refuse"])
+    command = [*ASRFLOW, "train", *small_job(tmp_path, "trainer.devices=2")]
+    with (
+        started(*command, env=os.environ | on_node(1)) as second,
+        started(*command, env=os.environ | on_node(0)) as first,
+    ):
+        assert "error: rank 3 on " in first.communicate(timeout=300)[1]
+        assert second.communicate(timeout=60) == ("", "")
+    assert (first.returncode, second.returncode) == (2, 0)
+    last = notes.having("WORLD_SIZE")[-1]
+    assert [last[name] for name in ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")] == list("412")
+    assert not list((tmp_path / "workspace/runs/.launch").iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", [0, 1])
+def test_killing_one_copy_ends_the_other_and_every_rank(job, monkeypatch, tmp_path, victim):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
+    with (
+        started(*ASRFLOW, "train", *job, env=os.environ | on_node(victim)) as killed,
+        started(*ASRFLOW, "train", *job, env=os.environ | on_node(1 - victim)) as survivor,
+    ):
+        pids = notes.waiting(4)
+        killed.kill()
+        assert "lost" in survivor.communicate(timeout=60)[1]
+    assert survivor.returncode == 1
+    wait_until(lambda: not any(map(is_alive, pids)), 30)
+
+
+@pytest.mark.parametrize("node", [0, 1])
+def test_a_copy_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, node):
+    monkeypatch.setattr(team, "MEETING_SECONDS", 0.2)
+    for name, value in on_node(node).items():
+        monkeypatch.setenv(name, value)
+    result = cli("train", *job)
+    assert result.status == 2
+    assert "same arguments" in result.err
+
+
+def test_several_nodes_need_a_launcher(cli, job):
+    result = cli("train", *job, "trainer.num_nodes=2")
+    assert result.status == 2
+    assert "trainer.num_nodes=2, but the command was started on 1" in result.err

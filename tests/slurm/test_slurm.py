@@ -1,0 +1,166 @@
+"""A real Slurm with two nodes on this machine.
+
+ASRFLOW_TEST_SLURM names the script that starts it; by default `tools/local-slurm`, beside the
+folder of real corpora. `SCRIPT start DIR` leaves `DIR/slurm.conf`, and `SCRIPT stop DIR` ends it.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from asrflow.slurm.client import ask_slurm, queue
+from tests.support.cluster import ASRFLOW, started, wait_until, watch
+from tests.support.training import DEV_ROWS, small_job
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_nodes(request):
+    if not shutil.which("slurmctld") or os.geteuid():
+        pytest.skip("needs root, and the packages slurmctld, slurmd, slurm-client and munge")
+    script = os.environ.get("ASRFLOW_TEST_SLURM") or (
+        request.getfixturevalue("real_data").parent / "tools" / "local-slurm"
+    )
+    if not os.path.isfile(script):
+        pytest.skip("needs a script that starts Slurm: set ASRFLOW_TEST_SLURM")
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        patch.setenv("MASTER_ADDR", "127.0.0.1")
+        try:
+            subprocess.run([script, "start", folder], check=True)
+            yield
+        finally:
+            subprocess.run([script, "stop", folder], check=False)
+
+
+@pytest.fixture(autouse=True)
+def empty_queue():
+    yield
+    for job_id in queue():
+        subprocess.run(["scancel", job_id], check=False)
+    wait_until(lambda: not queue())
+
+
+def fact(job_id, name):
+    return re.search(rf"\b{name}=(\S*)", ask_slurm("scontrol", "show", "job", job_id))[1]
+
+
+def status(cli, job):
+    (run,) = cli("status", "--json", job[0]).json["runs"]
+    return run
+
+
+def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", hold_at=9)
+    job = small_job(tmp_path / "a b", "trainer.num_nodes=2")
+    submitted = cli("submit", "--json", *job).json
+    job_id = submitted["job_id"]
+
+    wait_until(lambda: len(notes.having("waiting")) == 2 or job_id not in queue(), 900)
+    running = status(cli, job)
+    assert (running["state"], running["job_id"]) == ("running", job_id), running
+    assert running["step"] in (8, 9)
+    assert None not in (running["val_wer"], running["seconds_left"])
+    assert fact(job_id, "NodeList") == "n[1-2]"
+    assert fact(submitted["prepare_job_id"], "JobState") == "COMPLETED"
+
+    ask_slurm("scancel", "--signal=USR2", job_id)  # the warning before the time limit
+    wait_until(lambda: job_id not in queue(), 1500)
+    assert status(cli, job)["state"] == "finished"
+    assert (fact(job_id, "JobState"), fact(job_id, "Restarts")) == ("COMPLETED", "1")
+    result = cli("train", "--json", *job).json
+    assert all(stage["reused"] for stage in result.values())
+    expected = {"steps": 24, "devices": 2, "val_rows": DEV_ROWS}
+    assert result["train"]["metrics"].items() >= expected.items()
+    assert result["train"]["metrics"]["resumed_from_step"] in (9, 10)  # Lightning loads ahead
+
+
+def test_a_sweep_goes_on_after_a_killed_and_a_bad_trial(cli, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", hold_at=24)
+    job = [word for word in small_job(tmp_path) if "max_steps" not in word]
+    sweep = ["train", "-m", "--json", "hydra/launcher=slurm", *job, "trainer.max_steps=2,24,40"]
+    with started(*ASRFLOW, *sweep) as command:
+        wait_until(lambda: notes.having("waiting") or command.poll() is not None, 900)
+        for note in notes.having("waiting"):
+            os.kill(note["waiting"], signal.SIGKILL)
+        output, errors = command.communicate(timeout=900)
+    assert output, errors
+    trials = {trial["trial"]: trial for trial in json.loads(output)["trials"]}
+    assert "warm" in trials[0]["error"]
+    assert trials[1]["error"] is None
+    assert "cancelled or killed" in trials[2]["error"]
+    for stage in ("merge", "tokenizer", "train"):
+        assert len(list(Path(tmp_path, "workspace/artifacts", stage).glob("[!.]*"))) == 1
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled(cli, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"], saving_seconds=3)
+    job = small_job(tmp_path, "trainer.devices=2")
+    job_id = cli("submit", "--json", *job).json["job_id"]
+    notes.waiting(2)
+    ask_slurm("scancel", job_id)
+    wait_until(lambda: job_id not in queue())
+    assert [note["saved"] for note in notes.having("saved")] == [signal.SIGTERM] * 2
+    assert (fact(job_id, "JobState"), fact(job_id, "Restarts")) == ("CANCELLED", "0")
+    assert status(cli, job)["state"] == "stopped"
+
+
+def test_a_mistake_found_while_preparing_starts_no_training_job(cli, tmp_path):
+    job = small_job(tmp_path, "trainer.max_steps=2")
+    job_id = cli("submit", "--json", *job).json["job_id"]
+    wait_until(lambda: job_id not in queue())
+    assert fact(job_id, "JobState") == "CANCELLED"
+    assert status(cli, job)["state"] == "failed"
+    assert "warmup_steps" in status(cli, job)["detail"]
+
+
+@pytest.mark.parametrize("command", [("scontrol", "requeue"), ("scancel", "--signal=TERM")])
+def test_a_preempted_job_saves_and_is_requeued(cli, monkeypatch, tmp_path, command):
+    """With a grace time, SIGTERM comes while the job still counts as running."""
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save"], saving_seconds=3)
+    job_id = cli("submit", "--json", *small_job(tmp_path)).json["job_id"]
+    notes.waiting(1)
+    ask_slurm(*command, job_id)
+    wait_until(lambda: job_id not in queue() or fact(job_id, "JobState") == "PENDING")
+    assert (fact(job_id, "Restarts"), len(notes.having("saved"))) == ("1", 1)
+
+
+@pytest.mark.parametrize("prefix", ["srun", ""])
+def test_a_plain_batch_script_spans_nodes_and_requeues_when_warned(monkeypatch, tmp_path, prefix):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save"] * 4)
+    job = small_job(tmp_path, "trainer.num_nodes=2", "trainer.devices=2")
+    job_id = ask_slurm(
+        "sbatch", "--parsable", "--nodes=2", "--ntasks-per-node=2", f"--output={tmp_path}/log",
+        f"--wrap={prefix} {shlex.join([*ASRFLOW, 'train', *job])}",
+    ).strip()  # fmt: skip
+    wait_until(lambda: len(notes.having("waiting")) == 4 or job_id not in queue())
+    places = [(note["SLURMD_NODENAME"], note["LOCAL_RANK"]) for note in notes.having("LOCAL_RANK")]
+    expected = [("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")]
+    assert places == expected, (tmp_path / "log").read_text()
+    ask_slurm("scancel", "--signal=USR1", job_id)
+    wait_until(lambda: fact(job_id, "Restarts") == "1" or job_id not in queue())
+    assert fact(job_id, "Restarts") == "1"
+    assert [note["saved"] for note in notes.having("saved")] == [signal.SIGUSR1] * 4
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("rank", ["save", "hang"])
+def test_a_job_requeues_at_its_real_time_limit_even_if_deaf(cli, monkeypatch, tmp_path, rank):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=[rank])
+    job_id = cli("submit", "--json", *small_job(tmp_path, "slurm.timeout_min=2")).json["job_id"]
+    wait_until(lambda: job_id not in queue() or fact(job_id, "Restarts") == "1")
+    assert fact(job_id, "Restarts") == "1"
+    assert len(notes.having("saved")) == (rank == "save")
+    wait_until(lambda: len(notes.having("WORLD_SIZE")) == 2)

@@ -1,0 +1,1 @@
+"""Recordings that are too long for one forward pass."""

@@ -1,0 +1,1 @@
+"""NeMo's model classes: building, restoring and saving them."""

@@ -1,0 +1,1 @@
+"""Tracing a model to ONNX, and checking the graph."""

@@ -1,0 +1,135 @@
+"""Running a graph in onnxruntime beside the PyTorch model that it came from."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import soxr
+import torch
+from numpy.typing import NDArray
+
+from asrflow.acoustic.decoding.greedy import greedy_texts
+from asrflow.base.console import progress
+from asrflow.base.errors import AsrflowError
+from asrflow.base.rows import SAMPLE_RATE, Row
+from asrflow.scoring.errors import count_errors
+
+Audio = NDArray[np.float32]
+
+LONGEST_SECONDS = 60.0
+_BATCH_SIZES = (1, 3, 8, 16)
+_BATCH_SECONDS = 120.0
+# One batch a tuple, in seconds.
+_PROBES = ((0.05,), (0.33,), (11.7, 0.1, 1.01, 4.3), (LONGEST_SECONDS,))
+
+
+class _Comparison:
+    def __init__(self, model: Any, graph: Path, tolerance: float) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Idle threads that spin would take the cores from PyTorch's turn.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4
+        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.model = model
+        self.tolerance = tolerance
+        self.largest = 0.0
+        self.batch_sizes: set[int] = set()
+
+    @torch.no_grad()
+    def run(self, clips: Sequence[Audio]) -> tuple[list[str], list[str]]:
+        """The transcripts of PyTorch and of the graph, which get the same features."""
+        features, lengths = self._features(clips)
+        encoded, frames = self.model.encoder(audio_signal=features, length=lengths)
+        expected = self.model.decoder(encoder_output=encoded)
+        batch = f"a batch of {len(clips)} with up to {max(map(len, clips)) / SAMPLE_RATE:g} s"
+        found = self._graph_output(features, lengths, batch)
+        if found.shape != expected.shape:
+            raise _refusal(f"gives the shape {[*found.shape]}, not {[*expected.shape]}, on {batch}")
+        is_speech = torch.arange(found.shape[1]) < frames[:, None]
+        difference = float(torch.where(is_speech[..., None], found - expected, 0).abs().max())
+        if not difference <= self.tolerance:  # NaN fails too
+            raise _refusal(
+                f"differs from PyTorch by {difference:.2g} in a log-probability on {batch} "
+                f"(limit: export.tolerance={self.tolerance:g})"
+            )
+        self.largest = max(self.largest, difference)
+        self.batch_sizes.add(len(clips))
+        return greedy_texts(self.model, expected, frames), greedy_texts(self.model, found, frames)
+
+    def _features(self, clips: Sequence[Audio]) -> tuple[torch.Tensor, torch.Tensor]:
+        rate = self.model.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
+        if rate != SAMPLE_RATE:
+            clips = [soxr.resample(clip, SAMPLE_RATE, rate) for clip in clips]
+        signal = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, clips)], batch_first=True)
+        return self.model.preprocessor(input_signal=signal, length=torch.tensor([*map(len, clips)]))
+
+    def _graph_output(
+        self, features: torch.Tensor, lengths: torch.Tensor, batch: str
+    ) -> torch.Tensor:
+        offered = {"audio_signal": features.numpy(), "length": lengths.long().numpy()}
+        try:
+            inputs = {node.name: offered[node.name] for node in self.session.get_inputs()}
+            return torch.from_numpy(self.session.run(["logprobs"], inputs)[0])
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise _refusal(f"fails on {batch}: {error}") from error
+
+
+def _refusal(problem: str) -> AsrflowError:
+    return AsrflowError(
+        f"the ONNX graph {problem}. Nothing was exported. "
+        "Try another export.opset, or raise export.tolerance if the difference is small."
+    )
+
+
+def check_graph(model: Any, graph: Path, rows: Sequence[Row], tolerance: float) -> dict[str, Any]:
+    """Compare on `rows` and on their audio cut or joined to other lengths; else on noise."""
+    comparison = _Comparison(model, graph, tolerance)
+    texts: dict[str, list[str]] = {"pytorch": [], "onnx": []}
+    total = sum(row.duration for row in rows) + sum(map(sum, _PROBES))
+    with progress("checking the graph", round(total), "s") as bar:
+        source = _longest_probe(rows)
+        for seconds in _PROBES:
+            comparison.run([source[-round(length * SAMPLE_RATE) :] for length in seconds])
+            bar.advance(int(sum(seconds)))
+        for batch in _batches(rows):
+            expected, found = comparison.run([row.load_audio() for row in batch])
+            texts["pytorch"] += expected
+            texts["onnx"] += found
+            bar.advance(int(sum(row.duration for row in batch)))
+    references = [row.text for row in rows]
+    return {
+        "max_logit_difference": comparison.largest,
+        **{
+            f"{side}_wer": count_errors(references, hypotheses).wer if rows else None
+            for side, hypotheses in texts.items()
+        },
+        "checked_rows": len(rows),
+        "differing_transcripts": sum(a != b for a, b in zip(*texts.values(), strict=True)),
+        "checked_batch_sizes": sorted(comparison.batch_sizes),
+        "checked_seconds": sorted(itertools.chain(*_PROBES)),
+    }
+
+
+def _longest_probe(rows: Sequence[Row]) -> Audio:
+    samples = round(LONGEST_SECONDS * SAMPLE_RATE)
+    if not rows:
+        return np.random.default_rng(0).normal(0, 0.1, samples).astype(np.float32)
+    starts = itertools.accumulate((row.duration for row in rows), initial=0.0)
+    clips = [
+        row.load_audio() for row, at in zip(rows, starts, strict=False) if at < LONGEST_SECONDS
+    ]
+    return np.resize(np.concatenate(clips), samples)
+
+
+def _batches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """In order and unsorted, so that batches hold padding."""
+    sizes, start = itertools.cycle(_BATCH_SIZES), 0
+    while start < len(rows):
+        batch = rows[start : start + next(sizes)]
+        fitting = int(_BATCH_SECONDS / max(row.duration for row in batch))
+        yield (batch := batch[: max(1, fitting)])
+        start += len(batch)

@@ -1,0 +1,1 @@
+"""Faster stand-ins for NeMo's layers, for training on a CPU."""

@@ -1,0 +1,1 @@
+"""From a merged manifest to the batch of each step."""

@@ -1,0 +1,42 @@
+"""Changes to the waveform that training sees."""
+
+from dataclasses import replace
+
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+from asrflow.acoustic.settings import AugmentSettings
+from asrflow.base.rows import SAMPLE_RATE, read_rows
+
+Audio = NDArray[np.float32]
+
+
+class Augmenter:
+    def __init__(self, settings: AugmentSettings) -> None:
+        self._settings = settings
+        self._noises = list(read_rows(settings.noise_manifest)) if settings.noise_manifest else []
+
+    def apply(self, audio: Audio, speed: float, rng: np.random.Generator) -> Audio:
+        settings = self._settings
+        if speed != 1:
+            audio = soxr.resample(audio, SAMPLE_RATE * speed, SAMPLE_RATE, "MQ")
+        delay = int(rng.uniform(0, settings.max_delay_seconds) * SAMPLE_RATE)
+        gain = np.float32(10 ** (rng.uniform(*settings.gain_db) / 20))
+        audio = gain * np.pad(audio, (delay, 0), "reflect")
+        if self._noises and rng.random() < settings.noise_probability:
+            return self._with_noise(audio, rng)
+        return audio
+
+    def _with_noise(self, audio: Audio, rng: np.random.Generator) -> Audio:
+        source = self._noises[rng.integers(len(self._noises))]
+        duration = min(source.duration, len(audio) / SAMPLE_RATE)
+        offset = source.offset + rng.uniform(0, source.duration - duration)
+        noise = np.resize(
+            replace(source, offset=offset, duration=duration).load_audio(), len(audio)
+        )
+        noise_power = np.mean(noise**2)
+        if noise_power == 0:
+            return audio
+        snr = 10 ** (rng.uniform(*self._settings.noise_snr_db) / 10)
+        return (audio + noise * np.sqrt(np.mean(audio**2) / noise_power / snr)).astype(np.float32)

@@ -1,0 +1,138 @@
+"""Loading one rank's share of each optimiser step."""
+
+import signal
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
+
+from asrflow.acoustic.training.data.augment import Audio, Augmenter
+from asrflow.acoustic.training.data.index import RowIndex, read_row
+from asrflow.acoustic.training.data.sampler import Rows, Schedule, split_into_passes
+from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.base.errors import AsrflowError
+from asrflow.base.signals import STOP_SIGNALS
+from asrflow.tokenizer.loading import load_tokenizer
+
+_MOST_SECONDS_KEPT = 2 * 3600  # 460 MB
+
+
+class Pass(NamedTuple):
+    """What one forward pass takes."""
+
+    audio: torch.Tensor
+    audio_lengths: torch.Tensor
+    tokens: torch.Tensor
+    token_lengths: torch.Tensor
+    frames_needed: torch.Tensor
+
+
+class StepBatch(NamedTuple):
+    passes: list[Pass]
+    row_weight: float
+    """Each row's part in the mean over the global batch."""
+    global_seconds: float
+    global_padded_seconds: float
+
+
+def padded(sequences: Sequence[Any], dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    tensors = [torch.as_tensor(sequence, dtype=dtype) for sequence in sequences]
+    return pad_sequence(tensors, batch_first=True), torch.tensor([len(t) for t in tensors])
+
+
+class StepDataset:
+    """Indexed by step."""
+
+    def __init__(
+        self,
+        job: TrainJob,
+        index: RowIndex,
+        schedule: Schedule,
+        placement: Placement,
+        device_seconds: float,
+    ) -> None:
+        self._job, self._index, self._schedule = job, index, schedule
+        self._placement, self._device_seconds = placement, device_seconds
+        self._tokenizer = load_tokenizer(job.tokenizer_folder)
+        self._augmenter = Augmenter(job.augment)
+        self._shards = None
+        if job.shard_folder:
+            from asrflow.corpus.shards.read import ShardReader
+
+            self._shards = ShardReader(job.shard_folder)
+        # With no worker to decode ahead, a small corpus is decoded once.
+        self._keeps_rows = not placement.workers and index["duration"].sum() <= _MOST_SECONDS_KEPT
+        self._kept: dict[int, tuple[Audio, list[int]]] = {}
+
+    def __getitem__(self, step: int) -> StepBatch | AsrflowError:
+        rows = self._schedule.rows_at(step)
+        mine = rows[self._placement.rank :: self._placement.world_size]
+        # Every rank must take part in the exchange of gradients, so one with no row borrows one.
+        parts = split_into_passes(mine or rows[-1:], self._device_seconds)
+        try:
+            passes = [self._load(part, step) for part in parts]
+        except AsrflowError as error:
+            # Raised in a worker, it would come back with a traceback in its message.
+            return error
+        seconds = float(rows.durations.sum())
+        padding = sum(len(part) * part.durations[0] for part in parts) / sum(
+            part.durations.sum() for part in parts
+        )
+        return StepBatch(passes, 1 / len(rows) if mine else 0, seconds, float(seconds * padding))
+
+    def _read(self, number: int) -> tuple[Audio, list[int]]:
+        row = read_row(self._job.train_manifest, self._index, number)
+        audio = self._shards.load_audio(number) if self._shards else row.load_audio()
+        decoded = audio, self._tokenizer.encode(row.text)
+        if self._keeps_rows:
+            self._kept[number] = decoded
+        return decoded
+
+    def _load(self, rows: Rows, step: int) -> Pass:
+        waves, tokens = [], []
+        for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
+            audio, ids = self._kept.get(number) or self._read(number)
+            rng = np.random.default_rng([self._job.seed, step, number])
+            waves.append(self._augmenter.apply(audio, speed, rng))
+            tokens.append(ids)
+        needed = torch.tensor(self._index["frames_needed"][rows.numbers])
+        return Pass(*padded(waves, torch.float32), *padded(tokens, torch.long), needed)
+
+
+def _leave_signals_to_the_rank(_worker: int) -> None:
+    """Slurm and the terminal signal every process, and the rank needs its workers to save."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _as_it_is(batch: StepBatch) -> StepBatch:
+    return batch
+
+
+def serve(
+    dataset: StepDataset, steps: range, placement: Placement
+) -> Generator[StepBatch, None, None]:
+    """Close this generator to stop its workers."""
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=steps,
+        collate_fn=_as_it_is,
+        num_workers=placement.workers,
+        worker_init_fn=_leave_signals_to_the_rank,
+        multiprocessing_context="fork" if placement.workers else None,
+        pin_memory=placement.device.type == "cuda",
+    )
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            if isinstance(batch, AsrflowError):
+                raise batch
+            yield batch
+    finally:
+        if placement.workers:
+            batches._shutdown_workers()

@@ -1,0 +1,1 @@
+"""Starting the ranks of a job, and what each knows of the others."""

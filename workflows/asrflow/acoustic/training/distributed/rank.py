@@ -1,0 +1,104 @@
+"""Where this process trains: its rank, device, precision and share of the cores."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.base.errors import UserError
+from asrflow.base.parallel import usable_cores
+
+_MOST_WORKERS = 8
+# Small matrices gain nothing from more.
+_MOST_THREADS = 16
+_AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+@dataclass(frozen=True)
+class Placement:
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    device: torch.device
+    precision: str
+    threads: int
+    workers: int
+
+    @classmethod
+    def from_environment(cls, job: TrainJob) -> "Placement":
+        world_size = int(os.environ.get("WORLD_SIZE", 1))
+        rank, local_rank, local_world_size = 0, 0, 1
+        if world_size > 1:
+            rank = int(os.environ["RANK"])
+            local_rank = int(os.environ.get("LOCAL_RANK", 0))
+            local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        device = _device(job.trainer.accelerator, local_rank)
+        on_gpu = device.type == "cuda"
+        # Under srun a task is already bound to its own cores, and the launcher says how many.
+        share = max(1, usable_cores() // local_world_size)
+        cores = int(os.environ.get("ASRFLOW_RANK_CORES", share))
+        precision: str = job.trainer.precision
+        if precision == "auto":
+            has_bf16 = on_gpu and torch.cuda.get_device_capability(device)[0] >= 8
+            precision = "bf16-mixed" if has_bf16 else "32-true"
+        elif precision == "16-mixed" and not on_gpu:
+            raise UserError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed.")
+        threads, workers = job.trainer.threads, job.batch.workers
+        if threads == "auto":
+            # torch's own count honours OMP_NUM_THREADS.
+            threads = min(cores, torch.get_num_threads(), _MOST_THREADS)
+        if workers == "auto":
+            workers = min(max(1, cores - 1), _MOST_WORKERS) if on_gpu else int(cores >= 8)
+        return cls(
+            rank, world_size, local_rank, local_world_size, device, precision, threads, workers
+        )
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def autocast(self) -> AbstractContextManager[None]:
+        dtype = _AUTOCAST_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
+
+    def sum_over_ranks(self, values: list[float]) -> list[float]:
+        if self.world_size == 1:
+            return values
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(totals)
+        return totals.tolist()
+
+    def copy_from_leader(self, tensors: list[torch.Tensor]) -> None:
+        for tensor in tensors if self.world_size > 1 else ():
+            dist.broadcast(tensor, 0)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Set torch up for training, and put it back afterwards: evaluation may follow."""
+        threads, matmul = torch.get_num_threads(), torch.get_float32_matmul_precision()
+        torch.set_num_threads(self.threads)
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+            torch.set_float32_matmul_precision("high")
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            torch.set_float32_matmul_precision(matmul)
+
+
+def _device(accelerator: str, local_rank: int) -> torch.device:
+    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if local_rank >= torch.cuda.device_count():
+        raise UserError(
+            f"this process needs GPU {local_rank}, and torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()}. Run `asrflow doctor`, lower trainer.devices, or set "
+            "trainer.accelerator=cpu."
+        )
+    return torch.device("cuda", local_rank)

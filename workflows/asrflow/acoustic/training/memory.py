@@ -1,0 +1,115 @@
+"""Trying the largest batches first, so that memory fails in the first minute or never."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from asrflow.acoustic.training.data.loader import Pass
+from asrflow.acoustic.training.data.sampler import Schedule
+from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.base.console import progress
+from asrflow.base.errors import UserError
+from asrflow.base.rows import SAMPLE_RATE
+
+# Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
+_CPU_DEVICE_SECONDS = 120.0
+_SHRINK = 0.8
+# AdamW's two moments, DDP's buckets, and gradients that accumulate during a later pass.
+_RESERVED_COPIES_OF_THE_WEIGHTS = 4
+_GPU_MEMORY_KEPT_FREE = 0.08
+_LEAST_STEPS_A_TRIAL = 5
+
+
+@dataclass(frozen=True)
+class Capacity:
+    device_seconds: float
+    audio_seconds_per_second: float | None = None
+
+
+def find_capacity(
+    batches: Sequence[tuple[int, float]],
+    attempt: Callable[[int, float], None],
+    limit: float,
+    may_shrink: bool,
+) -> Capacity:
+    """The most padded audio, up to `limit`, with which every (rows, duration) gets through."""
+    asked, speeds = limit, []
+    with progress("Trying the largest batches", len(batches), "buckets") as bar:
+        for most_rows, duration in batches:
+            while True:
+                rows = max(1, min(most_rows, int(limit // duration)))
+                started = time.monotonic()
+                try:
+                    attempt(rows, duration)
+                    break
+                except torch.OutOfMemoryError:
+                    if rows == 1:
+                        raise UserError(
+                            f"one row of {duration:.1f} s does not fit the GPU's memory. Lower "
+                            "corpus.max_duration, choose a smaller model, or free the GPU."
+                        ) from None
+                    limit = rows * duration * _SHRINK
+            speeds.append(rows * duration / (time.monotonic() - started))
+            bar.advance()
+    if limit < asked and not may_shrink:
+        raise UserError(
+            f"batch.device_seconds={asked:g} does not fit the GPU's memory; {int(limit)} does. "
+            "Set that, or auto. The global batch stays the same."
+        )
+    return Capacity(limit, statistics.median(speeds))
+
+
+def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -> Capacity:
+    device, asked = placement.device, job.batch.device_seconds
+    batches = [
+        (-(-rows // placement.world_size), duration)
+        for rows, duration in schedule.largest_batches()
+    ]
+    on_gpu = device.type == "cuda"
+    whole_share = max(rows * duration for rows, duration in batches) + 1
+    limit = asked if asked != "auto" else whole_share if on_gpu else _CPU_DEVICE_SECONDS
+    if not on_gpu and job.max_steps < _LEAST_STEPS_A_TRIAL * len(batches):
+        return Capacity(limit)
+
+    def attempt(rows: int, duration: float) -> None:
+        samples = round(duration * SAMPLE_RATE)
+        tokens = max(1, int(duration * 10))
+        batch = Pass(
+            torch.randn(rows, samples, device=device),
+            torch.full((rows,), samples, device=device),
+            torch.zeros(rows, tokens, dtype=torch.long, device=device),
+            torch.full((rows,), tokens, device=device),
+            torch.full((rows,), 2 * tokens - 1, device=device),
+        )
+        try:
+            with placement.autocast():
+                loss = summed_ctc_loss(model, batch, job.interctc_weight)
+            loss.backward()
+            loss.item()
+        finally:
+            model.zero_grad()
+
+    buffers = {
+        name: buffer.clone() for name, buffer in model.named_buffers() if "batch_norm" in name
+    }
+    reserve = torch.empty(_reserved_bytes(model, device), dtype=torch.uint8, device=device)
+    capacity = find_capacity(batches, attempt, limit, may_shrink=asked == "auto")
+    del reserve
+    model.load_state_dict(buffers, strict=False)
+    if on_gpu:
+        torch.cuda.empty_cache()
+    return capacity
+
+
+def _reserved_bytes(model: Any, device: torch.device) -> int:
+    if device.type != "cuda":
+        return 0
+    weights = sum(weight.nbytes for weight in model.parameters())
+    total = torch.cuda.get_device_properties(device).total_memory
+    return int(_RESERVED_COPIES_OF_THE_WEIGHTS * weights + _GPU_MEMORY_KEPT_FREE * total)

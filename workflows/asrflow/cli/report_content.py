@@ -1,0 +1,159 @@
+"""Gathering a report's content from the store."""
+
+import heapq
+from array import array
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.console import format_rate, format_seconds
+from asrflow.base.files import read_json_lines
+from asrflow.base.rows import SPLITS, merged_manifest, read_rows
+from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
+from asrflow.pipeline.stages.evaluate.results import SCORED_SPLITS, leading_rate, scored_rows
+from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
+from asrflow.scoring.errors import count_row
+from asrflow.store.artifact import Artifact
+from asrflow.store.changes import format_value
+from asrflow.store.store import Store
+from asrflow.sweep.leaderboard import Leaderboard, read_leaderboard
+from asrflow.sweep.table import leaderboard_table, with_interval
+
+MISTAKES_FOR_EACH_SET = 10
+
+
+def report_content(store: Store, artifact: Artifact | None, sweep: Path | None) -> Content:
+    """About an artifact, a sweep or both. A sweep alone is shown with its best trial."""
+    board = read_leaderboard(sweep, store) if sweep else None
+    best = board.entries[0] if board and board.entries else None
+    if artifact is None and board and best and best.error is None:
+        content = _about(store, best.artifacts[board.targets[-1]])
+        content.title += f": best of {len(board.entries):,} trials"
+    else:
+        content = _about(store, artifact) if artifact else Content("No trial finished", "", None)
+    content.sweep = _sweep(board) if board else None
+    return content
+
+
+def _about(store: Store, artifact: Artifact) -> Content:
+    stages = lineage_by_stage(store, artifact)
+    if evaluation := evaluation_of(store, artifact):
+        stages["evaluate"] = evaluation
+    stages = {stage: store.checked(each) for stage, each in stages.items()}
+    subject = stages.get("train", artifact)
+    content = Content(
+        title=", ".join(store.named().get(subject.label, [])) or subject.label,
+        subtitle=f"{subject.label}, built {subject.created[:16].replace('T', ' ')} UTC",
+        lineage=lineage_tree(store, evaluation if evaluation and artifact is subject else artifact),
+    )
+    if "evaluate" in stages:
+        _add_scores(content, store, stages["evaluate"])
+    if "merge" in stages:
+        _add_corpus(content, stages["merge"])
+    if "tokenizer" in stages:
+        _add_tokenizer(content, stages["tokenizer"], stages.get("merge"))
+    if "train" in stages:
+        _add_training(content, stages["train"], stages.get("tokenizer"))
+    return content
+
+
+def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
+    rate = leading_rate(evaluation)
+    content.by_character = rate == "cer"
+    rows, mistakes = [], []
+    for split in (split for split in SCORED_SPLITS if evaluation.metrics[split]):
+        scores = evaluation.metrics[split]
+        low, high = (100 * end for end in scores[f"{rate}_interval"])
+        remark = f"95 % interval: {low:.1f} to {high:.1f}"
+        content.figures.append((f"{split} {rate.upper()}", format_rate(scores[rate]), remark))
+        parts = {split: scores}
+        if "greedy" in scores:
+            parts = {f"{split}, with LM": scores, f"{split}, greedy": scores["greedy"]}
+        if len(scores["by_source"]) > 1:
+            parts |= {f"{split}: {name}": part for name, part in scores["by_source"].items()}
+        rows += [_score_row(name, part) for name, part in parts.items()]
+        mistakes += _worst_rows(store, evaluation, split)
+    header = ("set", "WER (95 % interval)", "CER", "words", "substituted", "deleted", "inserted")
+    content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
+
+
+def _score_row(name: str, scores: dict[str, Any]) -> list[str]:
+    counts = (f"{scores[key]:,}" for key in ("words", "substitutions", "deletions", "insertions"))
+    return [name, with_interval(scores, "wer"), with_interval(scores, "cer"), *counts]
+
+
+def _worst_rows(store: Store, evaluation: Artifact, split: str) -> list[Mistake]:
+    # The merge knows where the audio is now, also in a workspace that has moved.
+    label = f"{split}_merge" if f"{split}_merge" in evaluation.record["inputs"] else "merge"
+    rows = read_rows(merged_manifest(store.input_of(evaluation, label).path, split))
+    mistakes = []
+    for row, scored in zip(rows, scored_rows(evaluation, split), strict=True):
+        counts = count_row(row.text, scored["pred_text"])
+        errors, length = counts.errors, counts.words
+        if leading_rate(evaluation) == "cer":
+            errors, length = counts.character_errors, counts.characters
+        if errors:
+            mistakes.append(Mistake(split, row, scored["pred_text"], errors, length))
+    return heapq.nlargest(MISTAKES_FOR_EACH_SET, mistakes, lambda m: (m.errors, -m.length))
+
+
+def _add_corpus(content: Content, merge: Artifact) -> None:
+    train = merge.metrics["train"]
+    content.sources = merge.metrics["sources"]
+    content.durations = {
+        split: array("f", (row.duration for row in read_rows(merged_manifest(merge.path, split))))
+        for split in SPLITS
+        if merge.metrics[split]["rows"]
+    }
+    if train["rows"]:
+        remark = f"{train['rows']:,} rows; {merge.metrics['rejected']:,} lost"
+        content.figures.append(("training audio", format_seconds(3600 * train["hours"]), remark))
+
+
+def _add_tokenizer(content: Content, tokenizer: Artifact, merge: Artifact | None) -> None:
+    metrics = tokenizer.metrics
+    content.figures.append(("tokenizer", f"{metrics['vocab_size']:,} pieces", metrics["kind"]))
+    rows = []
+    for split in (split for split in SPLITS if metrics.get(split)):
+        fit = metrics[split]
+        is_current = merge is None or fit["digest"] == merge.metrics[split]["digest"]
+        rows.append(
+            (
+                split if is_current else f"{split}, as it was when the tokenizer was built",
+                f"{fit['pieces_per_word']:.2f}",
+                f"{fit['pieces_per_second']:.1f}",
+                format_rate(fit["unknown_rate"]),
+                f"{fit['changed_rows']:,}",
+                ", ".join(f"{n:,} at {factor}×" for factor, n in fit["unalignable_rows"].items()),
+            )
+        )
+    header = ("set", "pieces a word", "pieces a second", "unknown", "rows altered")
+    content.tokenizer = Table((*header, "rows too long for CTC"), rows)
+    content.tokenized_samples = metrics["train"]["samples"]
+
+
+def _add_training(content: Content, train: Artifact, tokenizer: Artifact | None) -> None:
+    metrics = train.metrics
+    remark = f"{metrics['steps']:,} steps in {format_seconds(metrics['training_seconds'])}"
+    content.figures.append(("parameters", f"{metrics['parameters'] / 1e6:.3g} M", remark))
+    content.history = list(read_json_lines(train.path / "history.jsonl"))
+    choices = [c for made in (tokenizer, train) if made for c in made.record["choices"]]
+    rows = [(choice["key"], format_value(choice["value"]), choice["reason"]) for choice in choices]
+    content.choices = Table(("setting", "value", "why"), rows) if rows else None
+
+
+def _sweep(board: Leaderboard) -> Sweep:
+    points = [
+        SweepPoint(
+            {key: _plottable(entry.settings.get(key)) for key in board.keys},
+            scores[board.rate],
+            tuple(scores[f"{board.rate}_interval"]),
+        )
+        for entry in board.entries
+        if (scores := entry.scores("dev"))
+    ]
+    failures = [f"Trial {e.number}: {e.error}" for e in board.entries if e.error is not None]
+    return Sweep(board.folder.name, Table(*leaderboard_table(board)), failures, points)
+
+
+def _plottable(value: Any) -> float | str:
+    return value if type(value) in (int, float) else format_value(value)

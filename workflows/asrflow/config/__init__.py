@@ -1,0 +1,1 @@
+"""From Hydra to typed settings, and the rules behind `auto`."""

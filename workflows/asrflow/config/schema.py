@@ -1,0 +1,110 @@
+"""The whole config as typed settings, checked before any work starts."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError, field_validator
+
+from asrflow.acoustic.settings import (
+    AugmentSettings,
+    BatchSettings,
+    CheckpointSettings,
+    DecodingSettings,
+    ModelSettings,
+    TrainerSettings,
+)
+from asrflow.base.errors import UserError
+from asrflow.base.settings import Count, Settings, UserPath
+from asrflow.config.slurm import SlurmSettings
+from asrflow.corpus.settings import CorpusSettings, ShardSettings
+from asrflow.export.settings import ExportSettings
+from asrflow.lm.settings import LmSettings
+from asrflow.text.settings import TextSettings
+from asrflow.tokenizer.settings import TokenizerSettings
+
+
+class Config(Settings):
+    root: UserPath
+    name: Annotated[str, Field(coerce_numbers_to_str=True)]
+    seed: Annotated[Count, Field(lt=2**32)]
+    data_dir: UserPath | None
+    init_from: str | None
+    corpus: CorpusSettings
+    text: TextSettings
+    shard: ShardSettings
+    tokenizer: TokenizerSettings
+    model: ModelSettings
+    trainer: TrainerSettings
+    batch: BatchSettings
+    augment: AugmentSettings
+    checkpoint: CheckpointSettings
+    lm: LmSettings
+    decoding: DecodingSettings
+    export: ExportSettings
+    slurm: SlurmSettings
+
+    @field_validator("name")
+    @classmethod
+    def _can_name_a_file(cls, name: str) -> str:
+        if not 0 < len(name.encode()) <= 100 or name[0] == "." or "/" in name or name == "latest":
+            raise ValueError(
+                "should be 1 to 100 bytes with no '/' or leading '.', and not 'latest'"
+            )
+        return name
+
+
+def dotted_items(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of a nested mapping, under the keys that overrides use."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from dotted_items(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that names the nearest valid key; a bare last part counts as near."""
+    candidates = sorted(set(valid) - {wrong})
+    last_part = wrong.rpartition(".")[2]
+    nearest = (
+        difflib.get_close_matches(wrong, candidates, n=1, cutoff=0.85)
+        or [key for key in candidates if key.rpartition(".")[2] == last_part]
+        or difflib.get_close_matches(wrong, candidates, n=1, cutoff=0.5)
+    )
+    return f"Did you mean {nearest[0]}?" if nearest else "`asrflow train --cfg job` lists them all."
+
+
+def typed_config(raw: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(raw)
+    except ValidationError as error:
+        raise UserError("\n".join(_explain(error, raw))) from error
+
+
+def _explain(error: ValidationError, raw: dict[str, Any]) -> Iterator[str]:
+    expectations: dict[str, list[str]] = {}
+    for problem in error.errors():
+        key, found = _locate(problem["loc"], raw)
+        if problem["type"] == "extra_forbidden":
+            yield f"there is no setting {key}. {suggest(key, dict(dotted_items(raw)))}"
+        elif problem["type"] == "missing":
+            yield f"{key}.{problem['loc'][-1]}".lstrip(".") + " is missing; give it a value."
+        else:
+            expected = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            subject = key if isinstance(found, dict) else f"{key}={found!r}"
+            expectations.setdefault(subject, []).append(expected)
+    for subject, expected_list in expectations.items():
+        yield f"{subject or 'config'}: " + ", or ".join(dict.fromkeys(expected_list))
+
+
+def _locate(location: tuple[int | str, ...], raw: Any) -> tuple[str, Any]:
+    """The config key at an error's location, which also holds the names of union members."""
+    parts = []
+    for part in location:
+        if (isinstance(raw, dict) and part in raw) or (
+            isinstance(raw, list) and isinstance(part, int) and part < len(raw)
+        ):
+            parts.append(str(part))
+            raw = raw[part]  # type: ignore[index]
+    return ".".join(parts), raw

@@ -1,0 +1,1 @@
+"""The training audio in a few large tar files."""

@@ -1,0 +1,1 @@
+"""Riva's archive, scripts and lexicon."""

@@ -1,0 +1,56 @@
+"""The `.riva` file: written by NVIDIA's library, opened again, and encrypted on request."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from asrflow.base.errors import AsrflowError
+from asrflow.base.files import digest_file
+from asrflow.export.riva.tools import RivaTools
+
+KEY_VARIABLE = "ASRFLOW_RIVA_KEY"
+
+
+@dataclass(frozen=True)
+class EncryptionKey:
+    secret: str = field(repr=False)
+
+    @classmethod
+    def from_environment(cls) -> "EncryptionKey | None":
+        secret = os.environ.get(KEY_VARIABLE)
+        return cls(secret) if secret else None
+
+    def fingerprint(self, salt: str) -> str:
+        """Tells keys apart in a record. Salted and slow, to be no aid to guessing."""
+        secret = os.fsencode(self.secret)
+        return hashlib.scrypt(
+            secret, salt=salt.encode(), n=2**15, r=8, p=1, maxmem=2**26, dklen=8
+        ).hex()
+
+
+def write_riva_file(
+    tools: RivaTools,
+    target: Path,
+    nemo: Path,
+    graph: Path,
+    model_class: str,
+    key: EncryptionKey | None,
+) -> None:
+    secret = key.secret if key else None
+    tools.call(
+        "write",
+        target=str(target),
+        nemo=str(nemo),
+        graph=str(graph),
+        model_class=f"nemo.collections.asr.models.{model_class}",
+        key=secret,
+    )
+    found = tools.call("read", source=str(target), key=secret)
+    if found["graph"] != digest_file(graph) or "model_config.yaml" not in found["files"]:
+        raise AsrflowError(
+            f"{target.name} does not give back the graph and config that went into it. "
+            "Try `asrflow riva-tools --reinstall`."
+        )
+    if key and tools.call("read", source=str(target), key=None)["graph"] is not None:
+        raise AsrflowError(f"{target.name} opens without its key, so it is not published.")

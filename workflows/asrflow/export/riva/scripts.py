@@ -1,0 +1,170 @@
+"""Shell scripts for `riva-build`, in both of its syntaxes, and for `riva-deploy`."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrflow.export.facts import ModelFacts
+from asrflow.export.riva.archive import KEY_VARIABLE
+from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, WORD_LIST_NAME
+from asrflow.export.settings import ExportSettings
+
+# NVIDIA's chunk and padding for Conformer-CTC, in milliseconds.
+_WINDOWS = {"streaming": (160, 1920), "offline": (4800, 1600)}
+
+_HYDRA_TEXT = r"""
+# Quotes a value for Hydra, which reads commas, brackets and ${...} in a bare one.
+hydra_text() {
+  printf "'%s'" "$(printf '%s\n' "$1" |
+    sed -E -e 's/(\\*)\$\{/\1\1\\${/g' -e "s/(\\\\*)'/\\1\\1\\\\'/g" -e 's/(\\+)$/\1\1/')"
+}
+"""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """What Riva is to serve."""
+
+    name: str
+    facts: ModelFacts
+    settings: ExportSettings
+    """With `auto` resolved."""
+    has_riva_file: bool
+    encrypted: bool
+
+
+def file_stem(name: str) -> str:
+    """Riva's tools read whatever follows a colon in a path as its key."""
+    return name.replace(":", "_")
+
+
+def write_scripts(folder: Path, pipeline: Pipeline) -> None:
+    for mode in _WINDOWS:
+        scripts = {
+            f"build_{mode}.sh": _classic_build(pipeline, mode),
+            f"build_{mode}_hydra.sh": _hydra_build(pipeline, mode),
+            f"deploy_{mode}.sh": _deploy(pipeline, mode),
+        }
+        for name, text in scripts.items():
+            (folder / name).write_text(text, encoding="utf-8")
+            (folder / name).chmod(0o755)
+
+
+def _classic_build(pipeline: Pipeline, mode: str) -> str:
+    words = ['"$rmir$key"', '"$source$key"', shlex.quote(f"--name={pipeline.name}-{mode}")]
+    if mode == "offline":
+        words += ["--offline", "--max_batch_size=16"]
+    words += [f"--{name}={value}" for name, value in _shared_options(pipeline, mode)]
+    words += [
+        "--nn.fp16_needs_obey_precision_pass",
+        "--endpointing.start_history=200",
+        "--endpointing.residue_blanks_at_start=-2",
+        f"--decoder_type={pipeline.settings.decoder}",
+    ]
+    if pipeline.settings.decoder == "flashlight":
+        words += [
+            "--flashlight_decoder.asr_model_delay=-1",
+            f'--decoding_language_model_arpa="$here/{ARPA_NAME}"',
+            # NVIDIA documents the lexicon's form for SentencePiece alone.
+            f'--decoding_lexicon="$here/{LEXICON_NAME}"'
+            if pipeline.facts.tokenizer_type == "bpe"
+            else f'--decoding_vocab="$here/{WORD_LIST_NAME}"',
+        ]
+    hint = "It is written by asrflow riva-tools, then asrflow export."
+    return (
+        _build_preamble(pipeline, mode, "flag", f"{file_stem(pipeline.name)}.riva")
+        + f'[ -f "$source" ] || echo "$source is missing. {hint}" >&2\n'
+        + _command("riva-build speech_recognition -f", words)
+    )
+
+
+def _hydra_build(pipeline: Pipeline, mode: str) -> str:
+    if pipeline.has_riva_file:
+        source_name, source = f"{file_stem(pipeline.name)}.riva", '$(hydra_text "$source$key")'
+    else:
+        conversion = f"{{format:onnx,onnx_opset:{pipeline.settings.opset},max_dim:1000}}"
+        source_name = "model.nemo"
+        source = f'{{path:$(hydra_text "$source"),nemo2riva:{conversion}}}'
+    name = shlex.quote(f"{pipeline.name}-{mode}")
+    is_plain = re.fullmatch(r"[A-Za-z0-9_.-]+", name)
+    words = [
+        '"output_path=$(hydra_text "$rmir$key")"',
+        f'"source_path=[{source}]"',
+        "force=true",
+        f"name={name}" if is_plain else f'"name=$(hydra_text {name})"',
+        *(f"{option}={value}" for option, value in _shared_options(pipeline, mode)),
+        "nn.fp16_needs_obey_precision_pass=True",
+        f"decoder={pipeline.settings.decoder}",
+    ]
+    if pipeline.settings.decoder == "flashlight":
+        words += [
+            f'"decoding_language_model_arpa=$(hydra_text "$here/{ARPA_NAME}")"',
+            f'"decoding_vocab=$(hydra_text "$here/{WORD_LIST_NAME}")"',
+        ]
+    command = f"riva-build --config-path=pkg://servicemaker.configs.asr --config-name={mode}"
+    preamble = _build_preamble(pipeline, mode, "Hydra", source_name)
+    return preamble + _HYDRA_TEXT + _command(command, words)
+
+
+def _deploy(pipeline: Pipeline, mode: str) -> str:
+    purpose = (
+        f"Optimises the {mode} RMIR in $RMIR_DIR for this machine's GPU and writes it to\n"
+        "# $MODEL_DIR. Run it inside NVIDIA's container, on the kind of GPU that will serve it."
+    )
+    words = ['"$rmir$key"', '"${MODEL_DIR:-/data/models}"']
+    return _preamble(pipeline, mode, purpose) + _command("riva-deploy -f", words)
+
+
+def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object]]:
+    """Options that both syntaxes name alike. No value here needs quoting."""
+    settings, step = pipeline.settings, pipeline.facts.ms_per_timestep
+    # Riva needs whole timesteps.
+    chunk, padding = (math.ceil(ms / step) * step / 1000 for ms in _WINDOWS[mode])
+    yield "language_code", settings.language_code
+    yield "ms_per_timestep", step
+    yield "chunk_size", chunk
+    yield "left_padding_size", padding
+    yield "right_padding_size", padding
+    yield "featurizer.use_utterance_norm_params", False
+    yield "featurizer.precalc_norm_time_steps", 0
+    yield "featurizer.precalc_norm_params", False
+    if mode == "offline":
+        yield "return_separate_utterances", True
+        yield "featurizer.max_batch_size", 512
+        yield "featurizer.max_execution_batch_size", 512
+    if settings.decoder == "greedy":
+        yield "greedy_decoder.asr_model_delay", -1
+    else:
+        for name, value in settings.flashlight.model_dump().items():
+            yield f"flashlight_decoder.{name}", value
+        yield "flashlight_decoder.beam_threshold", 20.0
+
+
+def _build_preamble(pipeline: Pipeline, mode: str, syntax: str, source_name: str) -> str:
+    features = " ".join(pipeline.facts.feature_summary.split())
+    purpose = (
+        f"Builds the {mode} pipeline into $RMIR_DIR, with riva-build's {syntax} syntax.\n"
+        "# Run it inside NVIDIA's container. Further arguments go to riva-build.\n"
+        f"# The model's config, which travels with it, sets the features:\n# {features}."
+    )
+    return _preamble(pipeline, mode, purpose) + (
+        'here=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)\n'
+        f'source="$here"/{shlex.quote(source_name)}\n'
+        'mkdir -p -- "$(dirname -- "$rmir")"\n'
+    )
+
+
+def _preamble(pipeline: Pipeline, mode: str, purpose: str) -> str:
+    key = f":${{{KEY_VARIABLE}:?set it to the key of the export}}" if pipeline.encrypted else ""
+    return (
+        f"#!/usr/bin/env bash\n# {purpose}\nset -euo pipefail\n\n"
+        f'key="{key}"\n'
+        f'rmir="${{RMIR_DIR:-$PWD}}"/{shlex.quote(f"{file_stem(pipeline.name)}-{mode}.rmir")}\n'
+    )
+
+
+def _command(start: str, words: list[str]) -> str:
+    return "\n" + " \\\n  ".join([f"exec {start}", *words, '"$@"']) + "\n"

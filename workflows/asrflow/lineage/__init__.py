@@ -1,0 +1,1 @@
+"""Runs looked at before and afterwards."""

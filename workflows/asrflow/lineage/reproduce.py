@@ -1,0 +1,176 @@
+"""Building an artifact again from its record, in a scratch workspace.
+
+Up to a trained model, every stage is built anew from the source files. A later stage is built
+from its recorded inputs, so that checking a score never costs a training run.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.console import note
+from asrflow.base.errors import UserError
+from asrflow.base.rows import SPLITS
+from asrflow.config.recorded import fix_auto_values, recorded_values
+from asrflow.config.schema import typed_config
+from asrflow.lineage.comparing import compare_files
+from asrflow.lineage.reasons import changed_rows, reasons_against
+from asrflow.pipeline.pinning import MODEL_FILE, PinnedRun, find_model
+from asrflow.pipeline.run import Run, StageResult
+from asrflow.pipeline.stages import merge as merge_stage
+from asrflow.pipeline.stages import stage_module
+from asrflow.store.artifact import Artifact, Job
+from asrflow.store.changes import changes
+from asrflow.store.provenance import package_versions
+from asrflow.store.store import Store
+
+_FROM_SOURCES = ("merge", "shard", "tokenizer", "train")
+
+
+@dataclass
+class Reproduction:
+    changed_sources: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
+    """How the job now differs from the recorded one. With any, it was not built."""
+    files: dict[str, str | None] = field(default_factory=dict)
+    """How each compared file differs; None where it is the same."""
+    changed_packages: list[str] = field(default_factory=list)
+
+    @property
+    def matches(self) -> bool:
+        return bool(self.files) and not any(self.files.values())
+
+
+def reproduce(store: Store, artifact: Artifact, scratch: Path) -> Reproduction:
+    result = Reproduction()
+    result.changed_packages = list(
+        map(str, changes(artifact.record["packages"], package_versions()))
+    )
+    inputs = {label: store.input_of(artifact, label) for label in artifact.record["inputs"]}
+    if artifact.stage in _FROM_SOURCES:
+        job = _job_from_sources(store, artifact, inputs, scratch, result)
+    else:
+        for merge in (each for each in inputs.values() if each.stage == "merge"):
+            result.changed_sources += _look_at_sources(merge, scratch)
+        job = stage_module(artifact.stage).prepare(_run_over_inputs(store, artifact, inputs))
+    if job is None:
+        result.obstacles = ["its sources are not all there"]
+    elif job.key != artifact.key:
+        result.obstacles = reasons_against(artifact, job)
+    else:
+        note(f"Rebuilding {artifact.label} in {scratch}")
+        result.files = compare_files(artifact, Store(scratch).obtain(job, {})[0])
+    return result
+
+
+def _job_from_sources(
+    store: Store,
+    artifact: Artifact,
+    inputs: dict[str, Artifact],
+    scratch: Path,
+    result: Reproduction,
+) -> Job | None:
+    merge = inputs.get("merge", artifact)
+    values = {**recorded_values(artifact), "root": scratch}
+    for made in filter(None, (artifact, inputs.get("tokenizer"))):
+        fix_auto_values(values, made.record["settings"])
+    if artifact.stage == "train":
+        _train_as_recorded(values, artifact, inputs.get("init_from"))
+    if missing := _missing_sources(merge):
+        result.changed_sources += missing
+        moved = None if artifact is merge else _same_corpus_elsewhere(store, merge)
+        if moved is None:
+            return None
+        note(f"Reading the same corpus at its new place, as {moved.label} did.")
+        merge = moved
+    if artifact.stage == "merge" or missing:
+        values["corpus"] = _corpus_of(merge)
+    run = Run(typed_config(values))
+    merge_job = merge_stage.job_for(run, run.config.corpus)
+    result.changed_sources += _changed_sources(merge, merge_job)
+    if artifact.stage == "merge" and merge_job.key == merge.key:
+        return merge_job
+    run.results["merge"] = StageResult(*run.obtain(merge_job), seconds=0.0)
+    result.changed_sources += changed_rows(merge, run.need("merge"))
+    return merge_job if artifact.stage == "merge" else stage_module(artifact.stage).prepare(run)
+
+
+def _train_as_recorded(values: dict[str, Any], train: Artifact, parent: Artifact | None) -> None:
+    """Sums come out differently in the last bit when they are split differently."""
+    metrics, trainer = train.metrics, values["trainer"]
+    nodes = 1 if metrics["accelerator"] == "cpu" else trainer["num_nodes"]
+    values["trainer"] = trainer | {
+        "accelerator": metrics["accelerator"],
+        "num_nodes": nodes,
+        "devices": metrics["devices"] // nodes,
+        "threads": metrics["threads"],
+        "wandb_project": None,
+    }
+    if parent:
+        # What was typed, such as `latest`, may mean another model by now.
+        values["init_from"] = str(parent.path / MODEL_FILE)
+
+
+def _corpus_of(merge: Artifact) -> dict[str, Any]:
+    """A merge for scoring reads fewer sources than its config names."""
+    corpus = recorded_values(merge)["corpus"]
+    is_demo = not any(corpus[split] for split in SPLITS)
+    return corpus if is_demo else corpus | merge.record["settings"]["corpus"]
+
+
+def _missing_sources(merge: Artifact) -> list[str]:
+    corpus = _corpus_of(merge)
+    paths = [source["path"] for split in SPLITS for source in corpus[split]]
+    return [f"{path} is gone" for path in paths if not os.path.exists(path)]
+
+
+def _same_corpus_elsewhere(store: Store, merge: Artifact) -> Artifact | None:
+    for other in reversed(store.artifacts("merge")):
+        is_same = all(other.metrics[s]["digest"] == merge.metrics[s]["digest"] for s in SPLITS)
+        if is_same and not _missing_sources(other):
+            return store.checked(other)
+    return None
+
+
+def _changed_sources(merge: Artifact, job: Job) -> list[str]:
+    return [change.about_content() for change in changes(merge.record["content"], job.content)]
+
+
+def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
+    if missing := _missing_sources(merge):
+        return missing
+    run = Run(
+        typed_config({**recorded_values(merge), "root": scratch, "corpus": _corpus_of(merge)})
+    )
+    try:
+        return _changed_sources(merge, merge_stage.job_for(run, run.config.corpus))
+    except UserError as error:
+        return [str(error)]
+
+
+class _RunOverInputs(Run):
+    inputs: dict[str, Artifact]
+
+    def need(self, stage: str) -> Artifact:
+        return self.inputs[stage]
+
+    def held_out(self, split: str) -> Artifact:
+        return self.inputs.get(f"{split}_merge", self.inputs["merge"])
+
+
+class _RunOverInputsAndFile(_RunOverInputs, PinnedRun):
+    """For a model that came as a `.nemo` file."""
+
+
+def _run_over_inputs(store: Store, artifact: Artifact, inputs: dict[str, Artifact]) -> Run:
+    values = {**recorded_values(artifact), "root": store.root}
+    fix_auto_values(values, artifact.record["settings"])
+    config, model_file = typed_config(values), artifact.metrics.get("model_file")
+    run = (
+        _RunOverInputsAndFile(config, find_model(store, model_file))
+        if model_file
+        else _RunOverInputs(config)
+    )
+    run.inputs = inputs
+    return run

@@ -1,0 +1,121 @@
+"""evaluate: a model's transcripts of dev and test, and their scores."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.console import say, warn
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json, read_json, read_json_lines
+from asrflow.base.rows import merged_manifest
+from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
+from asrflow.pipeline.pinning import model_of, scoring_split
+from asrflow.pipeline.run import Run
+from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
+from asrflow.store.artifact import Artifact, Job, Metrics
+
+VERSION = 1
+_SHOWN_TRANSCRIPTS = 3
+
+
+def prepare(run: Run) -> Job:
+    config, model = run.config, model_of(run)
+    merges = {split: scoring_split(run, split)[0] for split in HELD_OUT}
+    settings: dict[str, Any] = {"decoding": config.decoding.keyed()}
+    content = {"model": model.digest}
+    inputs = merge_inputs(merges)
+    for split, merge in merges.items():
+        content[split] = merge.metrics[split]["digest"]
+        content[f"{split} labels"] = _digest_labels(merge, split)
+    if model.artifact:
+        inputs["train"] = model.artifact
+    else:
+        settings["text"] = config.text.keyed()
+    arpa = None
+    if config.decoding.uses_lm:
+        if config.decoding.is_tuned and not merges["dev"].metrics["dev"]["rows"]:
+            raise UserError(
+                "decoding=beam_lm chooses its weights on dev, and there is no dev set. Give "
+                "corpus.dev=, or one number each for decoding.lm_weight and "
+                "decoding.insertion_bonus."
+            )
+        inputs["lm"] = run.need("lm")
+        arpa = inputs["lm"].path / "tokens.arpa"
+        content["language model"] = inputs["lm"].digest(arpa.name)
+
+    def build(folder: Path) -> Metrics:
+        from asrflow.pipeline.stages.evaluate.build import Evaluation
+
+        return Evaluation(config, model, merges, arpa).build(folder)
+
+    return Job("evaluate", VERSION, settings, content, build, inputs)
+
+
+def _digest_labels(merge: Artifact, split: str) -> str:
+    """What the scores are broken down by, which the split's own digest leaves out."""
+    records = read_json_lines(merged_manifest(merge.path, split))
+    labels = [(record.get("source"), record.get("speaker")) for record in records]
+    return digest_json([labels, rows_left_out(merge, split)])
+
+
+def summarise(artifact: Artifact) -> None:
+    metrics = artifact.metrics
+    by_character = metrics["leading_rate"] == "cer"
+    splits = {split: metrics[split] for split in HELD_OUT if metrics[split]}
+    if not splits:
+        say("There is no dev or test set to score. Give one with corpus.test=.")
+        return
+    lines: dict[str, Metrics] = {}
+    for split, scores in splits.items():
+        if "greedy" in scores:
+            lines |= {f"{split}, greedy": scores["greedy"], f"{split}, with LM": scores}
+        else:
+            lines[split] = scores
+    say(format_scores("set", lines, by_character) + "\n")
+    last_split, last = list(splits.items())[-1]
+    if "greedy" in last:
+        say(_describe_weights(metrics["decoding"]))
+        names = ("greedy decoding", "the LM")
+        say(f"{last_split}: {format_comparison(*names, last['against_greedy'], by_character)}\n")
+    if len(last["by_source"]) > 1:
+        say(format_groups(f"{last_split} by source", last["by_source"], by_character) + "\n")
+    for record in islice(
+        read_json_lines(artifact.path / f"{last_split}.jsonl"), _SHOWN_TRANSCRIPTS
+    ):
+        say(f"  ref  {record['text']}\n  hyp  {record['pred_text']}\n")
+    for split, scores in splits.items():
+        _warn_of_doubts(artifact, split, scores)
+
+
+def explain_errors(artifact: Artifact) -> None:
+    """Where the errors are: on test, or on dev if there is no test set."""
+    by_character = artifact.metrics["leading_rate"] == "cer"
+    path = artifact.path / "analysis.json"
+    for split, analysis in list(read_json(path).items())[-1:]:
+        if details := format_analysis(split, {**analysis, "by_source": {}}, by_character):
+            say(f"{details}\n\nThe whole analysis: {path}")
+
+
+def _describe_weights(decoding: dict[str, Any]) -> str:
+    weight, bonus = decoding["lm_weight"], decoding["insertion_bonus"]
+    if weight == bonus == 0:
+        return "LM weight 0, insertion bonus 0: greedy decoding was not bettered on dev."
+    return f"LM weight {weight:g}, insertion bonus {bonus:g}."
+
+
+def _warn_of_doubts(artifact: Artifact, split: str, scores: Metrics) -> None:
+    if left_out := scores["rows_left_out"]:
+        source = (
+            artifact.record["inputs"].get(f"{split}_merge") or artifact.record["inputs"]["merge"]
+        )
+        rejected = artifact.path.parents[1] / "merge" / source["key"] / "rejected.jsonl"
+        warn(
+            f"{left_out:,} of {left_out + scores['rows']:,} {split} rows could not be used and "
+            f"were left out of the scores. They are listed in {rejected}."
+        )
+    if trained_on := scores["rows_trained_on"]:
+        warn(
+            f"the model was trained on the audio of {trained_on:,} of the {scores['rows']:,} "
+            f"{split} rows, so this score flatters it. They are marked trained_on in "
+            f"{artifact.path / split}.jsonl."
+        )

@@ -1,0 +1,166 @@
+"""The evaluate stage's work: transcribe dev and test, and write the scores."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrflow.acoustic.chatter import chatter_to
+from asrflow.base.files import read_json_lines, write_json
+from asrflow.base.rows import Row, merged_manifest, read_rows
+from asrflow.config.schema import Config
+from asrflow.pipeline.held_out import rows_left_out
+from asrflow.pipeline.pinning import TrainedModel
+from asrflow.scoring.analysis import ScoredRow, analyse, headline
+from asrflow.scoring.bootstrap import compare
+from asrflow.scoring.errors import ErrorCounts, count_errors
+from asrflow.store.artifact import Artifact, Metrics
+from asrflow.text.normalise import Normaliser
+from asrflow.text.scripts import is_unspaced
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.decoding.rows import RowDecoder
+
+# The greedy texts, and those that are scored.
+Transcripts = tuple[list[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    config: Config
+    model: TrainedModel
+    merges: Mapping[str, Artifact]
+    """By split."""
+    arpa: Path | None
+
+    @property
+    def by_character(self) -> bool:
+        alphabet = "".join(merge.metrics[split]["alphabet"] for split, merge in self.merges.items())
+        return is_unspaced(self.config.text.language, alphabet)
+
+    def build(self, folder: Path) -> Metrics:
+        rows = {
+            split: list(read_rows(merged_manifest(merge.path, split)))
+            for split, merge in self.merges.items()
+        }
+        with chatter_to(folder / "evaluate.log"):
+            decoding, transcripts = self._decode(rows, folder)
+        metrics: Metrics = {"leading_rate": "cer" if self.by_character else "wer"}
+        metrics["decoding"] = {"strategy": self.config.decoding.strategy, **decoding}
+        if self.model.artifact is None:
+            metrics["model_file"] = str(self.model.path)
+        trained_on = self._trained_on([row for split in rows.values() for row in split])
+        analyses = {}
+        for split in rows:
+            greedy, texts = transcripts[split]
+            records = self._records(rows[split], greedy, texts, trained_on)
+            lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+            with (folder / f"{split}.jsonl").open("w", -1, "utf-8", "backslashreplace") as file:
+                file.writelines(lines)
+            metrics[split] = None
+            if rows[split]:
+                scored = _scored(rows[split], texts)
+                analyses[split] = analyse(scored, self.by_character)
+                metrics[split] = {
+                    **headline(scored),
+                    "rows_left_out": rows_left_out(self.merges[split], split),
+                    "rows_trained_on": sum(r.fields["audio_id"] in trained_on for r in rows[split]),
+                    "by_source": analyses[split]["by_source"],
+                    **(self._beside_greedy(rows[split], greedy, scored) if self.arpa else {}),
+                }
+        write_json(folder / "analysis.json", analyses)
+        return metrics
+
+    def _decode(
+        self, rows: Mapping[str, Sequence[Row]], folder: Path
+    ) -> tuple[dict[str, float], dict[str, Transcripts]]:
+        from asrflow.acoustic.decoding.beam import NO_LM, Weights
+
+        settings, decoder = self.config.decoding, self._decoder()
+        weights = NO_LM
+        tuned = settings.uses_lm and settings.is_tuned
+        if tuned:
+            tried = decoder.try_weights(rows["dev"])
+            table = [{**asdict(key), **counts.as_json()} for key, counts in tried.items()]
+            write_json(folder / "tuning.json", table)
+            weights = min(tried, key=lambda key: (self._badness(tried[key]), key))
+        elif settings.uses_lm:
+            weights = Weights(settings.lm_weight[0], settings.insertion_bonus[0])
+        greedy, searched = decoder.transcribe(rows["dev"], weights, "dev")
+        if tuned:
+            # The weights may have been chosen on a part of dev.
+            references = [row.text for row in rows["dev"]]
+            plain, with_lm = (count_errors(references, texts) for texts in (greedy, searched))
+            if self._badness(with_lm) >= self._badness(plain):
+                weights, searched = NO_LM, greedy
+        transcripts = {
+            "dev": (greedy, searched),
+            "test": decoder.transcribe(rows["test"], weights, "test"),
+        }
+        return asdict(weights) if settings.uses_lm else {}, transcripts
+
+    def _decoder(self) -> "RowDecoder":
+        from asrflow.acoustic.decoding.recogniser import Recogniser
+        from asrflow.acoustic.decoding.rows import RowDecoder
+
+        # A model from elsewhere may write the capitals and marks that the references have lost.
+        tidy: Callable[[str], str] = str if self.model.artifact else Normaliser(self.config.text)
+        recogniser = Recogniser(self.model.path, inference_device(self.config))
+        return RowDecoder(recogniser, self.config.decoding, self.arpa, tidy)
+
+    def _badness(self, counts: ErrorCounts) -> tuple[int, int]:
+        words, characters = counts.errors, counts.character_errors
+        return (characters, words) if self.by_character else (words, characters)
+
+    def _trained_on(self, rows: Sequence[Row]) -> set[str]:
+        if self.model.merge is None:
+            return set()
+        training = read_json_lines(merged_manifest(self.model.merge.path, "train"))
+        held_out = {row.fields["audio_id"] for row in rows}
+        return held_out.intersection(record["audio_id"] for record in training)
+
+    def _records(
+        self, rows: Sequence[Row], greedy: Sequence[str], texts: Sequence[str], trained_on: set[str]
+    ) -> Iterator[dict[str, Any]]:
+        for row, plain, text in zip(rows, greedy, texts, strict=True):
+            record = {**row.fields, "audio_filepath": row.audio_filepath, "pred_text": text}
+            if self.arpa:
+                record["greedy_text"] = plain
+            if row.fields["audio_id"] in trained_on:
+                record["trained_on"] = True
+            yield record
+
+    def _beside_greedy(
+        self, rows: Sequence[Row], greedy: Sequence[str], scored: Sequence[ScoredRow]
+    ) -> Metrics:
+        plain = _scored(rows, greedy)
+        comparison = compare(
+            [row.counts for row in plain], [row.counts for row in scored], self.by_character
+        )
+        return {"greedy": headline(plain), "against_greedy": asdict(comparison)}
+
+
+def inference_device(config: Config) -> str:
+    stays_on_cpu = config.decoding.device == "auto" and config.trainer.accelerator == "cpu"
+    return "cpu" if stays_on_cpu else config.decoding.device
+
+
+def _name(row: Row) -> str:
+    offset = row.fields.get("original_offset", row.offset)
+    file = row.fields.get("original_filepath", row.audio_filepath)
+    return f"{file} at {offset:g} s" if offset else file
+
+
+def _scored(rows: Sequence[Row], texts: Sequence[str]) -> list[ScoredRow]:
+    return [
+        ScoredRow(
+            _name(row),
+            row.text,
+            text,
+            row.fields.get("source"),
+            None if (speaker := row.fields.get("speaker")) is None else str(speaker),
+            row.duration,
+        )
+        for row, text in zip(rows, texts, strict=True)
+    ]

@@ -1,0 +1,146 @@
+"""Measuring how a tokenizer fits a text: length, unknowns, losses and what CTC can align."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.rows import SAMPLE_RATE
+from asrflow.base.settings import Auto
+from asrflow.tokenizer.blocks import Block, Source, map_blocks
+from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
+from asrflow.tokenizer.loading import WORD_START, SentencePieceTokenizer, Tokenizer, load_tokenizer
+
+SUBSAMPLING_FACTORS = (4, 8)
+RARE_BELOW = 10
+_EXAMPLES = 3
+_LISTED = 50
+
+
+@dataclass
+class Tally:
+    """Counts over some texts. Tallies of parts add up to that of the whole."""
+
+    rows: int = 0
+    words: int = 0
+    seconds: float = 0.0
+    uses: Counter[int] = field(default_factory=Counter)
+    unknown_characters: Counter[str] = field(default_factory=Counter)
+    changed_rows: int = 0
+    changed_words: int = 0
+    lost_characters: Counter[str] = field(default_factory=Counter)
+    unalignable: Counter[int] = field(default_factory=Counter)
+    changes: list[dict[str, str]] = field(default_factory=list)
+    samples: list[list[int]] = field(default_factory=list)
+
+    def add_text(self, tokenizer: Tokenizer, text: str, times: int = 1) -> list[int]:
+        ids = tokenizer.encode(text)
+        words = text.split()
+        self.rows += times
+        self.words += len(words) * times
+        self.uses.update(ids if times == 1 else _times(Counter(ids), times))
+        if tokenizer.unknown_id in ids:
+            unknown = Counter(c for word in words for c in tokenizer.unknown_characters(word))
+            self.unknown_characters.update(_times(unknown, times))
+        if (decoded := tokenizer.decode(ids)) != text:
+            self.changed_rows += times
+            self.changed_words += (Counter(words) - Counter(decoded.split())).total() * times
+            self.lost_characters.update(_times(Counter("".join(words)) - Counter(decoded), times))
+            if len(self.changes) < _EXAMPLES:
+                self.changes.append({"text": text, "decoded": decoded})
+        if len(self.samples) < _EXAMPLES and ids not in self.samples:
+            self.samples.append(ids)
+        return ids
+
+    def absorb(self, other: "Tally") -> None:
+        for name in (item.name for item in fields(self)):
+            total = getattr(self, name) + getattr(other, name)
+            setattr(self, name, total[:_EXAMPLES] if isinstance(total, list) else total)
+
+
+def _times(counts: Mapping[Any, int], times: int) -> dict[Any, int]:
+    return {key: count * times for key, count in counts.items()}
+
+
+def measure_fit(folder: Path, manifest: Path, workers: int | Auto) -> dict[str, Any]:
+    """The fit of the tokenizer in `folder` to a merged manifest, as JSON values."""
+    tally = Tally()
+    source = Source(manifest, is_manifest=True)
+    for part in map_blocks(partial(_tally_block, folder), [source], workers, "checking the fit"):
+        tally.absorb(part)
+    return _as_json(tally, load_tokenizer(folder))
+
+
+def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> dict[str, Any]:
+    """What the tokenizer in `folder` loses of raw words, apart from what it folds on purpose."""
+    tokenizer = load_tokenizer(folder)
+    at_risk: Iterable[str] = words
+    if tokenizer.kind not in ("word", "wpe"):
+        # These lose nothing but unknown characters, so few words need encoding.
+        unknown = set(filter(tokenizer.unknown_characters, set("".join(words))))
+        at_risk = (word for word in words if not unknown.isdisjoint(word))
+    tally = Tally()
+    for word in sorted(at_risk, key=words.__getitem__, reverse=True):
+        if isinstance(tokenizer, SentencePieceTokenizer):
+            text = tokenizer.processor.Normalize(word).replace(WORD_START, " ")
+        else:
+            text = word.lower() if lower_case else word
+        tally.add_text(tokenizer, " ".join(text.split()), words[word])
+    tally.words = words.total() - words[""]
+    return _as_json(tally, tokenizer)
+
+
+def _as_json(tally: Tally, tokenizer: Tokenizer) -> dict[str, Any]:
+    pieces = tally.uses.total()
+    return {
+        "rows": tally.rows,
+        "words": tally.words,
+        "pieces": pieces,
+        "pieces_per_word": _ratio(pieces, tally.words),
+        "pieces_per_second": _ratio(pieces, tally.seconds),
+        "unknown_rate": _ratio(tally.uses[tokenizer.unknown_id], pieces),
+        "unknown_characters": dict(tally.unknown_characters.most_common()),
+        "unalignable_rows": {str(f): tally.unalignable[f] for f in SUBSAMPLING_FACTORS},
+        "changed_rows": tally.changed_rows,
+        "changed_words": tally.changed_words,
+        "lost_characters": dict(tally.lost_characters.most_common()),
+        "changes": tally.changes,
+        "rare_pieces": _rare_pieces(tokenizer, tally.uses),
+        "samples": [[tokenizer.pieces[index] for index in ids] for ids in tally.samples],
+    }
+
+
+def _tally_block(folder: Path, block: Block) -> Tally:
+    tokenizer = load_tokenizer(folder)
+    tally = Tally()
+    for _, line in block.numbered_lines():
+        row = json.loads(line)
+        needed = frames_needed(tally.add_text(tokenizer, row["text"]))
+        tally.seconds += row["duration"]
+        samples = round(row["duration"] * SAMPLE_RATE)
+        for factor in SUBSAMPLING_FACTORS:
+            tally.unalignable[factor] += needed > encoder_frames(samples, factor)
+    return tally
+
+
+def _rare_pieces(tokenizer: Tokenizer, uses: Counter[int]) -> dict[str, Any]:
+    rare = [
+        index
+        for index in range(len(tokenizer.pieces))
+        if uses[index] < RARE_BELOW and index not in tokenizer.special_ids
+    ]
+    # A piece that is used a few times gets written wrongly; an unused one is only dead weight.
+    rare.sort(key=lambda index: (not uses[index], uses[index]))
+    return {
+        "below": RARE_BELOW,
+        "count": len(rare),
+        "unused": sum(not uses[index] for index in rare),
+        "rarest": {tokenizer.pieces[index]: uses[index] for index in rare[:_LISTED]},
+    }
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
