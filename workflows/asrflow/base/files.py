@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,18 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def cached_json(path: Path, make: Callable[[], Any]) -> Any:
+    """The value kept at `path`. If that is missing or damaged, it is made and kept anew."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        entry = read_json(path)
+        if digest_json(entry["value"]) == entry["sha256"]:
+            return entry["value"]
+    # Through JSON, so that the first caller gets what later ones will.
+    value = json.loads(json.dumps(make()))
+    write_json(path, {"sha256": digest_json(value), "value": value})
+    return value
 
 
 def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
