@@ -13,6 +13,7 @@ from asrflow.cli.main import main
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
+from tests.support import demo_model
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
@@ -58,28 +59,24 @@ class Trained:
     train: Artifact
 
 
-def _train(tmp_path_factory, variable, name, *overrides):
-    root = Path(os.environ.get(variable) or tmp_path_factory.mktemp(name))
-    overrides = [f"name={name}", *overrides]
-    run = Run(compose_config([f"root={root}", *overrides]))
-    return Trained(root, overrides, *map(run.need, ("merge", "tokenizer", "train")))
+def _trained(run, overrides):
+    return Trained(run.config.root, overrides, *map(run.need, ("merge", "tokenizer", "train")))
 
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """A workspace with one model, trained briefly on the demo. Copy it before changing it.
-
-    Set ASRFLOW_TEST_WORKSPACE to a folder to keep the model from one test run to the next.
-    """
-    overrides = ("trainer.max_steps=300", "trainer.accelerator=cpu")
-    return _train(tmp_path_factory, "ASRFLOW_TEST_WORKSPACE", "shared", *overrides)
+    """A workspace with the default model of the demo. Copy it before changing it."""
+    overrides = ["name=shared", "trainer.accelerator=cpu"]
+    return _trained(demo_model.publish(tmp_path_factory.mktemp("shared"), *overrides), overrides)
 
 
 @pytest.fixture(scope="session")
 def an4_trained(tmp_path_factory, real_data):
     """A model trained on AN4 with the defaults. ASRFLOW_TEST_AN4_WORKSPACE keeps it."""
+    root = os.environ.get("ASRFLOW_TEST_AN4_WORKSPACE") or tmp_path_factory.mktemp("an4")
     splits = (f"corpus.{split}={real_data / 'an4' / split}.json" for split in SPLITS)
-    return _train(tmp_path_factory, "ASRFLOW_TEST_AN4_WORKSPACE", "an4", *splits)
+    overrides = ["name=an4", *splits]
+    return _trained(Run(compose_config([f"root={root}", *overrides])), overrides)
 
 
 @pytest.fixture
