@@ -14,7 +14,7 @@ import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from omegaconf import OmegaConf
 
-from asrflow.acoustic.model.model import build_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training import loop as training
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.base.parallel import usable_cores
@@ -136,7 +136,9 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
         enable_progress_bar=False,
         use_distributed_sampler=False,
     )
-    model = build_model(resolved.network | {"optim": optim}, run.need("tokenizer").path)
+    model = AcousticModel.build(
+        resolved.network | {"optim": optim}, run.need("tokenizer").path
+    ).nemo
     model.set_trainer(trainer)
     if tuned:
         loader["batch_duration"] = limit_for(

@@ -2,7 +2,7 @@ import pytest
 import torch
 from nemo.collections.asr.models import ASRModel
 
-from asrflow.acoustic.model.model import restore_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.model.transfer import transfer_output_rows
 from asrflow.acoustic.model.weights import weights_in
 from tests.support.training import weights_of
@@ -50,7 +50,7 @@ def test_a_hub_name_is_fetched_once(cli, trained, trained_copy, monkeypatch):
 
     def from_pretrained(name, map_location):
         asked.append(name)
-        return restore_model(trained.train.path / "model.nemo")
+        return AcousticModel.restore(trained.train.path / "model.nemo").nemo
 
     monkeypatch.setattr(ASRModel, "from_pretrained", from_pretrained)
     job = ["train", "--json", f"root={trained_copy}", "init_from=owner/model", *BARELY]

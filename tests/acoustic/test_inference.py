@@ -9,10 +9,11 @@ from omegaconf import OmegaConf
 
 from asrflow.acoustic.decoding import beam
 from asrflow.acoustic.decoding.beam import BeamSearch, Weights
-from asrflow.acoustic.decoding.recogniser import Recogniser
+from asrflow.acoustic.decoding.greedy import text_of_path
 from asrflow.acoustic.long_audio.chunks import stitched_log_probs
 from asrflow.acoustic.long_audio.pauses import Cutting, cut, measure_levels
 from asrflow.acoustic.long_audio.words import read_out
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.lm.arpa import spell_tokens
 from asrflow.lm.estimators import estimate_builtin
 from asrflow.text.subtitles import Word, as_srt
@@ -23,7 +24,7 @@ VOCAB_SIZE = 70
 
 @pytest.fixture(scope="module")
 def recogniser(trained):
-    return Recogniser(trained.train.path / "model.nemo")
+    return AcousticModel.restore(trained.train.path / "model.nemo")
 
 
 def test_padding_does_not_leak_into_log_probabilities(trained, recogniser):
@@ -121,7 +122,7 @@ def test_a_character_model_at_another_rate(tmp_path):
         },
     }
     EncDecCTCModel(OmegaConf.create(config)).save_to(str(tmp_path / "characters.nemo"))
-    recogniser = Recogniser(tmp_path / "characters.nemo")
+    recogniser = AcousticModel.restore(tmp_path / "characters.nemo")
     assert recogniser.samples_per_frame == 320
 
     # A doubled letter, and a letter that is held across two parts.
@@ -150,7 +151,7 @@ def test_a_cue_has_at_most_two_short_lines():
 
 
 def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, recogniser, tmp_path):
-    modules, ctc = "nemo.collections.asr.modules", recogniser.model
+    modules, ctc = "nemo.collections.asr.modules", recogniser.nemo
     width = ctc.cfg.encoder.d_model
     network = {name: OmegaConf.to_container(ctc.cfg[name]) for name in ("preprocessor", "encoder")}
     config = {
@@ -175,7 +176,7 @@ def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, recogniser, tmp_p
     hybrid.save_to(str(tmp_path / "hybrid.nemo"))
     audio = rows_of(trained, "dev", 1)[0].load_audio()
     expected, found = (
-        model.text_of_path(model.log_probs([audio])[0].argmax(-1))
-        for model in (recogniser, Recogniser(tmp_path / "hybrid.nemo"))
+        text_of_path(model, model.log_probs([audio])[0].argmax(-1))
+        for model in (recogniser, AcousticModel.restore(tmp_path / "hybrid.nemo"))
     )
     assert found == expected != ""

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from asrflow.acoustic.model.model import build_model, restore_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.cpu.layers import faster_on_cpu
 from asrflow.acoustic.training.data.loader import Pass
 from asrflow.acoustic.training.loss import summed_ctc_loss
@@ -15,7 +15,7 @@ from asrflow.config.recipe import CorpusFacts
 def model_for(trained, *overrides):
     facts = CorpusFacts.of(trained.merge.metrics["train"])
     network = resolve_training(compose_config(overrides), facts).network
-    return build_model(network, trained.tokenizer.path)
+    return AcousticModel.build(network, trained.tokenizer.path).nemo
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_lr_is_the_real_peak(name):
 def test_a_file_that_is_no_model_is_named(tmp_path):
     (tmp_path / "notes.nemo").write_text("hello")
     with pytest.raises(UserError, match=r"notes\.nemo cannot be read"):
-        restore_model(tmp_path / "notes.nemo")
+        AcousticModel.restore(tmp_path / "notes.nemo")

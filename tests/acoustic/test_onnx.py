@@ -2,9 +2,9 @@ import onnx
 import pytest
 import torch
 
-from asrflow.acoustic.model.model import restore_model, save_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.check import LONGEST_SECONDS, check_graph
-from asrflow.acoustic.onnx.trace import cover_seconds, describe_model, spell, trace_graph
+from asrflow.acoustic.onnx.trace import cover_seconds, describe_model, trace_graph
 from asrflow.base.errors import AsrflowError
 from asrflow.export.facts import ModelFacts
 from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder, has_external_weights
@@ -20,8 +20,8 @@ slow = pytest.mark.slow
 
 
 def copy_of(model, folder):
-    save_model(model, folder / "copy.nemo")
-    return restore_model(folder / "copy.nemo")
+    AcousticModel(model).save(folder / "copy.nemo")
+    return AcousticModel.restore(folder / "copy.nemo")
 
 
 def export_graph(original, folder, opset=17, seconds=LONGEST_SECONDS):
@@ -46,7 +46,9 @@ def test_both_clients_give_nemos_transcripts_from_raw_audio(tmp_path, options, m
     rows = demo_rows(2)
     model = learn_by_heart(small_conformer(tmp_path, **options), rows)
     facts, _ = export_graph(model, tmp_path / "onnx")
-    checked = check_graph(model, tmp_path / "onnx" / GRAPH_NAME, rows, tolerance=0.01)
+    checked = check_graph(
+        AcousticModel(model), tmp_path / "onnx" / GRAPH_NAME, rows, tolerance=0.01
+    )
 
     clips = [row.load_audio() for row in rows]
     expected = [result.text for result in model.transcribe(clips, verbose=False)]
@@ -86,14 +88,14 @@ def test_other_opsets(tmp_path, exported, opset, ir_version):
     assert export_graph(exported[0], tmp_path / "onnx", opset)[1] == ir_version
     graph = tmp_path / "onnx" / GRAPH_NAME
     assert onnx.load(graph).opset_import[0].version == opset
-    assert check_graph(exported[0], graph, [], 0.01)["max_logit_difference"] < 1e-3
+    assert check_graph(AcousticModel(exported[0]), graph, [], 0.01)["max_logit_difference"] < 1e-3
 
 
 @pytest.mark.parametrize("change", [0.1, float("nan")])
 def test_a_graph_that_differs_from_the_model_is_refused(tmp_path, exported, change):
     other = copy_of(exported[0], tmp_path)
     with torch.no_grad():
-        other.decoder.decoder_layers[0].bias[3] += change
+        other.ctc_head.decoder_layers[0].bias[3] += change
     with pytest.raises(AsrflowError, match=r"differs from PyTorch.*export.tolerance=0.01"):
         check_graph(other, exported[1], [], tolerance=0.01)
 
@@ -106,11 +108,14 @@ def test_a_short_table_of_positions_fails_the_check_until_it_is_grown(tmp_path):
         check_graph(copy_of(model, tmp_path), tmp_path / "short" / GRAPH_NAME, [], 0.01)
 
     facts, _ = export_graph(model, tmp_path / "grown")
-    assert check_graph(model, tmp_path / "grown" / GRAPH_NAME, [], 0.01)["onnx_wer"] is None
+    assert (
+        check_graph(AcousticModel(model), tmp_path / "grown" / GRAPH_NAME, [], 0.01)["onnx_wer"]
+        is None
+    )
     assert 60 < facts.longest_seconds < 61
 
 
 def test_only_words_that_the_model_can_write_are_spelled(exported):
     model = exported[0]
-    assert model.tokenizer.ids_to_text(spell(model, "frühstück")) == "frühstück"
-    assert [spell(model, word) for word in ("Kaffee", "café", "日本")] == [None] * 3
+    assert model.tokenizer.ids_to_text(AcousticModel(model).spell("frühstück")) == "frühstück"
+    assert [AcousticModel(model).spell(word) for word in ("Kaffee", "café", "日本")] == [None] * 3

@@ -122,14 +122,14 @@ def test_an_unfinished_run_is_mentioned_kept_and_can_become_a_nemo(cli, job, tmp
     assert "unfinished at step 3 of 24" in other.err
     assert "trainer.max_steps: 24 there, 4 here" in other.err
 
-    from asrflow.acoustic.model.model import restore_model
+    from asrflow.acoustic.model.model import AcousticModel
     from asrflow.acoustic.training import checkpoints
 
     output = tmp_path / "early.nemo"
     made = cli("snapshot", "--json", f"root={tmp_path / 'workspace'}", "-o", output).json
     assert made["step"] == 3
     saved = checkpoints.load(Path(made["checkpoint"]))["state_dict"]
-    assert are_identical(restore_model(output).state_dict(), saved)
+    assert are_identical(AcousticModel.restore(output).nemo.state_dict(), saved)
     assert cli("snapshot", made["checkpoint"], "-o", output).status == 2
 
 

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.acoustic.model.model import restore_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.files import read_json_lines
 from asrflow.corpus.audio.stream import Recording
 from asrflow.scoring.errors import count_errors, count_row
@@ -27,7 +27,9 @@ def transcribe(cli, trained):
 
 def test_one_line_a_file_as_stock_nemo_gives_it(transcribe, trained):
     files = [row.audio_filepath for row in rows_of(trained, "test", 3)]
-    stock = restore_model(trained.train.path / "model.nemo").transcribe(files, verbose=False)
+    stock = AcousticModel.restore(trained.train.path / "model.nemo").nemo.transcribe(
+        files, verbose=False
+    )
     result = transcribe(*files)
     assert (result.status, result.err) == (0, "")
     assert result.out.splitlines() == [hypothesis.text for hypothesis in stock]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.acoustic.model.model import restore_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.files import read_json, read_json_lines
 from asrflow.scoring.errors import count_errors
 from tests.support.scoring import rows_of, write_manifest
@@ -34,7 +34,7 @@ def test_greedy_transcripts_are_stock_nemos_and_are_scored_against_the_manifest(
     result = cli("evaluate", f"root={trained_copy}", "--json")
     stage, rows = result.json["evaluate"], rows_of(trained, "test")
     found = records(stage)
-    stock = restore_model(trained.train.path / "model.nemo").transcribe(
+    stock = AcousticModel.restore(trained.train.path / "model.nemo").nemo.transcribe(
         [record["audio_filepath"] for record in found], verbose=False
     )
     assert [record["pred_text"] for record in found] == [hypothesis.text for hypothesis in stock]

@@ -73,7 +73,7 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
     import sentencepiece
     import torch
 
-    from asrflow.acoustic.model.model import build_model
+    from asrflow.acoustic.model.model import AcousticModel
     from asrflow.tokenizer.loading import add_missing_vocabularies, write_lines
 
     texts = [record["text"] for record in read_json_lines(DEMO_DIR / "dev.json")]
@@ -94,7 +94,7 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
         add_missing_vocabularies(folder)
     torch.manual_seed(0)
     network = {"preprocessor": PREPROCESSOR | dict(preprocessor), "encoder": ENCODER | encoder}
-    return build_model(network, folder).eval()
+    return AcousticModel.build(network, folder).nemo.eval()
 
 
 def small_convolutional_model():

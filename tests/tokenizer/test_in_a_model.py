@@ -37,7 +37,7 @@ def no_network(monkeypatch):
 def test_it_trains_is_scored_and_is_restored(cli, tmp_path, monkeypatch, no_network, group):
     from nemo.collections.asr.models import ASRModel
 
-    from asrflow.acoustic.model.model import restore_model
+    from asrflow.acoustic.model.model import AcousticModel
 
     monkeypatch.chdir(tmp_path)
     manifest_of(tmp_path / "train.json", [*GERMAN[:11], TEXT])
@@ -49,7 +49,7 @@ def test_it_trains_is_scored_and_is_restored(cli, tmp_path, monkeypatch, no_netw
     assert stages["evaluate"]["metrics"]["dev"]["words"] == 3
 
     folder, nemo_path = Path(stages["tokenizer"]["path"]), f"{stages['train']['path']}/model.nemo"
-    tokenizer, model = load_tokenizer(folder), restore_model(Path(nemo_path))
+    tokenizer, model = load_tokenizer(folder), AcousticModel.restore(Path(nemo_path)).nemo
     assert list(model.decoder.vocabulary) == tokenizer.pieces
     assert model.tokenizer.text_to_ids(TEXT) == tokenizer.encode(TEXT)
     assert model.tokenizer.ids_to_text(tokenizer.encode(TEXT)) == TEXT

@@ -35,9 +35,9 @@ WITH_NO_CHANCE = (
 
 
 def weights(result):
-    from asrflow.acoustic.model.model import restore_model
+    from asrflow.acoustic.model.model import AcousticModel
 
-    return restore_model(Path(result["train"]["path"], "model.nemo")).state_dict()
+    return AcousticModel.restore(Path(result["train"]["path"], "model.nemo")).nemo.state_dict()
 
 
 def curve(result, field):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 SAMPLE_RATE = 16_000
 SPLITS = ("train", "dev", "test")
+
+Audio: TypeAlias = "NDArray[np.float32]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class Row:
         path = os.path.join(manifest_folder, record["audio_filepath"])
         return cls(path, record.get("offset", 0.0), record["duration"], record["text"], record)
 
-    def load_audio(self) -> "NDArray[np.float32]":
+    def load_audio(self) -> Audio:
         import soundfile
 
         start, frames = round(self.offset * SAMPLE_RATE), round(self.duration * SAMPLE_RATE)

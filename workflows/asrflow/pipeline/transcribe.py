@@ -87,10 +87,12 @@ class Transcriber:
 
     def __init__(self, run: PinnedRun, tuned: tuple[Path, float, float] | None) -> None:
         from asrflow.acoustic.decoding.beam import BeamSearch, Weights
-        from asrflow.acoustic.decoding.recogniser import Recogniser
+        from asrflow.acoustic.model.model import AcousticModel
 
         self._settings = settings = run.config.decoding
-        self._recogniser = recogniser = Recogniser(run.model.path, inference_device(run.config))
+        self._recogniser = recogniser = AcousticModel.restore(
+            run.model.path, inference_device(run.config)
+        )
         self._best_path: Callable[[Any], Any] = lambda log_probs: log_probs.argmax(-1)
         self._uses_lm = tuned is not None
         if tuned:

@@ -1,13 +1,16 @@
 """Transcribing the rows of a dev or test set, and choosing the language model's weights."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import torch
 
+from asrflow.acoustic.decoding.batching import batches, spread_sample
 from asrflow.acoustic.decoding.beam import NO_LM, BeamSearch, Weights
-from asrflow.acoustic.decoding.recogniser import Recogniser, batches, spread_sample
+from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.settings import DecodingSettings
 from asrflow.base.console import note, progress
 from asrflow.base.rows import Row
@@ -19,16 +22,16 @@ class RowDecoder:
 
     def __init__(
         self,
-        recogniser: Recogniser,
+        model: AcousticModel,
         settings: DecodingSettings,
         arpa: Path | None,
         tidy: Callable[[str], str],
     ) -> None:
-        self._recogniser, self._settings, self._tidy = recogniser, settings, tidy
+        self._model, self._settings, self._tidy = model, settings, tidy
         self._search = None
         if arpa:
             note("Loading the language model.")
-            self._search = BeamSearch(arpa, recogniser.blank, settings.beam_size, recogniser.device)
+            self._search = BeamSearch(arpa, model.blank, settings.beam_size, model.device)
 
     def transcribe(
         self, rows: Sequence[Row], weights: Weights, label: str
@@ -60,11 +63,11 @@ class RowDecoder:
         seconds = [max(1, round(row.duration)) for row in rows]
         with progress(description, sum(seconds), "s of audio") as bar:
             for indices in batches(rows, self._settings.batch_seconds):
-                yield indices, self._recogniser.log_probs([rows[i].load_audio() for i in indices])
+                yield indices, self._model.log_probs([rows[i].load_audio() for i in indices])
                 bar.advance(sum(seconds[index] for index in indices))
 
     def _texts(self, log_probs: Sequence[torch.Tensor], weights: Weights) -> list[str]:
-        spell = self._recogniser.text_of_path
+        spell = partial(text_of_path, self._model)
         if self._search is None or weights == NO_LM:
             return [self._tidy(spell(row.argmax(-1))) for row in log_probs]
         # The insertion bonus makes the search emit spare word marks, which spell double spaces.

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 import torch
 
-from asrflow.acoustic.decoding.recogniser import Audio, Recogniser
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut, measure_levels
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.settings import DecodingSettings
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE, Audio
 
 _PAUSE_FRAMES = 5
 # In hundredths of a second.
@@ -27,12 +27,12 @@ class Hearing:
 
     def __init__(
         self,
-        recogniser: Recogniser,
+        model: AcousticModel,
         settings: DecodingSettings,
         read: Callable[[], Iterator[Audio]],
         on_heard: Callable[[float], None],
     ) -> None:
-        self._recogniser, self._settings = recogniser, settings
+        self._model, self._settings = model, settings
         self._read, self._on_heard = read, on_heard
         self._levels, samples = measure_levels(read())
         self.seconds = samples / SAMPLE_RATE
@@ -71,12 +71,12 @@ class Hearing:
     ) -> Iterator[Stretch]:
         chunking = self._settings.chunk_seconds, self._settings.overlap_seconds
         if cutting is None:
-            yield 0.0, stitched_log_probs(self._recogniser, blocks, *chunking)
+            yield 0.0, stitched_log_probs(self._model, blocks, *chunking)
             return
         tape = _Tape(blocks)
         for start, end in cut(levels, cutting):
             audio = tape.play(start * STEP, end * STEP)
-            yield start * STEP / SAMPLE_RATE, stitched_log_probs(self._recogniser, audio, *chunking)
+            yield start * STEP / SAMPLE_RATE, stitched_log_probs(self._model, audio, *chunking)
 
 
 class _Tape:
@@ -96,16 +96,16 @@ class _Tape:
 
 
 def stitched_log_probs(
-    recogniser: Recogniser, blocks: Iterable[Audio], chunk_seconds: float, overlap_seconds: float
+    model: AcousticModel, blocks: Iterable[Audio], chunk_seconds: float, overlap_seconds: float
 ) -> Iterator[torch.Tensor]:
     """Log-probabilities from overlapping chunks, in consecutive parts that are joined at blanks."""
-    frame = recogniser.samples_per_frame
+    frame = model.samples_per_frame
     size = round(chunk_seconds * SAMPLE_RATE / frame)
     hop = size - round(overlap_seconds * SAMPLE_RATE / frame)
     chunks = _chunks(blocks, size * frame, hop * frame)
-    earlier, given = recogniser.log_probs([next(chunks)])[0], 0
+    earlier, given = model.log_probs([next(chunks)])[0], 0
     for chunk in chunks:
-        later = recogniser.log_probs([chunk])[0]
+        later = model.log_probs([chunk])[0]
         joint = _best_joint(earlier[hop:size], later[: size - hop])
         yield earlier[given : hop + joint]
         earlier, given = later, joint

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from asrflow.acoustic.decoding.recogniser import Recogniser
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.subtitles import Word
 
@@ -20,14 +19,14 @@ class _Token:
 
 
 def read_out(
-    recogniser: Recogniser,
+    model: AcousticModel,
     start: float,
     parts: Iterable[torch.Tensor],
     best_path: Callable[[torch.Tensor], torch.Tensor],
 ) -> tuple[str, list[Word]]:
     """For a stretch that begins at `start`. Only one part of it is held at a time."""
-    tokens = _tokens(parts, best_path, recogniser.blank)
-    frame_seconds = recogniser.samples_per_frame / SAMPLE_RATE
+    tokens = _tokens(parts, best_path, model.blank)
+    frame_seconds = model.frame_seconds
     words = [
         Word(
             text,
@@ -35,10 +34,10 @@ def read_out(
             round(start + group[-1].end_frame * frame_seconds, 3),
             round(min(token.probability for token in group), 4),
         )
-        for group in _group_into_words(recogniser, tokens)
-        if (text := recogniser.text([token.id for token in group]).strip())
+        for group in _group_into_words(model, tokens)
+        if (text := model.text([token.id for token in group]).strip())
     ]
-    return recogniser.text([token.id for token in tokens]), words
+    return model.text([token.id for token in tokens]), words
 
 
 def _tokens(
@@ -59,7 +58,7 @@ def _tokens(
     return tokens
 
 
-def _group_into_words(recogniser: Recogniser, tokens: Sequence[_Token]) -> Iterator[list[_Token]]:
+def _group_into_words(model: AcousticModel, tokens: Sequence[_Token]) -> Iterator[list[_Token]]:
     """The model's own spelling says where a word ends, whatever its tokenizer.
 
     In a script without spaces each token is a word.
@@ -67,12 +66,12 @@ def _group_into_words(recogniser: Recogniser, tokens: Sequence[_Token]) -> Itera
     word: list[_Token] = []
     spaced: list[_Token] = []
     for token in tokens:
-        spelling = recogniser.text([token.id]).strip()
+        spelling = model.text([token.id]).strip()
         if not spelling:
             spaced.append(token)
             continue
         if word:
-            joined = recogniser.text([other.id for other in (word[-1], *spaced, token)])
+            joined = model.text([other.id for other in (word[-1], *spaced, token)])
             if len(joined.split()) > 1 or is_unspaced(None, spelling):
                 yield word
                 word = []

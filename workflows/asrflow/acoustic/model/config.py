@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from asrflow.acoustic.settings import ModelSettings
 from asrflow.base.nemo_file import CONFIG_FILE, open_nemo
 from asrflow.base.rows import SAMPLE_RATE
+from asrflow.tokenizer.loading import load_tokenizer
 
 _MODULES = "nemo.collections.asr.modules"
 
@@ -39,6 +40,28 @@ def network_config(model: ModelSettings) -> dict[str, Any]:
             "pos_emb_max_len": 5000,
             **settings["encoder"],
         },
+    }
+
+
+def ctc_model_config(network: dict[str, Any], tokenizer_folder: Path) -> dict[str, Any]:
+    no_data = {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16}
+    return {
+        "sample_rate": SAMPLE_RATE,
+        "ctc_reduction": "mean_batch",
+        "tokenizer": {
+            "dir": str(tokenizer_folder).replace("${", r"\${"),
+            "type": load_tokenizer(tokenizer_folder).nemo_type,
+        },
+        **network,
+        "decoder": {
+            "_target_": f"{_MODULES}.ConvASRDecoder",
+            "feat_in": None,
+            "num_classes": -1,
+            "vocabulary": [],
+        },
+        # NeMo's `transcribe` and its fine-tuning scripts expect these sections.
+        "train_ds": no_data | {"shuffle": True},
+        "validation_ds": no_data | {"shuffle": False},
     }
 
 

@@ -12,7 +12,7 @@ def download(name: str, path: Path) -> None:
     with chatter_to(path.with_suffix(".log")):
         from nemo.collections.asr.models import ASRModel
 
-        from asrflow.acoustic.model.model import save_model
+        from asrflow.acoustic.model.model import save_nemo
 
         try:
             model = ASRModel.from_pretrained(name, map_location="cpu")
@@ -22,4 +22,4 @@ def download(name: str, path: Path) -> None:
                 f"init_from={name} is no file, no artifact of this workspace, and could not be "
                 f"downloaded ({first_line(error)}). With no network, give a .nemo file."
             ) from error
-        save_model(model, path)
+        save_nemo(model, path)

@@ -1,68 +1,169 @@
-"""Building, saving and restoring NeMo's models."""
+"""One typed face for NeMo's model classes: plain CTC, or the CTC side of a hybrid."""
 
 import tarfile
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+import soxr
 import torch
-from nemo.collections.asr.models import ASRModel, EncDecCTCModel, EncDecCTCModelBPE
+from nemo.collections.asr.models import (
+    ASRModel,
+    EncDecCTCModel,
+    EncDecCTCModelBPE,
+    EncDecHybridRNNTCTCModel,
+)
 from omegaconf import OmegaConf
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from yaml import YAMLError
 
+from asrflow.acoustic.model.config import ctc_model_config
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
 from asrflow.base.nemo_file import unreadable
-from asrflow.base.rows import SAMPLE_RATE
-from asrflow.tokenizer.loading import load_tokenizer
+from asrflow.base.rows import SAMPLE_RATE, Audio
+
+# Normalising the features takes at least two of their frames.
+_FEWEST_SAMPLES = 640
+_DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError, RuntimeError)
 
 
-def build_model(network: dict[str, Any], tokenizer_folder: Path) -> EncDecCTCModelBPE:
-    """A model with fresh weights, from NeMo's `preprocessor`, `spec_augment` and `encoder`."""
-    no_data = {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16}
-    config = {
-        "sample_rate": SAMPLE_RATE,
-        "ctc_reduction": "mean_batch",
-        "tokenizer": {
-            "dir": str(tokenizer_folder).replace("${", r"\${"),
-            "type": load_tokenizer(tokenizer_folder).nemo_type,
-        },
-        **network,
-        "decoder": {
-            "_target_": "nemo.collections.asr.modules.ConvASRDecoder",
-            "feat_in": None,
-            "num_classes": -1,
-            "vocabulary": [],
-        },
-        # NeMo's `transcribe` and its fine-tuning scripts expect these sections.
-        "train_ds": no_data | {"shuffle": True},
-        "validation_ds": no_data | {"shuffle": False},
-    }
-    with offline_wordpiece():
-        return EncDecCTCModelBPE(OmegaConf.create(config))
+class AcousticModel:
+    """`nemo` is the stock torch module: it holds the weights, the device and the training mode."""
+
+    def __init__(self, nemo: ASRModel) -> None:
+        self.nemo, self.encoder = nemo, nemo.encoder
+        self._is_hybrid = isinstance(nemo, EncDecHybridRNNTCTCModel)
+        self.ctc_head = nemo.ctc_decoder if self._is_hybrid else nemo.decoder
+        self._decoding = nemo.ctc_decoding if self._is_hybrid else nemo.decoding
+        self.blank: int = self._decoding.blank_id
+        # A model that writes characters has no tokenizer.
+        self._tokenizer = getattr(nemo, "tokenizer", None)
+        self.is_wordpiece = getattr(nemo, "tokenizer_type", None) == "wpe"
+
+    @classmethod
+    def build(cls, network: dict[str, Any], tokenizer_folder: Path) -> Self:
+        """With fresh weights, from NeMo's `preprocessor`, `spec_augment` and `encoder` sections."""
+        config = OmegaConf.create(ctc_model_config(network, tokenizer_folder))
+        with offline_wordpiece():
+            return cls(EncDecCTCModelBPE(config))
+
+    @classmethod
+    def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:
+        """Any `.nemo` file with a CTC output, set up as NeMo's `transcribe` sets it up."""
+        place = _find_device(device)
+        try:
+            with offline_wordpiece():
+                nemo = ASRModel.restore_from(str(nemo_path), map_location=place)
+        except _DAMAGE as error:
+            raise unreadable(nemo_path, first_line(error)) from error
+        if not isinstance(nemo, EncDecCTCModel | EncDecHybridRNNTCTCModel):
+            raise UserError(f"{nemo_path} holds a {type(nemo).__name__}; a CTC model is needed.")
+        if featurizer := getattr(nemo.preprocessor, "featurizer", None):
+            featurizer.pad_to = 0
+        return cls(nemo.eval())
+
+    def save(self, path: Path) -> None:
+        save_nemo(self.nemo, path)
+
+    def for_export(self) -> ASRModel:
+        """NeMo's model, set so that its `export` writes the encoder and the CTC head."""
+        if self._is_hybrid:
+            self.nemo.set_export_config({"decoder_type": "ctc"})
+        return self.nemo
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.nemo.parameters()).device
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(weight.numel() for weight in self.nemo.parameters())
+
+    def encode(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, width, frames] and each row's frames. Training mode adds SpecAugment."""
+        features, lengths = self.nemo.preprocessor(input_signal=audio, length=samples)
+        if self.nemo.training and self.nemo.spec_augmentation is not None:
+            features = self.nemo.spec_augmentation(input_spec=features, length=lengths)
+        return self.encoder(audio_signal=features, length=lengths)[:2]
+
+    def ctc_log_probs(self, encoded: Tensor) -> Tensor:
+        """[rows, frames, pieces and blank]."""
+        return self.ctc_head(encoder_output=encoded)
+
+    @torch.no_grad()
+    def features(self, clips: Sequence[Audio]) -> tuple[Tensor, Tensor]:
+        """The encoder's input and its lengths, for 16 kHz clips however short."""
+        signals = [torch.from_numpy(self._as_the_model_takes(clip)) for clip in clips]
+        return self.nemo.preprocessor(
+            input_signal=pad_sequence(signals, batch_first=True).to(self.device),
+            length=torch.tensor([len(signal) for signal in signals], device=self.device),
+        )
+
+    @torch.no_grad()
+    def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:
+        """For each 16 kHz clip, [frames, pieces and blank], on the CPU and without padding."""
+        features, lengths = self.features(clips)
+        encoded, frames = self.encoder(audio_signal=features, length=lengths)[:2]
+        batch = self.ctc_log_probs(encoded).float().cpu()
+        return [row[:count] for row, count in zip(batch, frames.tolist(), strict=True)]
+
+    def _as_the_model_takes(self, clip: Audio) -> Audio:
+        clip = np.pad(clip, (0, max(0, _FEWEST_SAMPLES - len(clip))))
+        rate = self.nemo.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
+        return clip if rate == SAMPLE_RATE else soxr.resample(clip, SAMPLE_RATE, rate)
+
+    @cached_property
+    def samples_per_frame(self) -> int:
+        """Measured, since each kind of encoder states its subsampling in a way of its own."""
+        samples = 2**8 * 160
+        once, twice = (self.log_probs([np.zeros(n * samples, np.float32)])[0] for n in (1, 2))
+        return round(samples / (len(twice) - len(once)))
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.samples_per_frame / SAMPLE_RATE
+
+    @property
+    def subsampling_factor(self) -> int:
+        return round(self.frame_seconds / self.nemo.cfg.preprocessor.get("window_stride", 0.01))
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        """By id, without the blank. The head's own list has another order under WordPiece."""
+        listed = list(self.ctc_head.vocabulary)
+        if self._tokenizer is None:
+            return listed
+        return self._tokenizer.ids_to_tokens(list(range(len(listed))))
+
+    def text(self, ids: Sequence[int]) -> str:
+        return self._decoding.decode_tokens_to_str_with_strip_punctuation(list(ids))
+
+    def spell(self, word: str) -> list[int] | None:
+        """The ids that stand for `word` in the output; None if the model cannot write the word."""
+        if self._tokenizer is None:
+            return [*map(self.pieces.index, word)] if set(word) <= set(self.pieces) else None
+        ids = self._tokenizer.text_to_ids(word)
+        return ids if ids and self._tokenizer.ids_to_text(ids).replace(" ", "") == word else None
 
 
-def save_model(model: EncDecCTCModel, path: Path) -> None:
+def save_nemo(nemo: ASRModel, path: Path) -> None:
     with replacing(path) as scratch:
         # `save_to` would write on global rank 0 alone, which NeMo guesses from the environment.
-        model._save_restore_connector.save_to(model, str(scratch))
+        nemo._save_restore_connector.save_to(nemo, str(scratch))
 
 
-def restore_model(nemo_path: Path, device: str | torch.device = "cpu") -> EncDecCTCModel:
-    """Any `.nemo` file with a CTC output, a hybrid model's too, ready for inference."""
-    try:
-        with offline_wordpiece():
-            model = ASRModel.restore_from(str(nemo_path), map_location=torch.device(device))
-    except (
-        OSError,
-        EOFError,
-        tarfile.TarError,
-        YAMLError,
-        KeyError,
-        ValueError,
-        RuntimeError,
-    ) as error:
-        raise unreadable(nemo_path, first_line(error)) from error
-    if not isinstance(model, EncDecCTCModel) and not hasattr(model, "ctc_decoder"):
-        raise UserError(f"{nemo_path} holds a {type(model).__name__}; a CTC model is needed.")
-    return model.eval()
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"decoding.device={name}, but torch sees {torch.cuda.device_count()} GPUs. "
+            "Set decoding.device=cpu, or run `asrflow doctor`."
+        )
+    return device

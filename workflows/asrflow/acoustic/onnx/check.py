@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import soxr
 import torch
-from numpy.typing import NDArray
 
-from asrflow.acoustic.decoding.greedy import greedy_texts
+from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.console import progress
 from asrflow.base.errors import AsrflowError
-from asrflow.base.rows import SAMPLE_RATE, Row
+from asrflow.base.rows import SAMPLE_RATE, Audio, Row
 from asrflow.scoring.errors import count_errors
-
-Audio = NDArray[np.float32]
 
 LONGEST_SECONDS = 60.0
 _BATCH_SIZES = (1, 3, 8, 16)
@@ -27,7 +24,7 @@ _PROBES = ((0.05,), (0.33,), (11.7, 0.1, 1.01, 4.3), (LONGEST_SECONDS,))
 
 
 class _Comparison:
-    def __init__(self, model: Any, graph: Path, tolerance: float) -> None:
+    def __init__(self, model: AcousticModel, graph: Path, tolerance: float) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         # Idle threads that spin would take the cores from PyTorch's turn.
@@ -42,9 +39,9 @@ class _Comparison:
     @torch.no_grad()
     def run(self, clips: Sequence[Audio]) -> tuple[list[str], list[str]]:
         """The transcripts of PyTorch and of the graph, which get the same features."""
-        features, lengths = self._features(clips)
+        features, lengths = self.model.features(clips)
         encoded, frames = self.model.encoder(audio_signal=features, length=lengths)
-        expected = self.model.decoder(encoder_output=encoded)
+        expected = self.model.ctc_log_probs(encoded)
         batch = f"a batch of {len(clips)} with up to {max(map(len, clips)) / SAMPLE_RATE:g} s"
         found = self._graph_output(features, lengths, batch)
         if found.shape != expected.shape:
@@ -58,14 +55,11 @@ class _Comparison:
             )
         self.largest = max(self.largest, difference)
         self.batch_sizes.add(len(clips))
-        return greedy_texts(self.model, expected, frames), greedy_texts(self.model, found, frames)
+        return self._texts(expected, frames), self._texts(found, frames)
 
-    def _features(self, clips: Sequence[Audio]) -> tuple[torch.Tensor, torch.Tensor]:
-        rate = self.model.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
-        if rate != SAMPLE_RATE:
-            clips = [soxr.resample(clip, SAMPLE_RATE, rate) for clip in clips]
-        signal = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, clips)], batch_first=True)
-        return self.model.preprocessor(input_signal=signal, length=torch.tensor([*map(len, clips)]))
+    def _texts(self, batch: torch.Tensor, frames: torch.Tensor) -> list[str]:
+        rows = zip(batch, frames, strict=True)
+        return [text_of_path(self.model, row[:count].argmax(-1)) for row, count in rows]
 
     def _graph_output(
         self, features: torch.Tensor, lengths: torch.Tensor, batch: str
@@ -85,7 +79,9 @@ def _refusal(problem: str) -> AsrflowError:
     )
 
 
-def check_graph(model: Any, graph: Path, rows: Sequence[Row], tolerance: float) -> dict[str, Any]:
+def check_graph(
+    model: AcousticModel, graph: Path, rows: Sequence[Row], tolerance: float
+) -> dict[str, Any]:
     """Compare on `rows` and on their audio cut or joined to other lengths; else on noise."""
     comparison = _Comparison(model, graph, tolerance)
     texts: dict[str, list[str]] = {"pytorch": [], "onnx": []}

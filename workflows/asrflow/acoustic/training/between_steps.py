@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.acoustic.training.progress import Reporter
@@ -106,7 +107,7 @@ class Supervisor(Callback):
             )
 
     def _validate(self, step: int) -> None:
-        tally, result = self._tally, self._validator.validate(self._module.model)
+        tally, result = self._tally, self._validator.validate(AcousticModel(self._module.model))
         rank = result.rank(self._job.select_by_cer)
         # No patience is spent while the rate still rises, or while the model prints nothing.
         is_starting = step <= self._job.warmup_steps or result.blank_rows == result.rows

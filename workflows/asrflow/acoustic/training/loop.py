@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nemo.core.classes.common import typecheck
 
-from asrflow.acoustic.model.model import build_model, restore_model, save_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.model.transfer import initialise_from
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.between_steps import Supervisor
@@ -70,7 +70,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
             note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
             if tally.skipped_steps:
                 warn(f"{tally.skipped_steps:,} steps were skipped: their gradient was not finite.")
-            save_model(model.cpu(), folder.model)
+            AcousticModel(model.cpu()).save(folder.model)
             metrics = _metrics(module, tally, final)
             metrics |= {"resumed_from_step": first_step, "final_model": description}
             write_json(folder.result_file, metrics)
@@ -79,16 +79,16 @@ def train(job: TrainJob, stop: StopRequest) -> None:
 def _starting_model(job: TrainJob, placement: Placement, saved: dict[str, Any] | None) -> Any:
     seed_everything_from(job.seed, device=placement.device)
     optim = in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
-    model = build_model(job.network | {"optim": optim}, job.tokenizer_folder)
+    model = AcousticModel.build(job.network | {"optim": optim}, job.tokenizer_folder)
     # Otherwise every forward pass waits for all ranks, and they differ in their number of passes.
     model.encoder.sync_max_audio_length = False
     if saved:
-        model.load_state_dict(saved["state_dict"])
+        model.nemo.load_state_dict(saved["state_dict"])
     elif job.init_from:
-        outcome = initialise_from(restore_model(job.init_from), model)
+        outcome = initialise_from(AcousticModel.restore(job.init_from), model)
         if placement.leads:
             note(outcome)
-    return model.to(placement.device).train()
+    return model.nemo.to(placement.device).train()
 
 
 def _announce(module: CtcModule, schedule: Schedule, capacity: Capacity, first_step: int) -> None:
@@ -122,7 +122,7 @@ def _choose_final_weights(
     for description, members in candidates.items():
         weights = checkpoints.average([folder.best_weights(step) for step in members])
         model.load_state_dict(weights)
-        scored.append((validator.validate(model), description, weights))
+        scored.append((validator.validate(AcousticModel(model)), description, weights))
     result, description, weights = min(scored, key=lambda s: s[0].rank(module.job.select_by_cer))
     model.load_state_dict(weights)
     return result, description

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from asrflow.acoustic.model.model import build_model, save_model
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training import checkpoints
 from asrflow.base.errors import UserError
 from asrflow.tokenizer.loading import TOKENIZER_FILES, write_tokenizer
@@ -18,7 +18,7 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         names = files.keys() & TOKENIZER_FILES
         write_tokenizer({name: files[name] for name in names}, Path(scratch))
-        model = build_model(content["network"], Path(scratch))
-        model.load_state_dict(content["state_dict"])
-        save_model(model, output)
+        model = AcousticModel.build(content["network"], Path(scratch))
+        model.nemo.load_state_dict(content["state_dict"])
+        model.save(output)
     return content["global_step"]

@@ -2,13 +2,12 @@
 
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from asrflow.acoustic.decoding.greedy import greedy_texts
-from asrflow.acoustic.decoding.recogniser import batches
-from asrflow.acoustic.training.data.loader import padded
+from asrflow.acoustic.decoding.batching import batches
+from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.distributed.rank import Placement
 from asrflow.base.console import progress
 from asrflow.base.rows import read_rows
@@ -35,21 +34,17 @@ class Validator:
         self._batches = [[mine[i] for i in batch] for batch in batches(mine, device_seconds)]
 
     @torch.no_grad()
-    def validate(self, model: Any) -> Validation:
+    def validate(self, model: AcousticModel) -> Validation:
         placement = self._placement
         references = [row.text for batch in self._batches for row in batch]
         hypotheses: list[str] = []
-        model.eval()
+        model.nemo.eval()
         with progress("Validating", len(references)) as bar:
             for batch in self._batches:
-                audio, lengths = padded([row.load_audio() for row in batch], torch.float32)
-                log_probs, frames, _ = model(
-                    input_signal=audio.to(placement.device),
-                    input_signal_length=lengths.to(placement.device),
-                )
-                hypotheses += greedy_texts(model, log_probs, frames)
+                log_probs = model.log_probs([row.load_audio() for row in batch])
+                hypotheses += [text_of_path(model, row.argmax(-1)) for row in log_probs]
                 bar.advance(len(batch) * placement.leads)
-        model.train()
+        model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
         rows, blank_rows, *counts = map(int, placement.sum_over_ranks(mine))

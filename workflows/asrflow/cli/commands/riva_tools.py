@@ -5,12 +5,20 @@ import argparse
 from asrflow.base.console import note, say
 from asrflow.base.errors import UserError
 from asrflow.cli.outcome import Outcome
-from asrflow.export.riva import tools as riva_tools
+from asrflow.export.riva.tools import (
+    FOLDER_VARIABLE,
+    LICENCE_NOTICE,
+    NVIDIA_PACKAGES,
+    RivaTools,
+    find_tools,
+    install_tools,
+    tools_folder,
+)
 from asrflow.store.lease import lease
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = riva_tools.LICENCE_NOTICE
+    parser.epilog = LICENCE_NOTICE
     parser.add_argument("--python", help="the Python 3.12 to build on (default: find or make one)")
     parser.add_argument("--reinstall", action="store_true", help="replace what is installed")
     parser.add_argument(
@@ -22,15 +30,15 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     if unknown := [word for word in arguments.overrides if not word.startswith("root=")]:
         raise UserError(
             f"riva-tools takes no settings, but got {unknown[0]}. "
-            f"Set {riva_tools.FOLDER_VARIABLE} to choose the tools' folder."
+            f"Set {FOLDER_VARIABLE} to choose the tools' folder."
         )
-    note(riva_tools.LICENCE_NOTICE)
+    note(LICENCE_NOTICE)
     tools = None if arguments.reinstall else _current_tools()
     reused = tools is not None
     if tools is None:
-        with lease(riva_tools.tools_folder() / ".lock", "installing the Riva tools"):
+        with lease(tools_folder() / ".lock", "installing the Riva tools"):
             installed_meanwhile = None if arguments.reinstall else _current_tools()
-            tools = installed_meanwhile or riva_tools.install_tools(arguments.python)
+            tools = installed_meanwhile or install_tools(arguments.python)
     say(f"{'Found' if reused else 'Installed'} {tools.version} in {tools.folder}")
     licences = [str(path) for path in tools.licences()]
     for path in licences:
@@ -46,6 +54,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     )
 
 
-def _current_tools() -> riva_tools.RivaTools | None:
-    tools = riva_tools.find_tools()
-    return tools if tools and tools.versions == riva_tools.NVIDIA_PACKAGES else None
+def _current_tools() -> RivaTools | None:
+    tools = find_tools()
+    return tools if tools and tools.versions == NVIDIA_PACKAGES else None

@@ -101,12 +101,12 @@ class Evaluation:
         return asdict(weights) if settings.uses_lm else {}, transcripts
 
     def _decoder(self) -> "RowDecoder":
-        from asrflow.acoustic.decoding.recogniser import Recogniser
         from asrflow.acoustic.decoding.rows import RowDecoder
+        from asrflow.acoustic.model.model import AcousticModel
 
         # A model from elsewhere may write the capitals and marks that the references have lost.
         tidy: Callable[[str], str] = str if self.model.artifact else Normaliser(self.config.text)
-        recogniser = Recogniser(self.model.path, inference_device(self.config))
+        recogniser = AcousticModel.restore(self.model.path, inference_device(self.config))
         return RowDecoder(recogniser, self.config.decoding, self.arpa, tidy)
 
     def _badness(self, counts: ErrorCounts) -> tuple[int, int]:

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from asrflow.acoustic.chatter import chatter_to
@@ -82,31 +81,28 @@ class Export:
     def _work_with_model(
         self, onnx: Path, riva: Path, words: list[str] | None, dev: Sequence[Row]
     ) -> tuple[ModelFacts, Lexicon | None, Metrics]:
-        from asrflow.acoustic.model.model import restore_model
-        from asrflow.acoustic.onnx import check as onnx_check
-        from asrflow.acoustic.onnx import trace as onnx_graph
+        from asrflow.acoustic.model.model import AcousticModel
+        from asrflow.acoustic.onnx import check, trace
 
-        model = restore_model(self.model.path)
-        onnx_graph.cover_seconds(model, onnx_check.LONGEST_SECONDS)
-        facts = ModelFacts(**onnx_graph.describe_model(model))
+        model = AcousticModel.restore(self.model.path)
+        trace.cover_seconds(model, check.LONGEST_SECONDS)
+        facts = ModelFacts(**trace.describe_model(model))
         lexicon = None
         if words is not None:
-            lexicon = write_lexicon(riva, words, partial(onnx_graph.spell, model), facts.pieces)
+            lexicon = write_lexicon(riva, words, model.spell, facts.pieces)
             if not lexicon.words and self.settings.decoder == "flashlight":
                 raise UserError(
                     f"the model can write none of the {len(words):,} words of {self.arpa}, such as "
                     f"{_some(words)}. Give export.word_arpa= a word-level ARPA file in the "
                     "model's language and case, or use export.decoder=greedy."
                 )
-        onnx_graph.trace_graph(model, onnx / GRAPH_NAME, self.settings.opset)
+        trace.trace_graph(model, onnx / GRAPH_NAME, self.settings.opset)
         del model
         ir_version = complete_onnx_folder(onnx, facts)
-        short_enough = [row for row in dev if row.duration <= onnx_check.LONGEST_SECONDS]
+        short_enough = [row for row in dev if row.duration <= check.LONGEST_SECONDS]
         rows = _evenly_spread(short_enough, self.settings.check_rows)
-        untouched = restore_model(self.model.path)
-        checked = onnx_check.check_graph(
-            untouched, onnx / GRAPH_NAME, rows, self.settings.tolerance
-        )
+        untouched = AcousticModel.restore(self.model.path)
+        checked = check.check_graph(untouched, onnx / GRAPH_NAME, rows, self.settings.tolerance)
         return facts, lexicon, {**checked, "ir_version": ir_version}
 
     def _left_out(self, metrics: Metrics) -> Iterator[str]:
