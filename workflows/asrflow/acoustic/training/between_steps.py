@@ -69,7 +69,7 @@ class Supervisor(Callback):
             self._reporter.step(step, loss, self._module.rate)
 
         housekeeping_started = time.monotonic()
-        validates = step % int(job.trainer.val_check_interval) == 0 or step == job.max_steps
+        validates = step % job.trainer.val_check_interval == 0 or step == job.max_steps
         every = job.checkpoint.every_n_steps
         if validates or overdue_ranks or stop_signal or (every and step % every == 0):
             # Each rank has its own batch-norm statistics; the leader's are the model's.
@@ -110,7 +110,7 @@ class Supervisor(Callback):
         tally, result = self._tally, self._validator.validate(AcousticModel(self._module.model))
         rank = result.rank(self._job.select_by_cer)
         # No patience is spent while the rate still rises, or while the model prints nothing.
-        is_starting = step <= self._job.warmup_steps or result.blank_rows == result.rows
+        is_starting = step <= self._job.optim.sched.warmup_steps or result.blank_rows == result.rows
         is_best = not tally.best or rank < tally.best[0][0]
         tally.validations_since_best += 1
         if is_best or is_starting:

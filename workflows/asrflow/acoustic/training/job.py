@@ -1,7 +1,7 @@
 """Everything that a training process needs, frozen, so that every rank trains the same thing."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,13 +10,46 @@ from asrflow.acoustic.settings import (
     BatchSettings,
     CheckpointSettings,
     OptimSettings,
+    ScheduleSettings,
     TrainerSettings,
 )
+from asrflow.base.settings import AddedLater, Settings
+
+
+class _Resolved(Settings):
+    """Settings that hold `auto` only where the hardware decides, such as `trainer.devices`."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls.model_validate(settings.model_dump())
+
+
+class ResolvedSchedule(ScheduleSettings, _Resolved):
+    warmup_steps: int
+
+
+class ResolvedOptim(OptimSettings, _Resolved):
+    name: Annotated[Literal["adamw", "muon"], AddedLater("adamw")]
+    lr: float
+    weight_decay: float
+    sched: ResolvedSchedule
+
+
+class ResolvedTrainer(TrainerSettings, _Resolved):
+    max_steps: int
+    val_check_interval: int
+    interctc_weight: Annotated[float, AddedLater(0.0)]
+
+
+class ResolvedBatch(BatchSettings, _Resolved):
+    seconds: float
+
+
+class ResolvedAugment(AugmentSettings, _Resolved):
+    speeds: list[float]
 
 
 class TrainJob(BaseModel):
-    """Its settings hold `auto` only where the hardware decides, such as `trainer.devices`."""
-
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
@@ -31,10 +64,10 @@ class TrainJob(BaseModel):
     select_by_cer: bool
     network: dict[str, Any]
     """NeMo's `preprocessor`, `spec_augment` and `encoder` sections."""
-    optim: OptimSettings
-    trainer: TrainerSettings
-    batch: BatchSettings
-    augment: AugmentSettings
+    optim: ResolvedOptim
+    trainer: ResolvedTrainer
+    batch: ResolvedBatch
+    augment: ResolvedAugment
     checkpoint: CheckpointSettings
     keyed: dict[str, Any]
     """The `settings` and `content` behind the run's key, to say how two runs differ."""
@@ -47,17 +80,4 @@ class TrainJob(BaseModel):
 
     @property
     def max_steps(self) -> int:
-        return int(self.trainer.max_steps)
-
-    @property
-    def warmup_steps(self) -> int:
-        return int(self.optim.sched.warmup_steps)
-
-    @property
-    def interctc_weight(self) -> float:
-        return float(self.trainer.interctc_weight)
-
-    @property
-    def speeds(self) -> list[float]:
-        assert self.augment.speeds != "auto"
-        return self.augment.speeds
+        return self.trainer.max_steps

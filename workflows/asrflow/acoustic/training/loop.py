@@ -39,7 +39,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
             cleanup.enter_context(faster_on_cpu(model))
         index = np.load(folder.row_index)
         schedule = Schedule(
-            index, float(job.batch.seconds), job.batch.buckets, job.speeds, job.seed
+            index, job.batch.seconds, job.batch.buckets, job.augment.speeds, job.seed
         )
         capacity = probe(model, job, schedule, placement)
         module = CtcModule(model, job, placement)
@@ -97,7 +97,7 @@ def _announce(module: CtcModule, schedule: Schedule, capacity: Capacity, first_s
         note(f"Resuming from the checkpoint of step {first_step:,}.")
     expected = ""
     if speed := capacity.audio_seconds_per_second:
-        audio = (job.max_steps - first_step) * float(job.batch.seconds)
+        audio = (job.max_steps - first_step) * job.batch.seconds
         expected = f" Expected time: about {format_seconds(audio / speed / placement.world_size)}."
     note(
         f"Training {_parameters(module):,} parameters for {job.max_steps:,} steps "

@@ -89,7 +89,7 @@ def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -
         )
         try:
             with placement.autocast():
-                loss = summed_ctc_loss(model, batch, job.interctc_weight)
+                loss = summed_ctc_loss(model, batch, job.trainer.interctc_weight)
             loss.backward()
             loss.item()
         finally:

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from asrflow.acoustic.settings import OptimSettings
+from asrflow.acoustic.training.job import ResolvedOptim
 
 
-def learning_rate(optim: OptimSettings, step: int, max_steps: int) -> float:
+def learning_rate(optim: ResolvedOptim, step: int, max_steps: int) -> float:
     """The rate of a step counted from 1. It reaches `optim.lr` at the end of the warm-up."""
-    peak, warmup = float(optim.lr), int(optim.sched.warmup_steps)
+    peak, warmup = optim.lr, optim.sched.warmup_steps
     if step <= warmup:
         return peak * step / warmup
     floor = min(optim.sched.min_lr, peak)
@@ -18,11 +18,11 @@ def learning_rate(optim: OptimSettings, step: int, max_steps: int) -> float:
     return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
 
 
-def in_nemo_terms(optim: OptimSettings, d_model: int) -> dict[str, Any]:
+def in_nemo_terms(optim: ResolvedOptim, d_model: int) -> dict[str, Any]:
     """The `optim` section with which NeMo's scripts would take the same rates. They lack Muon."""
     section: dict[str, Any] = optim.keyed() | {"name": "adamw"}
     if optim.sched.name == "NoamAnnealing":
         # There `lr` is a scale, not the peak.
-        section["lr"] = float(optim.lr) * math.sqrt(d_model * max(1, int(optim.sched.warmup_steps)))
+        section["lr"] = optim.lr * math.sqrt(d_model * max(1, optim.sched.warmup_steps))
         section["sched"]["d_model"] = d_model
     return section

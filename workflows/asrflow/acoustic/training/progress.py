@@ -60,7 +60,9 @@ class Reporter:
             f"loss {self._loss_text():>7}  dev WER {format_rate(counts.wer):>8}  "
             f"CER {format_rate(counts.cer):>8}  {format_seconds(self._seconds_left(step))} left"
         )
-        well_after_warmup = min(3 * max(self._job.warmup_steps, 100), self._job.max_steps)
+        well_after_warmup = min(
+            3 * max(self._job.optim.sched.warmup_steps, 100), self._job.max_steps
+        )
         is_blank = result.blank_rows >= _MOSTLY_BLANK * result.rows
         if is_blank and step >= well_after_warmup and not self._warned_of_blanks:
             self._warned_of_blanks = True

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 
-from asrflow.acoustic.settings import OptimSettings
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.acoustic.training.distributed.rank import Placement
-from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.job import ResolvedOptim, TrainJob
 from asrflow.acoustic.training.loss import summed_ctc_loss
 from asrflow.acoustic.training.muon import Muon
 from asrflow.acoustic.training.optimiser import learning_rate
@@ -25,11 +24,11 @@ def seed_everything_from(*numbers: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def _make_optimiser(model: Any, optim: OptimSettings, precision: str) -> torch.optim.Optimizer:
+def _make_optimiser(model: Any, optim: ResolvedOptim, precision: str) -> torch.optim.Optimizer:
     options = {
-        "lr": float(optim.lr),
+        "lr": optim.lr,
         "betas": optim.betas,
-        "weight_decay": float(optim.weight_decay),
+        "weight_decay": optim.weight_decay,
         # A fused step undoes the loss scaling itself, which is too late for clipping.
         "fused": precision != "16-mixed",
     }
@@ -81,7 +80,10 @@ class CtcModule(LightningModule):
         for one_pass in batch.passes:
             is_last = one_pass is batch.passes[-1]
             with nullcontext() if is_last else self._without_gradient_exchange():
-                loss = summed_ctc_loss(self.model, one_pass, job.interctc_weight) * batch.row_weight
+                loss = (
+                    summed_ctc_loss(self.model, one_pass, job.trainer.interctc_weight)
+                    * batch.row_weight
+                )
                 # DDP takes the mean over ranks, and the sum is wanted.
                 self.manual_backward(loss * placement.world_size)
             total += loss.detach()

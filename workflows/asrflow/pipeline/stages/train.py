@@ -4,11 +4,16 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.job import (
+    ResolvedAugment,
+    ResolvedBatch,
+    ResolvedOptim,
+    ResolvedTrainer,
+    TrainJob,
+)
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder, unfinished_runs
-from asrflow.base.console import format_rate, note, say, warn
-from asrflow.base.errors import UserError
-from asrflow.base.files import read_json, replacing
+from asrflow.base.console import format_rate, say, warn
+from asrflow.base.files import read_json
 from asrflow.base.rows import merged_manifest
 from asrflow.config.auto import Resolved, resolve_training
 from asrflow.config.recipe import CorpusFacts
@@ -71,21 +76,22 @@ def prepare(run: Run) -> Job:
         source_weights=weights,
         select_by_cer=by_cer,
         network=resolved.network,
-        optim=config.model.optim,
-        trainer=config.trainer,
-        batch=config.batch,
-        augment=augment,
+        optim=ResolvedOptim.of(config.model.optim),
+        trainer=ResolvedTrainer.of(config.trainer),
+        batch=ResolvedBatch.of(config.batch),
+        augment=ResolvedAugment.of(augment),
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
     )
 
     def build(artifact_folder: Path) -> Metrics:
+        from asrflow.acoustic.training.data.index import write_row_index
         from asrflow.acoustic.training.distributed.launch import run_training
 
         if not folder.checkpoints():
             _mention_unfinished_runs(config.root, job)
-        left_out = _index_rows(job, folder, config.corpus.max_bad_fraction)
+        left_out = write_row_index(job, config.corpus.max_bad_fraction)
         folder.write_job(job)
         if not folder.result_file.exists():
             run_training(job)
@@ -145,43 +151,6 @@ def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:
 def _comparable(keyed: dict[str, Any]) -> dict[str, Any]:
     contents = {label: f"content {digest[:8]}" for label, digest in keyed["content"].items()}
     return dict(dotted_items(keyed["settings"])) | contents
-
-
-def _index_rows(job: TrainJob, folder: RunFolder, max_bad_fraction: float) -> int:
-    """Index the rows once for all ranks and restarts, and count those that CTC cannot align."""
-    import numpy as np
-
-    from asrflow.acoustic.training.data.index import index_rows, is_alignable, read_row
-    from asrflow.tokenizer.loading import load_tokenizer
-
-    factor = job.network["encoder"].get("subsampling_factor", 4)
-    if folder.row_index.exists() and _same_manifest(job, folder):
-        index = np.load(folder.row_index)
-    else:
-        tokenizer = load_tokenizer(job.tokenizer_folder)
-        index = index_rows(job.train_manifest, tokenizer, factor, job.source_weights)
-    bad = np.flatnonzero(~is_alignable(index))
-    if len(bad):
-        first, entry = read_row(job.train_manifest, index, bad[0]), index[bad[0]]
-        finding = (
-            f"{len(bad):,} of {len(index):,} training rows have more tokens than the encoder has "
-            f"frames at {factor}× subsampling, so CTC cannot align them. First: "
-            f"{first.audio_filepath} needs {entry['frames_needed']} and has {entry['frames']}."
-        )
-        if len(bad) > max_bad_fraction * len(index) or len(bad) == len(index):
-            raise UserError(
-                f"{finding} The limit is corpus.max_bad_fraction={max_bad_fraction}. Raise "
-                "tokenizer.vocab_size, lower model.encoder.subsampling_factor, or check the texts."
-            )
-        note(f"{finding} Training leaves them out.")
-    with replacing(folder.row_index) as scratch, scratch.open("wb") as file:
-        np.save(file, index)
-    return len(bad)
-
-
-def _same_manifest(job: TrainJob, folder: RunFolder) -> bool:
-    """A moved corpus keeps the run's key, yet its manifest's lines start elsewhere."""
-    return folder.job_file.exists() and folder.read_job().inputs["merge"] == job.inputs["merge"]
 
 
 def summarise(artifact: Artifact) -> None:
