@@ -26,11 +26,12 @@ class UnreadableAudioError(Exception):
 
 @dataclass(frozen=True)
 class Recording:
-    """A file, or a segment of one."""
+    """A file, or a segment of one. With no `channel`, counted from 0, all are mixed."""
 
     path: str
     offset: float | None = None
     duration: float | None = None
+    channel: int | None = None
 
     def stated_seconds(self) -> float:
         """The length without decoding anything, or 0 where that does not tell."""
@@ -52,6 +53,10 @@ class Recording:
                 raise UnreadableAudioError("it has NaN or infinite samples")
             if rate != SAMPLE_RATE and resampler is None:
                 resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+            if self.channel is not None:
+                if not 0 <= self.channel < block.shape[1]:
+                    raise UnreadableAudioError(f"it has no channel {self.channel}")
+                block = block[:, [self.channel]]
             mono, is_empty = block.mean(axis=1), False
             yield resampler.resample_chunk(mono) if resampler else mono
         if is_empty:

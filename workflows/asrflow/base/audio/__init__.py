@@ -1,0 +1,1 @@
+"""Decoding audio files, in one way for every stage."""
