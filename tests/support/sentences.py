@@ -10,7 +10,7 @@ import soundfile
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 from asrflow.config.compose import compose_config
-from asrflow.tokenizer.blocks import Source
+from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
 from asrflow.tokenizer.request import Request
@@ -40,7 +40,7 @@ def request_for(vocab_size=128, coverage=1.0, **options) -> Request:
 def built(folder: Path, sentences, vocab_size=128, coverage=1.0, **options):
     """A tokenizer built as the pipeline builds it, from text that counts as normalised."""
     folder.mkdir(exist_ok=True)
-    source = Source(text_file(folder / "text.txt", sentences), is_manifest=False)
+    source = TextInput(text_file(folder / "text.txt", sentences), is_manifest=False)
     build_tokenizer(request_for(vocab_size, coverage, **options), [source], folder)
     return load_tokenizer(folder)
 

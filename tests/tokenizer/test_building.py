@@ -6,9 +6,10 @@ from collections import Counter
 import pytest
 from sentencepiece import SentencePieceProcessor
 
+from asrflow.base import textfile
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.tokenizer import blocks, spe_process
-from asrflow.tokenizer.blocks import Source
+from asrflow.tokenizer import spe_process
+from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer
 from asrflow.tokenizer.counting import count_text
 from asrflow.tokenizer.loading import load_tokenizer
@@ -96,7 +97,7 @@ def test_the_sample_follows_its_seed(tmp_path):
 
 
 def test_a_sample_has_the_size_asked_for(tmp_path):
-    source = Source(text_file(tmp_path / "text.txt", GERMAN), is_manifest=False)
+    source = TextInput(text_file(tmp_path / "text.txt", GERMAN), is_manifest=False)
     assert build_tokenizer(request_for(sample_size=17), [source], tmp_path).sentences == 17
 
 
@@ -164,9 +165,9 @@ def test_wordpiece_has_the_size_asked_for_and_learns_whole_words(tmp_path):
 
 
 def test_workers_count_what_one_process_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(textfile, "CHUNK_CHARACTERS", 30)
     sentences = [*GERMAN, " two  spaces ", *HINDI]
-    source = Source(text_file(tmp_path / "text.txt", sentences), is_manifest=False)
+    source = TextInput(text_file(tmp_path / "text.txt", sentences), is_manifest=False)
     counts = count_text([source], 3, tmp_path / "document.txt")
     assert counts.words == Counter(" ".join(sentences).split(" "))
     assert counts.sentences == len(sentences)

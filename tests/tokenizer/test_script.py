@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from asrflow.base import textfile
 from asrflow.cli.tokenizer_script import main
-from asrflow.tokenizer import blocks
 from asrflow.tokenizer.loading import load_tokenizer
 from tests.conftest import CommandResult
 from tests.support.sentences import GERMAN, HINDI, JAPANESE, text_file
@@ -68,16 +68,16 @@ def test_the_document_may_be_an_input(script):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b'{"text": "cut sho', "line 101: not JSON"),
-        (b'{"text": null}', 'line 101: expected an object with a string "text"'),
-        (b'{"text": "gr\xf6\xdfe"}', "line 101: this is not UTF-8"),
+        (b'{"text": "cut sho', "line 101: not valid JSON"),
+        (b'{"text": null}', "line 101: this row has no transcript"),
+        (b'{"text": "gr\xf6\xdfe"}', "line 101: text in an unknown encoding"),
         (rb'{"text": "a\ud83d"}', "half a character"),
     ],
 )
 def test_a_bad_row_is_named_and_leaves_the_last_result(script, monkeypatch, line, message):
     script("--manifest=a.json")
     before = tree()
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(textfile, "CHUNK_CHARACTERS", 60)
     Path("a.json").write_bytes("\n".join([*ROWS[:100], ""]).encode() + line)
     result = script("--manifest=a.json", "--workers=2")
     assert result.status == 2

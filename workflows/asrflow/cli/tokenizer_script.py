@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from asrflow.base.console import note, say, warn
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.tokenizer.blocks import Source
+from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
 from asrflow.tokenizer.measure import measure_words
 from asrflow.tokenizer.report import describe_loss
@@ -116,7 +116,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     return Request(settings, arguments.vocab_size, coverage, like_nemo=True, log=arguments.log)
 
 
-def _sources(arguments: argparse.Namespace) -> list[Source]:
+def _sources(arguments: argparse.Namespace) -> list[TextInput]:
     flag = "data_file" if arguments.manifest is None else "manifest"
     listed = getattr(arguments, flag)
     names = [listed] if os.path.exists(listed) else [name.strip() for name in listed.split(",")]
@@ -124,7 +124,7 @@ def _sources(arguments: argparse.Namespace) -> list[Source]:
     for path in paths or [Path()]:
         if not path.exists() or path.is_dir():
             raise UserError(f"--{flag}: {path} is not a file. Put commas between several files.")
-    return [Source(path, is_manifest=flag == "manifest") for path in paths]
+    return [TextInput(path, is_manifest=flag == "manifest") for path in paths]
 
 
 def _folder_name(request: Request) -> str:
@@ -137,7 +137,7 @@ def _folder_name(request: Request) -> str:
     return name + "".join(f"_{mark}" for mark in ("pad", "bos", "eos") if getattr(settings, mark))
 
 
-def _build(request: Request, sources: list[Source], root: Path) -> Path:
+def _build(request: Request, sources: list[TextInput], root: Path) -> Path:
     """Build aside and then rename, so that a failure leaves an earlier result as it was."""
     folder, document = root / _folder_name(request), root / "text_corpus" / "document.txt"
     if root.exists() and not root.is_dir():

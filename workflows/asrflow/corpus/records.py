@@ -5,13 +5,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from asrflow.base.records import Flaw
+
 
 class Broken(StrEnum):
     """Why a row cannot be used in any split. These count towards `corpus.max_bad_fraction`."""
 
-    NOT_JSON = "not valid JSON"
-    ENCODING = "text in an unknown encoding"
-    MALFORMED = "malformed row"
+    NOT_JSON = Flaw.NOT_JSON
+    ENCODING = Flaw.ENCODING
+    MALFORMED = Flaw.MALFORMED
     NO_TEXT = "no transcript"
     NO_AUDIO = "no audio path"
     BAD_TIME = "offset or duration is not valid"

@@ -14,9 +14,10 @@ from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.base.rows import SPLITS
+from asrflow.base.textfile import is_undecoded
 from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamps_of
-from asrflow.corpus.readers.context import Reading, is_undecoded
 from asrflow.corpus.readers.layouts import Layout, find_layout
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.source_cache import SourceCache
 

@@ -20,9 +20,9 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
 from asrflow.base.parallel import batched
 from asrflow.corpus.audio.facts import stamp
-from asrflow.corpus.readers.context import Reading
 from asrflow.corpus.readers.formats import read_rows
 from asrflow.corpus.readers.layouts import Layout
+from asrflow.corpus.readers.reading import Reading
 
 ROWS_PER_BATCH = 2000
 # Raise it when a reader comes to give another result for the same file.

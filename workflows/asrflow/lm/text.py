@@ -1,18 +1,14 @@
 """The text that the language models learn from."""
 
-import io
-import json
-import re
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from asrflow.base.errors import UserError
+from asrflow.base.records.sentences import sentence_blocks
 from asrflow.base.settings import Choice
+from asrflow.base.textfile import open_text
 from asrflow.lm.counting import SPECIAL_WORDS
 
-# Bytes that could not be decoded, and what only binary files hold.
-_NOT_TEXT = re.compile("[\udc80-\udcff\0]")
 # From this many characters, these thresholds.
 _PRUNING = ((100_000_000, [0, 1, 2]), (1_000_000, [0, 0, 1]), (0, [0]))
 
@@ -44,38 +40,14 @@ class FurtherText:
 
     def __iter__(self) -> Iterator[str]:
         for path in self.files:
-            for sentence in map(self.normalise, self._lines(path)):
+            for sentence in map(self.normalise, self._sentences(path)):
                 if sentence in self.held_out:
                     self.held_out_lines += 1
                 elif sentence:
                     yield sentence
 
-    def _lines(self, path: Path) -> Iterable[str]:
-        with path.open("rb") as raw:
-            encoding = json.detect_encoding(raw.peek(4)[:4])
-            done = 0
-            for number, line in enumerate(
-                io.TextIOWrapper(raw, encoding, "surrogateescape"), start=1
-            ):
-                if _NOT_TEXT.search(line):
-                    raise UserError(
-                        f"{path}, line {number}: this is not UTF-8 text. Unpack the file if it "
-                        "is compressed; otherwise save it as UTF-8."
-                    )
-                yield _transcript(line, f"{path}, line {number}") if line[:2] == '{"' else line
-                if number % 1000 == 0:
-                    self.on_read(raw.tell() - done)
-                    done = raw.tell()
-
-
-def _transcript(line: str, place: str) -> str:
-    try:
-        text = json.loads(line)["text"]
-    except (ValueError, KeyError):
-        text = None
-    if not isinstance(text, str):
-        raise UserError(
-            f"{place}: this looks like a row of a manifest, but has no text. "
-            "lm.text takes files with one sentence a line, or NeMo manifests."
-        )
-    return text
+    def _sentences(self, path: Path) -> Iterator[str]:
+        with open_text(path) as file:
+            for block in sentence_blocks(file):
+                yield from block.sentences()
+                self.on_read(file.newly_read())

@@ -8,9 +8,9 @@ from typing import Any
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.corpus.readers.context import Reading
-from asrflow.corpus.readers.fields import roles_of, row_from
-from asrflow.corpus.readers.json_records import json_records
+from asrflow.corpus.readers.fields import roles_of, row_from, unread
+from asrflow.corpus.readers.paths import locator
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import Source
 from asrflow.pipeline.pinning import PinnedRun
 from asrflow.pipeline.stages.evaluate.build import inference_device
@@ -66,8 +66,8 @@ def _rows_of(manifest: Path) -> Iterator[Request]:
     reading = Reading(
         Source.model_validate(manifest), "test", Path(), runs_commands=False, workers=1
     )
-    locate = reading.locator(Path(os.path.abspath(manifest)).parent)
-    for line, record in json_records(reading, manifest):
+    locate = locator(reading, Path(os.path.abspath(manifest)).parent)
+    for line, record in reading.json_records(manifest):
         if isinstance(record, dict):
             # Rows need no transcript here.
             filled = {**record, "text": "-"}
@@ -77,7 +77,7 @@ def _rows_of(manifest: Path) -> Iterator[Request]:
                 yield Request(Recording(row.audio, row.offset, duration), record)
                 continue
         else:
-            row = record
+            row = unread(str(manifest), line, record)
         problem = ": ".join(row.problem or ())
         yield Request(Recording(f"{manifest}, line {line}"), problem=problem)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import WorkerDied
-from asrflow.tokenizer.blocks import Source
+from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.counting import TextCounts, count_characters, count_text, trainable
 from asrflow.tokenizer.folding import warn_of_folding
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
@@ -21,7 +21,7 @@ _SAMPLE_THAT_USUALLY_FITS = 1_000_000
 
 
 def build_tokenizer(
-    request: Request, sources: Sequence[Source], folder: Path, document: Path | None = None
+    request: Request, sources: Sequence[TextInput], folder: Path, document: Path | None = None
 ) -> TextCounts:
     """Fill `folder`, and return the counts of the text that was learnt from.
 
@@ -69,7 +69,7 @@ def _train(
         assert document is not None
         text = scratch / "sample.txt"
         write_lines(text, _sample(_lines(document), whole.sentences, request))
-        learnt = count_text([Source(text, is_manifest=False)], settings.workers)
+        learnt = count_text([TextInput(text, is_manifest=False)], settings.workers)
     if settings.kind == "wpe":
         sampled = learnt.sentences < whole.sentences
         train_wordpiece(request, learnt.words, set(whole.words if sampled else ()), folder, scratch)

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asrflow.base.records.sentences import Block
 from asrflow.base.rows import SAMPLE_RATE
 from asrflow.base.settings import Auto
-from asrflow.tokenizer.blocks import Block, Source, map_blocks
+from asrflow.tokenizer.blocks import TextInput, map_blocks
 from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
 from asrflow.tokenizer.loading import WORD_START, SentencePieceTokenizer, Tokenizer, load_tokenizer
 
@@ -68,7 +69,7 @@ def _times(counts: Mapping[Any, int], times: int) -> dict[Any, int]:
 def measure_fit(folder: Path, manifest: Path, workers: int | Auto) -> dict[str, Any]:
     """The fit of the tokenizer in `folder` to a merged manifest, as JSON values."""
     tally = Tally()
-    source = Source(manifest, is_manifest=True)
+    source = TextInput(manifest, is_manifest=True)
     for part in map_blocks(partial(_tally_block, folder), [source], workers, "checking the fit"):
         tally.absorb(part)
     return _as_json(tally, load_tokenizer(folder))
@@ -113,11 +114,10 @@ def _as_json(tally: Tally, tokenizer: Tokenizer) -> dict[str, Any]:
     }
 
 
-def _tally_block(folder: Path, block: Block) -> Tally:
+def _tally_block(folder: Path, _: TextInput, block: Block) -> Tally:
     tokenizer = load_tokenizer(folder)
     tally = Tally()
-    for _, line in block.numbered_lines():
-        row = json.loads(line)
+    for row in map(json.loads, block.text.split("\n")):
         needed = frames_needed(tally.add_text(tokenizer, row["text"]))
         tally.seconds += row["duration"]
         samples = round(row["duration"] * SAMPLE_RATE)

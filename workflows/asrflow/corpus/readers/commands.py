@@ -9,7 +9,8 @@ from pathlib import Path
 
 from asrflow.base.files import digest_json, replacing
 from asrflow.base.parallel import batched
-from asrflow.corpus.readers.context import Reading, excerpt
+from asrflow.base.textfile import excerpt
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
 _ROWS_AT_ONCE = 256

@@ -2,23 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from asrflow.base.records import AUDIO_NAMES, TEXT_NAMES, BadRecord, keys_named, text_key
+from asrflow.corpus.readers.paths import Locate
 from asrflow.corpus.records import Broken, RawRow
 
 # In order of preference.
-AUDIO_NAMES = (
-    *("audio_filepath", "audio_filename", "audio_file_path", "audio_path", "audio_file", "audio"),
-    *("wav_filename", "wav_path", "wav_file", "wav", "path", "file_path", "filepath"),
-    *("file_name", "filename", "file", "clip"),
-)
-TEXT_NAMES = (
-    *("text", "sentence", "transcript", "transcription", "normalized_text", "raw_text"),
-    *("wrd", "words", "txt"),
-)
 _DURATION_NAMES = ("duration", "duration_s", "duration_sec", "duration_seconds")
 _OFFSET_NAMES = ("offset", "start", "start_time", "start_s", "begin")
 _END_NAMES = ("end", "end_time", "end_s", "stop")
@@ -39,28 +31,18 @@ class Roles(NamedTuple):
     speaker: str | None
 
 
-def plain_name(key: str) -> str:
-    """`audio_file` for `Audio File`, and `duration_s` for `Duration (s)`."""
-    return re.sub(r"[\W_]+", "_", key.lower()).strip("_")
-
-
 @lru_cache(maxsize=256)
 def roles_of(keys: tuple[str, ...], is_table: bool) -> Roles:
-    by_name = {plain_name(key).replace("_", ""): key for key in reversed(keys)}
-
-    def present(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(by_name[bare] for name in names if (bare := name.replace("_", "")) in by_name)
-
-    def first(names: Iterable[str]) -> str | None:
-        return next(iter(present(names)), None)
+    def first(names: tuple[str, ...]) -> str | None:
+        return next(iter(keys_named(keys, names)), None)
 
     # In a manifest only `offset` makes a segment, as in NeMo: `start` often tells where a clip
     # that is already cut came from.
     return Roles(
         first(AUDIO_NAMES),
-        present(TEXT_NAMES),
+        keys_named(keys, TEXT_NAMES),
         first(_DURATION_NAMES),
-        first(_OFFSET_NAMES if is_table else ["offset"]),
+        first(_OFFSET_NAMES if is_table else ("offset",)),
         first(_END_NAMES) if is_table and first(_OFFSET_NAMES) else None,
         first(_SPEAKER_NAMES),
     )
@@ -70,15 +52,14 @@ def broken(file: str, line: int, reason: Broken, detail: str) -> RawRow:
     return RawRow(file, line, problem=(reason, detail))
 
 
-def row_from(
-    record: dict[Any, Any], roles: Roles, file: str, line: int, locate: Callable[[str], str]
-) -> RawRow:
+def unread(file: str, line: int, record: BadRecord) -> RawRow:
+    return broken(file, line, Broken(record.flaw), record.detail)
+
+
+def row_from(record: dict[Any, Any], roles: Roles, file: str, line: int, locate: Locate) -> RawRow:
     """Takes the known fields out of `record`; what is left of it are the row's extras."""
-    audio, text = record.pop(roles.audio, None), None
-    for key in roles.texts:
-        if record[key] is not None and record[key] != "":
-            text = record.pop(key)
-            break
+    audio = record.pop(roles.audio, None)
+    text = record.pop(text_key(record, roles.texts), None)
     if isinstance(audio, dict):  # As Hugging Face datasets write it.
         audio = audio.get("path")
     if not isinstance(audio, str) or not (audio := audio.strip()):

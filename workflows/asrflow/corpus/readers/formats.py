@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
+from asrflow.base.records.tables import find_table
 from asrflow.corpus.readers import kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
-from asrflow.corpus.readers.context import Reading
-from asrflow.corpus.readers.json_records import first_record
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import RawRow
 
 READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
@@ -22,7 +22,6 @@ READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "lhotse": lhotse.read,
     "table": table.read,
 }
-_HEAD_CHARACTERS = 1 << 16
 
 
 def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawRow]:
@@ -34,17 +33,18 @@ def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawR
 def format_of_file(reading: Reading, path: Path) -> str | None:
     """Judged by what the file begins with; its name only breaks ties."""
     with reading.open(path) as file:
-        lines = file.read(_HEAD_CHARACTERS).split("\n")
+        lines, header = file.head.split("\n"), find_table(file, table.is_header)
     content = [line.strip() for line in lines if not line.lstrip().startswith(("//", "#"))]
     first = next(filter(None, content), "")
-    if not first.startswith(("{", "[{")) and (header := table.find_header(lines)):
+    if not first.startswith(("{", "[{")) and header:
         if {"client_id", "path", "sentence"} <= header.names:
             return "commonvoice"
         if {"id", "speaker_id"} <= header.names and {"raw_text", "normed_text"} & header.names:
             return "voxpopuli"
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
-        return "lhotse" if lhotse.is_lhotse(first_record(reading, path)) else "nemo"
+        records = (record for _, record in reading.json_records(path) if isinstance(record, dict))
+        return "lhotse" if lhotse.is_lhotse(next(records, {})) else "nemo"
     if re.match(r"\d+_\d+_\d+\s", first):
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):

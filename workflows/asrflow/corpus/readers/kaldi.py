@@ -1,12 +1,14 @@
 """Kaldi data folders: `text` and `wav.scp`, with `segments` and `utt2spk` where they exist."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.readers.context import Reading, excerpt, is_undecoded
+from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.readers.fields import broken, set_times
+from asrflow.corpus.readers.paths import Locate, locator
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
 _Entry = tuple[str, int, str]
@@ -39,7 +41,7 @@ def read(reading: Reading, folder: Path) -> Iterator[RawRow]:
     if not text.exists():
         raise UserError(f"{folder} has a wav.scp but no file `text`. Add the transcripts.")
     # Recipes write paths relative to their own folder, which holds data/<set>.
-    locate = reading.locator(folder, *folder.parents[:2])
+    locate = locator(reading, folder, *folder.parents[:2])
     has_segments = segments.exists()
     reading.watch(segments)
     recordings = _recordings(reading, scp) if has_segments else {}
@@ -81,7 +83,7 @@ def _recordings(reading: Reading, scp: Path) -> dict[str, str]:
 
 
 def _set_segment(
-    row: RawRow, fields: list[str], recordings: dict[str, str], locate: Callable[[str], str]
+    row: RawRow, fields: list[str], recordings: dict[str, str], locate: Locate
 ) -> None:
     if len(fields) not in (3, 4) or not all(map(str.isdecimal, fields[3:])):
         row.problem = Broken.MALFORMED, f"segments has {excerpt(' '.join(fields))!r} for it"
@@ -95,7 +97,7 @@ def _set_segment(
         set_times(row, fields[1], None, None if fields[2] in ("-1", "-1.0") else fields[2])
 
 
-def _set_audio(row: RawRow, where: str, locate: Callable[[str], str]) -> None:
+def _set_audio(row: RawRow, where: str, locate: Locate) -> None:
     if where.endswith("|"):
         row.problem = Broken.COMMAND, where[:-1].strip()
     else:

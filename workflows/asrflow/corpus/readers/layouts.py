@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.readers.context import Reading, excerpt
+from asrflow.base.textfile import excerpt
 from asrflow.corpus.readers.formats import format_of_file
+from asrflow.corpus.readers.reading import Reading
 from asrflow.text.scripts import base_language
 
 _SPLIT_WORDS = {
@@ -53,7 +54,7 @@ def find_layout(reading: Reading, language: str | None) -> Layout:
         if wanted != "kaldi" and (format := wanted or format_of_file(reading, path)):
             return Layout(format, path, [path])
         with reading.open(path) as file:
-            start = excerpt(file.readline(80))
+            start = excerpt(file.head.partition("\n")[0])
         raise UserError(
             f"{subject} is not a manifest that asrflow knows; it begins {start!r}. Give JSON "
             "lines, or a CSV or TSV table whose header has `path` and `text`, or set the "

@@ -5,19 +5,20 @@ row and import torch. Lhotse itself renders the cuts that are mixed or transform
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
-from asrflow.corpus.readers.context import Reading, excerpt
-from asrflow.corpus.readers.fields import broken, set_times
-from asrflow.corpus.readers.json_records import json_records
+from asrflow.base.records import BadRecord
+from asrflow.base.textfile import excerpt
+from asrflow.corpus.readers.fields import broken, set_times, unread
+from asrflow.corpus.readers.paths import Locate, locator
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
 Fields = dict[str, Any]
-_Locate = Callable[[str], str]
 
 
 def is_lhotse(record: Fields) -> bool:
@@ -28,11 +29,11 @@ def is_lhotse(record: Fields) -> bool:
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:
     # Recipes write paths relative to their own folder, which holds data/manifests.
-    file, locate = str(path), reading.locator(*path.parents[:3])
+    file, locate = str(path), locator(reading, *path.parents[:3])
     recordings: dict[str, Fields] | None = None
-    for line, record in json_records(reading, path):
-        if isinstance(record, RawRow):
-            yield record
+    for line, record in reading.json_records(path):
+        if isinstance(record, BadRecord):
+            yield unread(file, line, record)
             continue
         if "sources" in record:
             raise UserError(
@@ -60,12 +61,12 @@ def _recordings(reading: Reading, supervisions: Path) -> dict[str, Fields]:
         )
     return {
         record["id"]: {key: record[key] for key in ("sources", "transforms") if key in record}
-        for _, record in json_records(reading, path)
+        for _, record in reading.json_records(path)
         if isinstance(record, dict) and "id" in record
     }
 
 
-def _rows_of_cut(reading: Reading, cut: Fields, locate: _Locate) -> list[RawRow]:
+def _rows_of_cut(reading: Reading, cut: Fields, locate: Locate) -> list[RawRow]:
     if "tracks" in cut or _is_transformed(cut.get("recording") or {}):
         return _rendered(reading, cut, locate)
     return [
@@ -83,7 +84,7 @@ def _is_transformed(recording: Fields) -> bool:
     return any(step["name"] != "Resample" for step in recording.get("transforms") or ())
 
 
-def _row(supervision: Fields, recording: Fields | None, start: float, locate: _Locate) -> RawRow:
+def _row(supervision: Fields, recording: Fields | None, start: float, locate: Locate) -> RawRow:
     row = _spoken(supervision, start)
     if recording is None:
         row.problem = Broken.NO_AUDIO, "it has no recording"
@@ -115,7 +116,7 @@ def _spoken(supervision: Fields, start: float) -> RawRow:
     return row
 
 
-def _rendered(reading: Reading, fields: Fields, locate: _Locate) -> list[RawRow]:
+def _rendered(reading: Reading, fields: Fields, locate: Locate) -> list[RawRow]:
     stamps = []
     for source in _sources_in(fields):
         if source["type"] != "file":  # Lhotse would run a command, or fetch a URL.

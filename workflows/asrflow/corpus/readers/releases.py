@@ -1,20 +1,24 @@
 """LibriSpeech, Multilingual LibriSpeech, LJSpeech and VoxPopuli, as they are downloaded."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from asrflow.corpus.readers.context import AUDIO_SUFFIXES, Reading, excerpt, is_undecoded
-from asrflow.corpus.readers.fields import broken, plain_name, set_times
-from asrflow.corpus.readers.table import table_records, unescaped
+from asrflow.base.records import BadRecord, plain_name
+from asrflow.base.records.tables import unescaped
+from asrflow.base.textfile import excerpt, is_undecoded
+from asrflow.corpus.readers.fields import broken, set_times, unread
+from asrflow.corpus.readers.paths import AUDIO_SUFFIXES, Locate, locator
+from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.readers.table import records_of
 from asrflow.corpus.records import Broken, RawRow
 
 
 def read_librispeech(reading: Reading, path: Path) -> Iterator[RawRow]:
     top = path if path.is_dir() else path.parent
     transcripts = [path] if path.is_file() else _walk(reading, path, (".trans.txt",))
-    locate = reading.locator(top)
+    locate = locator(reading, top)
     for transcript in transcripts:
         folder = transcript.parent.relative_to(top).as_posix()
         for row, name in _named_lines(reading, transcript, None):
@@ -26,7 +30,7 @@ def read_librispeech(reading: Reading, path: Path) -> Iterator[RawRow]:
 
 def read_mls(reading: Reading, path: Path) -> Iterator[RawRow]:
     transcripts = path / "transcripts.txt" if path.is_dir() else path
-    locate = reading.locator(transcripts.parent / "audio")
+    locate = locator(reading, transcripts.parent / "audio")
     for row, name in _named_lines(reading, transcripts, None):
         if "\t" in row.text:
             row.problem = Broken.MALFORMED, "more fields than an id and a text"
@@ -39,7 +43,7 @@ def read_mls(reading: Reading, path: Path) -> Iterator[RawRow]:
 
 
 def read_ljspeech(reading: Reading, path: Path) -> Iterator[RawRow]:
-    locate = reading.locator(path.parent / "wavs", path.parent)
+    locate = locator(reading, path.parent / "wavs", path.parent)
     for row, name in _named_lines(reading, path, "|"):
         if name:
             # The last column has numbers and abbreviations written out.
@@ -54,10 +58,10 @@ def read_voxpopuli(reading: Reading, path: Path) -> Iterator[RawRow]:
     """Either a split's table beside its clips, or the annotations of the uncut sessions."""
     file, locate_clip = str(path), _voxpopuli_clips(reading, path.parent)
     sessions = (folder / "raw_audios" / "original" for folder in path.parents[:3])
-    locate_session = reading.locator(*sessions)
-    for line, record in table_records(reading, path):
-        if isinstance(record, RawRow):
-            yield record
+    locate_session = locator(reading, *sessions)
+    for line, record in records_of(reading, path):
+        if isinstance(record, BadRecord):
+            yield unread(file, line, record)
             continue
         fields = {plain_name(key): value for key, value in record.items() if value != ""}
         session = fields.get("session_id")
@@ -79,7 +83,7 @@ def read_voxpopuli(reading: Reading, path: Path) -> Iterator[RawRow]:
         yield row
 
 
-def _voxpopuli_clips(reading: Reading, folder: Path) -> Callable[[str], str]:
+def _voxpopuli_clips(reading: Reading, folder: Path) -> Locate:
     folder = reading.source.audio_root or folder
 
     @cache

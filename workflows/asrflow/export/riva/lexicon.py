@@ -1,13 +1,12 @@
 """The files of Riva's flashlight decoder: the word ARPA, the word list and the lexicon."""
 
-import gzip
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from asrflow.base.errors import UserError
+from asrflow.base.textfile import is_undecoded, open_text
 
 ARPA_NAME = "words.arpa"
 WORD_LIST_NAME = "words.txt"
@@ -59,29 +58,21 @@ def copy_arpa(source: Path, target: Path) -> list[str]:
 def _model_lines(source: Path) -> Iterator[tuple[int, str]]:
     """The lines from the start marker to the end marker; tools write comments around them."""
     started = False
-    try:
-        with _open_text(source) as file:
-            for number, raw in enumerate(file, 1):
-                line = raw.strip(" \t\n")
-                started = started or line == "\\data\\"
-                if started:
-                    yield number, line
-                    if line == "\\end\\":
-                        return
-    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError) as error:
-        raise UserError(
-            f"{source} cannot be read as UTF-8 text ({error}). export.word_arpa takes an ARPA "
-            "file in UTF-8, plain or as .gz, and not KenLM's binary format."
-        ) from error
+    with open_text(source) as file:
+        for number, raw in file.lines():
+            if is_undecoded(line := raw.strip(" \t")):
+                raise UserError(
+                    f"{source}, line {number}: this is not UTF-8 text. export.word_arpa takes an "
+                    "ARPA file in UTF-8, plain or gzipped, and not KenLM's binary format."
+                )
+            started = started or line == "\\data\\"
+            if started:
+                yield number, line
+                if line == "\\end\\":
+                    return
     if started:
         raise UserError(f"{source} is cut short: it has no \\end\\ line. Copy or write it again.")
     raise UserError(f"{source} has no \\data\\ line. export.word_arpa takes an ARPA file.")
-
-
-def _open_text(path: Path) -> IO[str]:
-    if path.suffix == ".gz":
-        return gzip.open(path, "rt", encoding="utf-8-sig")
-    return path.open(encoding="utf-8-sig")
 
 
 def write_lexicon(

@@ -21,7 +21,7 @@ from asrflow.tokenizer.loading import load_tokenizer, write_tokenizer
 from asrflow.tokenizer.request import Request
 
 if TYPE_CHECKING:
-    from asrflow.tokenizer.blocks import Source
+    from asrflow.tokenizer.blocks import TextInput
 
 VERSION = 1
 
@@ -40,11 +40,11 @@ def _building_job(run: Run) -> Job:
     request, choices = _resolve(run, merge.metrics["train"], digests)
 
     def build(folder: Path) -> Metrics:
-        from asrflow.tokenizer.blocks import Source
+        from asrflow.tokenizer.blocks import TextInput
         from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
 
         _warn_of_unreachable_symbols(run)
-        train = Source(merged_manifest(merge.path, "train"), is_manifest=True)
+        train = TextInput(merged_manifest(merge.path, "train"), is_manifest=True)
         build_tokenizer(request, [train, *_data_sources(run)], folder)
         warn_if_smaller(request, folder)
         return _judge(run, folder, request)
@@ -98,12 +98,12 @@ def _warn_of_unreachable_symbols(run: Run) -> None:
             )
 
 
-def _data_sources(run: Run) -> list["Source"]:
+def _data_sources(run: Run) -> list["TextInput"]:
     from asrflow.text.normalise import Normaliser
-    from asrflow.tokenizer.blocks import Source
+    from asrflow.tokenizer.blocks import TextInput
 
     paths = run.config.tokenizer.data_file
-    return [Source(path, False, Normaliser(run.config.text)) for path in paths]
+    return [TextInput(path, False, Normaliser(run.config.text)) for path in paths]
 
 
 def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:

@@ -1,0 +1,86 @@
+"""The sentences of a text file, or the transcripts of a manifest or table, in blocks."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from asrflow.base.errors import UserError
+from asrflow.base.parallel import batched
+from asrflow.base.records import TEXT_NAMES, BadRecord, Record, keys_named, text_of
+from asrflow.base.records.json_values import is_json, json_records, records_in_lines, spans_lines
+from asrflow.base.records.tables import find_table, table_records
+from asrflow.base.textfile import TextFile, require_text
+
+CHUNKS_PER_BLOCK = 16
+_RECORDS_PER_BLOCK = 1000
+_STARTS_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
+
+
+class _TidyRow(msgspec.Struct, gc=False):
+    text: str
+
+
+_decode_tidy_rows = msgspec.json.Decoder(_TidyRow).decode_lines
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines of a file, left unparsed where they can be, so that workers share that work."""
+
+    path: Path
+    first_line: int
+    text: str
+    holds: Literal["text", "json lines", "transcripts"]
+
+    def sentences(self) -> list[str]:
+        if self.holds == "json lines":
+            with suppress(ValueError, RecursionError):
+                if all(texts := [row.text for row in _decode_tidy_rows(self.text)]):
+                    return texts
+            return list(_transcripts(self.path, records_in_lines(self.lines())))
+        if self.holds == "text":
+            require_text(self.path, self.first_line, self.text)
+        if self.holds == "transcripts" or "{" not in self.text:
+            return self.text.split("\n")
+        sentences: list[str] = []
+        for number, line in self.lines():  # A manifest may have been appended to the text.
+            is_row = _STARTS_OBJECT.match(line)
+            records = records_in_lines([(number, line)])
+            sentences.extend(_transcripts(self.path, records) if is_row else [line])
+        return sentences
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        return enumerate(self.text.split("\n"), self.first_line)
+
+
+def sentence_blocks(file: TextFile, is_manifest: bool = False) -> Iterator[Block]:
+    """With `is_manifest`, a file that is neither JSON nor a table is an error, not plain text."""
+    table, is_manifest = None, is_manifest or is_json(file)
+    # A line of prose can look like a header, so a table must be announced, or named as one.
+    if not is_json(file) and (is_manifest or {".csv", ".tsv"} & set(file.path.suffixes)):
+        table = find_table(file, lambda columns: columns[1:] and keys_named(columns, TEXT_NAMES))
+    if table or (is_manifest and spans_lines(file)):
+        records = table_records(file, table) if table else json_records(file)
+        for texts in batched(_transcripts(file.path, records), _RECORDS_PER_BLOCK):
+            yield Block(file.path, 1, "\n".join(texts), "transcripts")
+        return
+    for parts in batched(file.blocks(), CHUNKS_PER_BLOCK):
+        text = "\n".join(part for _, part in parts)
+        yield Block(file.path, parts[0][0], text, "json lines" if is_manifest else "text")
+
+
+def _transcripts(path: Path, records: Iterable[tuple[int, Record]]) -> Iterator[str]:
+    for line, record in records:
+        if isinstance(record, BadRecord):
+            raise record.error(path, line)
+        if (text := text_of(record)) is None:
+            raise UserError(
+                f"{path}, line {line}: this row has no transcript; its fields are: "
+                f"{', '.join(record)[:120] or 'none'}. Give it a string under `text`, or remove it."
+            )
+        yield text

@@ -1,0 +1,127 @@
+"""CSV and TSV tables, whose header may stand below a title and whose quoting varies."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from asrflow.base.errors import UserError
+from asrflow.base.records import BadRecord, Flaw, Record, plain_name
+from asrflow.base.textfile import TextFile, excerpt, is_undecoded
+
+_DELIMITERS = "\t,;|"
+_LINES_ABOVE_HEADER = 30
+_LINES_IN_A_CELL = 20
+_ESCAPED = re.compile(r'"(?:[^"]|"")*+"')
+_NAMES_A_FILE = re.compile(r'\.(?:wav|flac|mp3|ogg|opus|m4a)"?\s*$', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The shape of one table."""
+
+    header_line: int
+    """0 where it has no header, and `columns` are the caller's own."""
+    delimiter: str
+    columns: tuple[str, ...]
+    has_literal_quotes: bool
+    """Tab-separated corpora rarely escape anything: a quote there is part of the sentence."""
+
+    @property
+    def names(self) -> set[str]:
+        return set(map(plain_name, self.columns))
+
+
+def find_table(file: TextFile, is_header: Callable[[tuple[str, ...]], object]) -> Table | None:
+    """The table whose header is the first line with cells that `is_header` accepts."""
+    for number, line in enumerate(file.head.split("\n")[:_LINES_ABOVE_HEADER], 1):
+        for delimiter in _DELIMITERS:
+            columns = [cell.strip() for cell in _parse([line.lstrip("\ufeff")], delimiter) or ()]
+            while columns and not columns[-1]:
+                columns.pop()
+            if is_header(tuple(columns)):
+                is_literal = delimiter in "\t|" and '"' not in line
+                return Table(number, delimiter, tuple(columns), is_literal)
+    return None
+
+
+def table_records(file: TextFile, table: Table) -> Iterator[tuple[int, Record]]:
+    """The rows that are not empty, by column, each with the line on which it starts."""
+    names = Counter(filter(None, map(plain_name, table.columns)))
+    if twice := next((name for name in names if names[name] > 1), None):
+        raise UserError(
+            f"{file.path}, line {table.header_line} has two columns named {twice!r}. Rename one."
+        )
+    columns, padding = list(map(excerpt, table.columns)), [""] * len(table.columns)
+    for number, cells in _split_rows(islice(file.lines(), table.header_line, None), table):
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or tuple(cells[: len(columns)]) == table.columns:
+            continue
+        if is_undecoded(written := table.delimiter.join(cells)):
+            yield number, BadRecord(Flaw.ENCODING, excerpt(written))
+        elif any(cells[len(columns) :]):
+            detail = (
+                f"{len(cells)} fields under {len(columns)} headings; "
+                f"quote any text that holds {table.delimiter!r}"
+            )
+            yield number, BadRecord(Flaw.MALFORMED, detail)
+        else:
+            record = dict(zip(columns, cells + padding, strict=False))
+            record.pop("", None)
+            yield number, record
+
+
+def unescaped(cell: str) -> str:
+    """Undo CSV's quoting where doubled quotes show that it was applied."""
+    if '""' in cell and _ESCAPED.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return cell
+
+
+def _split_rows(lines: Iterator[tuple[int, str]], table: Table) -> Iterator[tuple[int, list[str]]]:
+    """A quote that never closes costs nothing: it is taken literally, and swallows no rows."""
+    delimiter, width = table.delimiter, len(table.columns)
+    ahead: deque[tuple[int, str]] = deque()
+    while numbered := (ahead.popleft() if ahead else next(lines, None)):
+        number, line = numbered
+        cells = line.rstrip("\x1a").split(delimiter)
+        if line.startswith(("// ", "# ")) or (len(cells) == 1 and line.startswith(("//", "#"))):
+            continue
+        if '"' not in line:
+            yield number, cells
+            continue
+        parsed = _parse([line], delimiter)
+        if parsed is None:
+            ahead.extend(islice(lines, _LINES_IN_A_CELL - len(ahead)))
+            parsed = _continued(line, ahead, table)
+        elif table.has_literal_quotes and len(cells) <= width:
+            parsed = None
+        yield number, parsed or list(map(unescaped, cells))
+
+
+def _continued(line: str, ahead: deque[tuple[int, str]], table: Table) -> list[str] | None:
+    """The cells of a row that has a line break within quotes, taking its lines out of `ahead`."""
+    lines = [line]
+    for _, following in ahead:
+        cells = following.split(table.delimiter)
+        is_full = table.has_literal_quotes and len(cells) >= len(table.columns)
+        if is_full and '"' not in cells[0]:
+            return None
+        if '"' not in cells[0][1:] and any(map(_NAMES_A_FILE.search, cells)):
+            return None
+        lines.append(following)
+        if parsed := _parse(lines, table.delimiter):
+            for _ in lines[1:]:
+                ahead.popleft()
+            return parsed
+    return None
+
+
+def _parse(lines: list[str], delimiter: str) -> list[str] | None:
+    ended = [f"{line}\n" for line in lines]
+    try:
+        return next(csv.reader(ended, delimiter=delimiter, strict=True, skipinitialspace=True))
+    except csv.Error:
+        return None
