@@ -1,14 +1,16 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from asrflow.store.garbage import delete_garbage, find_garbage
+from asrflow.lineage.upkeep.gc import collect_garbage
+from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.store.garbage import Collector
 from asrflow.store.lease import lease
 from asrflow.store.store import Store
-from tests.support.small_corpus import SmallCorpus
-from tests.support.toy_store import put, run_until_killed, start_python
+from tests.support.toy_store import flip_a_byte, put, run_until_killed, start_python
 
 READER = """
 import sys
@@ -32,6 +34,16 @@ def gc(cli, store):
 
 def keys(store):
     return {folder.name for folder in store.folders()}
+
+
+def save(path, text="mine"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def left_alone(result):
+    return {Path(item["path"]) for item in result["left_alone"]}
 
 
 def reading(store, artifact):
@@ -75,10 +87,11 @@ def test_what_a_live_process_reads_is_kept_until_it_dies(store, gc):
 def test_what_is_named_or_read_after_the_search_is_still_kept(store):
     merge = put(store, "merge")
     read, named = put(store, inputs=[merge]), put(store, text="other")
-    garbage = find_garbage(store, wanted=())
+    collector = Collector(store)
+    garbage = collector.find(wanted=())
     store.give_name("late", named)
     with reading(store, read) as reader:
-        assert delete_garbage(store, garbage) == []
+        assert collector.delete(garbage) == []
         reader.kill()
     assert keys(store) == {merge.key, read.key, named.key}
 
@@ -92,56 +105,127 @@ def test_the_inputs_of_an_unfinished_run_are_kept(store, gc):
 
 
 def test_scratch_folders_go_unless_their_build_is_alive(store, gc):
-    dead, alive = (store.folder / "train" / f".{digit * 16}.0.partial" for digit in "01")
+    dead, alive = (store.new_scratch("train", digit * 16) for digit in "01")
     for folder in (dead, alive):
-        folder.mkdir(parents=True)
+        save(folder / "half")
+    with lease(store.lock_folder("train", "0" * 16), "building"):
+        pass
     with lease(store.lock_folder("train", "1" * 16), "building"):
         gc("--delete")
-    assert store.leftovers() == [alive]
+    assert list(alive.parent.iterdir()) == [alive]
 
 
 def test_nothing_outside_artifacts_is_touched_even_through_links(store, gc, tmp_path):
     outside = tmp_path / "outside"
     elsewhere = put(Store(outside), "lm")
-    (put(store).path / "link").symlink_to(outside)
-    (store.folder / "train" / ("f" * 16)).symlink_to(elsewhere.path)
-    (store.folder / "lm").symlink_to(elsewhere.path.parent)
-    (store.folder / "converted").symlink_to(elsewhere.path.parent)
+    links = {
+        put(store).path / "link": outside,
+        store.folder / "train" / ("f" * 16): elsewhere.path,
+        store.new_scratch("train", put(store).key): elsewhere.path,
+        store.folder / "lm": elsewhere.path.parent,
+        store.folder / "converted": elsewhere.path.parent,
+    }
+    for link, target in links.items():
+        link.symlink_to(target)
     before = sorted(outside.rglob("*"))
-    gc("--delete")
+    assert left_alone(gc("--delete")) == set(links)
     assert sorted(outside.rglob("*")) == before
-    assert not store.folders("train")
+    assert all(link.is_symlink() for link in links)
 
 
-def test_a_killed_gc_leaves_no_half_of_an_artifact(store, cli):
+def test_a_killed_gc_leaves_no_half_of_an_artifact(store):
     for writes in range(1, 100):
         shutil.rmtree(store.root, ignore_errors=True)
         put(store)
-        garbage = find_garbage(store, wanted=())
-        if not run_until_killed(
-            lambda g=garbage: delete_garbage(store, g) and 0, store.root, writes
-        ):
+        if not run_until_killed(lambda: collect_garbage(store, True) and 0, store.root, writes):
             break
-        assert cli("verify", f"root={store.root}").status == 0
+        assert verify_store(store).damaged == {}
+        assert collect_garbage(store, delete=True).left_alone == []
+        assert not list((store.folder / "train").iterdir())
     assert 3 < writes < 99
 
 
-def test_converted_audio_is_verified_and_goes_with_its_last_merge(store, gc, cli, tmp_path):
-    corpus = SmallCorpus.write(tmp_path / "data", train=3, held_out=1, suffix="mp3")
-    words = [f"root={store.root}", *corpus.overrides]
-    assert cli("merge", *words).status == 0
-    corpus.replace_audio("train0.mp3")
-    assert cli("merge", *words).status == 0
-    assert len(list(store.folder.glob("converted/*/*"))) == 6
-    shown = gc()
-    assert gc("--delete")["bytes"] == shown["bytes"]
-    clips = list(store.folder.glob("converted/*/*"))
-    assert len(clips) == 5
-    assert cli("verify", words[0]).status == 0
+@pytest.mark.parametrize(
+    ("file", "named"),
+    [
+        ("notes.txt", "notes.txt"),
+        ("converted/mine/a.wav", "converted/mine"),
+        ("converted/ab/mine.flac", "converted/ab/mine.flac"),
+        (f"converted/ab/{'ab' * 16}.flac", f"converted/ab/{'ab' * 16}.flac"),
+        (".converted.partial/mine/a.wav", ".converted.partial/mine"),
+        ("failed/corrected.jsonl", "failed/corrected.jsonl"),
+        ("models/0123456789abcdef/model.nemo", "models/0123456789abcdef"),
+        ("train/0123456789abcdef/model.nemo", "train/0123456789abcdef"),
+        ("train/0123456789abcdef/artifact.json", "train/0123456789abcdef"),
+        ("train/0123456789abcdef", "train/0123456789abcdef"),
+        ("train/.0123456789abcdef.0a1b2c3d.partial/a", "train/.0123456789abcdef.0a1b2c3d.partial"),
+        ("train/.KEY.backup.partial/a", "train/.KEY.backup.partial"),
+    ],
+)
+def test_what_asrflow_did_not_make_stays_and_is_named(store, gc, file, named):
+    key = put(store).key
+    mine = save(store.folder / file.replace("KEY", key))
+    result = gc("--delete")
+    assert [item["key"] for item in result["artifacts"]] == [key]
+    assert left_alone(result) == {store.folder / named.replace("KEY", key)}
+    put(store)
+    assert mine.read_text() == "mine"
 
-    clips[0].write_bytes(clips[0].read_bytes()[:5000])
-    clips[1].unlink()
-    result = cli("verify", words[0])
-    assert result.status == 1
-    assert f"{clips[0]} is damaged" in result.out
-    assert f"{clips[1]} is missing" in result.out
+
+def test_a_users_folder_with_the_name_of_a_key_is_no_damaged_artifact(store, cli):
+    put(store)
+    save(store.folder / "models" / ("a" * 16) / "model.nemo")
+    assert cli("verify", f"root={store.root}", "--json").json == {"checked": 1, "damaged": {}}
+
+
+def _replace_by_a_link(folder):
+    (folder / "file.txt").rename(moved := folder.parents[2] / "moved.txt")
+    (folder / "file.txt").symlink_to(moved)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda folder: save(folder / "notes" / "todo.md"), "notes/todo.md"),
+        (lambda folder: flip_a_byte(folder / "file.txt"), "file.txt"),
+        (_replace_by_a_link, "file.txt"),
+    ],
+)
+def test_an_artifact_that_the_user_wrote_to_stays_with_its_inputs(store, cli, change, named):
+    merge = put(store, "merge")
+    change((changed := put(store, inputs=[merge])).path)
+    put(store, text="other")
+    result = cli("gc", f"root={store.root}", "--delete")
+    assert keys(store) == {merge.key, changed.key}
+    assert f"{changed.label}/{named}" in result.out
+
+
+def test_a_file_saved_after_the_search_stays(store):
+    artifact, collector = put(store), Collector(store)
+    garbage = collector.find(wanted=())
+    mine = save(artifact.path / "late.txt")
+    assert collector.delete(garbage) == []
+    assert [item.path for item in collector.foreign] == [mine]
+
+
+def test_a_copy_of_an_artifact_is_the_users_but_one_that_lacks_a_file_is_not(store, gc):
+    copy = shutil.copytree((model := put(store)).path, store.folder / "backup" / model.key)
+    (model.path / "file.txt").unlink()
+    assert left_alone(gc("--delete")) == {copy}
+    assert store.folders() == [copy]
+
+
+def test_forgetting_a_name_leaves_other_files_beside_it(store, gc):
+    put(store, name="old")
+    mine = save(store.folder / ".names" / "old" / "why.txt")
+    gc("--forget", "old", "--delete")
+    assert (store.names(), mine.exists()) == ({}, True)
+
+
+@pytest.mark.parametrize("file", ["artifacts/.names/best/train", f"runs/{'a' * 16}/job.json"])
+def test_nothing_goes_while_a_note_of_what_to_keep_is_damaged(store, cli, file):
+    model = put(store, name="best")
+    save(store.root / file, "\0" * 16)
+    result = cli("gc", f"root={store.root}", "--delete")
+    assert (result.status, keys(store)) == (2, {model.key})
+    assert f"{file} is damaged" in result.err

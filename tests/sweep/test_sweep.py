@@ -10,7 +10,7 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.cli.summary import conclude_sweep
-from asrflow.store.garbage import find_garbage
+from asrflow.store.garbage import Collector
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 from asrflow.sweep.leaderboard import read_leaderboard
@@ -112,7 +112,7 @@ def test_an_interrupted_sweep_takes_its_trial_along_and_later_does_what_is_left(
         try:
             wait_until(lambda: len(trainings(tmp_path)) == 2)
             trial = psutil.Process(int(trainings(tmp_path)[1][1]))
-            assert find_garbage(Store(tmp_path), wanted=()) == []
+            assert Collector(Store(tmp_path)).find(wanted=()) == []
         finally:
             process.send_signal(stop)
     assert process.returncode == status

@@ -30,7 +30,7 @@ class DamagedArtifact(UserError):
     def __str__(self) -> str:
         return (
             f"{self.path} is damaged: {self.damage}. "
-            "Restore it from a copy, or delete that folder to have it rebuilt."
+            "Restore it from a copy, or move that folder away to have it rebuilt."
         )
 
 

@@ -1,16 +1,16 @@
-"""Finding and deleting what no name and no process needs."""
+"""Finding and deleting what the store made, and no name and no process needs."""
 
 import os
 import shutil
-import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
 from asrflow.store.lease import current_holder, lease
-from asrflow.store.store import Store
+from asrflow.store.ownership import Foreign, foreign_in_artifact
+from asrflow.store.store import Store, key_of_scratch
 from asrflow.store.uses import forget_dead_readers, used_by_others
 
 
@@ -27,78 +27,95 @@ class Garbage:
         return self.path.name != self.key
 
 
-class _Needs:
-    """Which artifacts, as `stage/key`, the given ones and the running processes need."""
+class Collector:
+    """One collection. Artifacts go by their labels, `stage/key`.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    `also_needs` gives what an artifact's folder relies on besides its recorded inputs. It is
+    called once for each that is kept.
+    """
+
+    def __init__(
+        self, store: Store, also_needs: Callable[[Path], Iterable[str]] = lambda folder: ()
+    ) -> None:
+        self._store, self._also_needs = store, also_needs
+        self._kept: set[str] = set()
         self._traced: set[str] = set()
-        self._needed: set[str] = set()
+        self.foreign: list[Foreign] = []
+        """What may be a user's, inside artifacts that are therefore kept."""
 
-    def now(self, wanted: Iterable[str]) -> set[str]:
-        for label in {*wanted, *used_by_others(self._store.uses_folder)} - self._traced:
-            self._needed.add(label)
-            if artifact := self._store.peek(*label.split("/")):
-                self._needed.update(source.label for source in self._store.ancestors(artifact))
-                self._traced.add(label)
-        return self._needed
+    def keep(self, labels: Iterable[str], may_be_damaged: bool = False) -> None:
+        """Keep these, those in use, and all that they rely on."""
+        pending = [*labels, *used_by_others(self._store.uses_folder)]
+        for label in pending:
+            self._kept.add(label)
+            folder = self._store.folder / label
+            # One that is still being built is traced once it is there.
+            if label in self._traced or not folder.is_dir():
+                continue
+            self._traced.add(label)
+            try:
+                inputs = Artifact.open(folder).record["inputs"].values()
+                pending += (f"{source['stage']}/{source['key']}" for source in inputs)
+            except DamagedArtifact:
+                # Without its record, nobody can tell what a wanted artifact needs.
+                if not may_be_damaged:
+                    raise
+            pending += self._also_needs(folder)
 
+    def keep_what_users_changed(self) -> None:
+        for folder in self._store.folders():
+            if foreign := foreign_in_artifact(folder, rehash=label_of(folder) not in self._kept):
+                self.foreign += foreign
+                self.keep([label_of(folder)], may_be_damaged=True)
 
-def find_garbage(store: Store, wanted: Iterable[str]) -> list[Garbage]:
-    """All but the `wanted` artifacts (`stage/key`), those in use, and what they were made from."""
-    folders = {label_of(folder): folder for folder in store.folders()}
-    kept = _Needs(store).now(wanted)
-    unwanted = [folder for label, folder in folders.items() if label not in kept]
-    for folder in unwanted:
-        _refuse_newer_format(folder)
-    found = [
-        Garbage(path.parent.name, path.name.lstrip(".").partition(".")[0], path, _bytes_in(path))
-        for path in (*unwanted, *store.leftovers())
-        if path.parent.resolve().parent == store.folder.resolve()
-    ]
-    return [item for item in found if not current_holder(store.lock_folder(item.stage, item.key))]
+    def find(self, wanted: Iterable[str]) -> list[Garbage]:
+        """All that is neither `wanted` nor kept so far."""
+        store = self._store
+        folders = store.folders()
+        self.keep(wanted)
+        unwanted = [folder for folder in folders if label_of(folder) not in self._kept]
+        found = [
+            Garbage(path.parent.name, key_of_scratch(path) or path.name, path, _bytes_in(path))
+            for path in (*unwanted, *store.leftovers())
+            if not path.parent.is_symlink()
+        ]
+        return [each for each in found if not current_holder(self._lock(each))]
 
+    def delete(self, garbage: Iterable[Garbage]) -> list[Garbage]:
+        """Delete these, but for any named, used or written to meanwhile. Returns what went."""
+        forget_dead_readers(self._store.uses_folder)
+        return [item for item in garbage if self._delete(item)]
 
-def delete_garbage(store: Store, garbage: Iterable[Garbage]) -> list[Garbage]:
-    """Delete these, except any that was named or taken into use meanwhile. Returns what went."""
-    forget_dead_readers(store.uses_folder)
-    needs = _Needs(store)
-    return [item for item in garbage if _delete(store, item, needs)]
+    def _lock(self, item: Garbage) -> Path:
+        return self._store.lock_folder(item.stage, item.key)
 
+    def _delete(self, item: Garbage) -> bool:
+        def is_needed() -> bool:
+            if item.is_leftover:
+                return False
+            self.keep(self._store.named())
+            return label_of(item.path) in self._kept
 
-def _delete(store: Store, item: Garbage, needs: _Needs) -> bool:
-    def is_needed() -> bool:
-        return not item.is_leftover and label_of(item.path) in needs.now(store.named())
-
-    lock = store.lock_folder(item.stage, item.key)
-    if current_holder(lock):
-        return False
-    with lease(lock, f"deleting {item.stage} {item.key}"):
-        if not os.path.lexists(item.path) or is_needed():
+        if current_holder(self._lock(item)):
             return False
-        # It vanishes by one rename, so that a killed `gc` leaves no half of an artifact.
-        doomed = item.path.with_name(f".{item.key}.{uuid.uuid4().hex[:8]}.partial")
-        item.path.rename(doomed)
-        # Readers mark first and look second: one that saw the folder has left its mark by now.
-        if is_needed():
-            doomed.rename(item.path)
-            return False
-        if doomed.is_symlink():
-            doomed.unlink()
-        else:
+        with lease(self._lock(item), f"deleting {item.stage} {item.key}"):
+            if not os.path.lexists(item.path) or is_needed():
+                return False
+            if not item.is_leftover and (foreign := foreign_in_artifact(item.path, rehash=False)):
+                self.foreign += foreign
+                return False
+            # It vanishes by one rename, so that a killed `gc` leaves no half of an artifact.
+            doomed = self._store.new_scratch(item.stage, item.key)
+            item.path.rename(doomed)
+            # Readers mark first and look second: one that saw the folder has left its mark by now.
+            if is_needed():
+                doomed.rename(item.path)
+                return False
             shutil.rmtree(doomed)
-        return True
-
-
-def _refuse_newer_format(folder: Path) -> None:
-    """A newer asrflow may keep artifacts for reasons that this one cannot see."""
-    with suppress(DamagedArtifact):
-        Artifact.open(folder)
+            return True
 
 
 def _bytes_in(folder: Path) -> int:
-    if folder.is_symlink():
-        return 0
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

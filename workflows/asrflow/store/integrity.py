@@ -36,7 +36,7 @@ def sealed(record: dict[str, Any]) -> dict[str, Any]:
 def find_damage(artifact: Artifact, rehash: bool = True) -> list[str]:
     """One line for each thing that is no longer as it was built."""
     record = artifact.record
-    if _SEAL in record and sealed(record)[_SEAL] != record[_SEAL]:
+    if _is_seal_broken(record):
         return [f"{RECORD_NAME} has changed"]
     damage = [
         f"the link {name} is missing or points elsewhere"
@@ -75,6 +75,25 @@ def stray_files(artifact: Artifact) -> list[str]:
     """What was put into the folder after it was built."""
     known = {RECORD_NAME, *artifact.record["files"], *artifact.record.get("links", {})}
     return [name for name, _ in _entries(artifact.path) if name not in known]
+
+
+def changed_files(artifact: Artifact, rehash: bool) -> list[str]:
+    """Those of its own files and links that are there, but not as they were built."""
+    record, changed = artifact.record, []
+    if _is_seal_broken(record):
+        return [RECORD_NAME]
+    files, links = record["files"], record.get("links", {})
+    for name, path in _entries(artifact.path):
+        if path.is_symlink():
+            if name in files or (name in links and links[name] != os.readlink(path)):
+                changed.append(name)
+        elif name in links or (name in files and _problem_with(path, files[name], rehash)):
+            changed.append(name)
+    return changed
+
+
+def _is_seal_broken(record: dict[str, Any]) -> bool:
+    return _SEAL in record and sealed(record)[_SEAL] != record[_SEAL]
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, Path]]:

@@ -1,9 +1,11 @@
 """Finding, building and naming the artifacts of one workspace."""
 
+import re
 import shutil
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,7 +29,17 @@ from asrflow.store.lease import lease
 from asrflow.store.provenance import describe_environment
 from asrflow.store.uses import mark_in_use
 
+BOOKKEEPING = (".checked", ".locks", ".names", ".uses")
 _ANY_KEY = "[0-9a-f]" * KEY_LENGTH
+_SCRATCH = re.compile(rf"\.({_ANY_KEY})\.[0-9a-f]+\.partial")
+
+
+def is_key(word: str) -> bool:
+    return re.fullmatch(_ANY_KEY, word) is not None
+
+
+def key_of_scratch(path: Path) -> str | None:
+    return found[1] if (found := _SCRATCH.fullmatch(path.name)) else None
 
 
 class Store:
@@ -58,11 +70,22 @@ class Store:
         return damage
 
     def folders(self, stage: str = "*") -> list[Path]:
-        return sorted(self.folder.glob(f"{stage}/{_ANY_KEY}"))
+        """Those of artifacts, sound or damaged. A folder that only has such a name is not."""
+        found = sorted(filter(Path.is_dir, self.folder.glob(f"{stage}/{_ANY_KEY}")))
+        stages = {path.parent.name for path in found if (path / RECORD_NAME).exists()}
+        return [
+            path
+            for path in found
+            if path.parent.name in stages or self.lock_folder(path.parent.name, path.name).is_dir()
+        ]
 
     def leftovers(self, stage: str = "*", key: str = _ANY_KEY) -> list[Path]:
         """The scratch folders of builds that are under way or were killed."""
-        return sorted(self.folder.glob(f"{stage}/.{key}.*.partial"))
+        return sorted(filter(self._is_scratch, self.folder.glob(f"{stage}/.{key}.*.partial")))
+
+    def new_scratch(self, stage: str, key: str) -> Path:
+        """Beside the artifact's place, so that relative links stay true after a rename."""
+        return self.folder / stage / f".{key}.{uuid.uuid4().hex[:8]}.partial"
 
     def artifacts(self, stage: str = "*") -> list[Artifact]:
         """The records of all finished artifacts, oldest first. Their files are not checked."""
@@ -123,18 +146,23 @@ class Store:
     def give_name(self, name: str, artifact: Artifact) -> None:
         """Point `name` at this artifact, for its stage."""
         path = self.folder / ".names" / name / artifact.stage
-        if not path.is_file() or path.read_text() != artifact.key:
+        if not path.is_file() or path.read_bytes() != artifact.key.encode():
             with replacing(path) as scratch:
                 scratch.write_text(artifact.key)
 
     def drop_name(self, name: str) -> None:
-        shutil.rmtree(self.folder / ".names" / name)
+        for stage in self.names()[name]:
+            (self.folder / ".names" / name / stage).unlink()
+        with suppress(OSError):
+            (self.folder / ".names" / name).rmdir()
 
     def names(self) -> dict[str, dict[str, str]]:
         """For each name, the key that it points at in each stage."""
         names: dict[str, dict[str, str]] = {}
         for path in sorted((self.folder / ".names").glob("*/[!.]*")):
-            names.setdefault(path.parent.name, {})[path.name] = path.read_text()
+            if path.is_file() and path.name.isidentifier():
+                key = path.read_text(errors="replace").strip()
+                names.setdefault(path.parent.name, {})[path.name] = key
         return names
 
     def named(self) -> dict[str, list[str]]:
@@ -144,6 +172,12 @@ class Store:
             for stage, key in keys.items():
                 named.setdefault(f"{stage}/{key}", []).append(name)
         return named
+
+    def _is_scratch(self, path: Path) -> bool:
+        """Whoever makes one holds the artifact's lock, whose folder stays for good."""
+        if (key := key_of_scratch(path)) is None or path.is_symlink() or not path.is_dir():
+            return False
+        return self.lock_folder(path.parent.name, key).is_dir() or not any(path.glob("*"))
 
     def _memo(self, artifact: Artifact) -> Path:
         return self.folder / ".checked" / label_of(artifact.path)
@@ -159,8 +193,7 @@ class Store:
         for abandoned in self.leftovers(job.stage, job.key):
             shutil.rmtree(abandoned, ignore_errors=True)
         final = self.folder / job.stage / job.key
-        # Beside its final place, so that relative links stay true after the rename.
-        scratch = final.with_name(f".{job.key}.{uuid.uuid4().hex[:8]}.partial")
+        scratch = self.new_scratch(job.stage, job.key)
         scratch.mkdir(parents=True)
         try:
             started = time.monotonic()

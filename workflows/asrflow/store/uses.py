@@ -34,7 +34,7 @@ def used_by_others(uses: Path) -> set[str]:
 
 def forget_dead_readers(uses: Path) -> None:
     # The list is written after the lease is taken, so a folder without one is still being set up.
-    for listing in uses.glob(f"*/{_LIST}"):
+    for listing in uses.glob(f"{'[0-9a-f]' * 32}/{_LIST}"):
         if not current_holder(listing.parent):
             shutil.rmtree(listing.parent, ignore_errors=True)
 

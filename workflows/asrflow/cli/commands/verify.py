@@ -1,16 +1,12 @@
 """`asrflow verify`."""
 
 import argparse
-from pathlib import Path
+from dataclasses import asdict
 
-from asrflow.base.console import progress, say, warn
+from asrflow.base.console import say
 from asrflow.cli.outcome import Outcome
 from asrflow.cli.workspace import add_words, open_store
-from asrflow.lineage.upkeep import damaged_conversions
-from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
-from asrflow.store.integrity import stray_files
-from asrflow.store.refs import locate
-from asrflow.store.store import Store
+from asrflow.lineage.upkeep.verify import verify_store
 
 _MOST_LINES = 10
 
@@ -21,42 +17,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     store, refs = open_store(arguments, at_most=None)
-    chosen = [locate(store, ref) for ref in refs]
-    lineage = [each.path for artifact in chosen for each in (artifact, *store.ancestors(artifact))]
-    folders = list(dict.fromkeys(lineage)) if refs else store.folders()
-    damaged, sound_audio = {}, set[str]()
-    with progress("Verifying", len(folders), "artifacts") as bar:
-        for folder in folders:
-            if damage := _damage_in(store, folder, sound_audio):
-                damaged[label_of(folder)] = damage
-            bar.advance()
-    for label, damage in damaged.items():
+    result = verify_store(store, refs)
+    for label, damage in result.damaged.items():
         say("\n".join(f"{label}: {line}" for line in damage[:_MOST_LINES]))
         if damage[_MOST_LINES:]:
             say(f"{label}: and {len(damage) - _MOST_LINES:,} more, which --json lists")
-    if damaged:
+    if result.damaged:
         say(
-            f"\n{len(damaged):,} of {len(folders):,} artifacts are damaged. Restore each from a "
-            f"copy, or delete its folder in {store.folder} to have it rebuilt."
+            f"\n{len(result.damaged):,} of {result.checked:,} artifacts are damaged. Restore each "
+            f"from a copy, or move its folder out of {store.folder} to have it rebuilt.\n"
+            "Put your own audio back where it was. Delete a damaged clip in converted/, and the "
+            "next merge makes it again."
         )
     else:
-        say(f"{len(folders):,} artifacts checked, none damaged.")
-    return Outcome({"checked": len(folders), "damaged": damaged}, exit_status=1 if damaged else 0)
-
-
-def _damage_in(store: Store, folder: Path, sound_audio: set[str]) -> list[str]:
-    try:
-        artifact = Artifact.open(folder)
-    except DamagedArtifact as error:
-        return [error.damage]
-    if stray := stray_files(artifact):
-        warn(f"{artifact.label} holds files that are no part of it: {', '.join(stray[:5])}")
-    for source in artifact.record["inputs"].values():
-        if not (store.folder / source["stage"] / source["key"]).is_dir():
-            warn(
-                f"{artifact.label} was made from {source['stage']}/{source['key']}, which is gone."
-            )
-    damage = store.damage_of(artifact)
-    if artifact.stage == "merge" and not damage:
-        return damaged_conversions(store, folder, sound_audio)
-    return damage
+        say(f"{result.checked:,} artifacts checked, none damaged.")
+    return Outcome(asdict(result), exit_status=1 if result.damaged else 0)
