@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from asrflow.acoustic.training.distributed import team
+from asrflow.acoustic.training.distributed import rendezvous
 from tests.support.cluster import ASRFLOW, is_alive, started, wait_until, watch
 from tests.support.training import small_job
 
@@ -72,14 +72,14 @@ def test_a_signal_is_passed_on_and_the_checkpoint_awaited(job, monkeypatch, tmp_
 
 
 def on_node(node):
-    """The environment that torchrun gives to one copy on each of two nodes."""
+    """The environment that torchrun gives to one process on each of two nodes."""
     place = {"RANK": node, "GROUP_RANK": node, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1}
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
-    return {name: str(value) for name, value in (place | meeting).items()}
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+    return {name: str(value) for name, value in (place | address).items()}
 
 
 @pytest.mark.slow
-def test_copies_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tmp_path):
+def test_processes_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang", "hang", "refuse"])
     command = [*ASRFLOW, "train", *small_job(tmp_path, "trainer.devices=2")]
     with (
@@ -96,7 +96,7 @@ def test_copies_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
-def test_killing_one_copy_ends_the_other_and_every_rank(job, monkeypatch, tmp_path, victim):
+def test_killing_one_process_ends_the_other_and_every_rank(job, monkeypatch, tmp_path, victim):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
     with (
         started(*ASRFLOW, "train", *job, env=os.environ | on_node(victim)) as killed,
@@ -110,8 +110,8 @@ def test_killing_one_copy_ends_the_other_and_every_rank(job, monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize("node", [0, 1])
-def test_a_copy_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, node):
-    monkeypatch.setattr(team, "MEETING_SECONDS", 0.2)
+def test_a_process_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, node):
+    monkeypatch.setattr(rendezvous, "TIMEOUT_SECONDS", 0.2)
     for name, value in on_node(node).items():
         monkeypatch.setenv(name, value)
     result = cli("train", *job)

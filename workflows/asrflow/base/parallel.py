@@ -1,14 +1,17 @@
 """An ordered, bounded map over worker processes."""
 
+import multiprocessing
 import os
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from asrflow.base.errors import AsrflowError
+from asrflow.base.signals import die_with_parent
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -41,16 +44,11 @@ def parallel_map(
 
     Workers are forked, so `function` may be a closure and a caller's script needs no main guard.
     """
-    import multiprocessing
-
     iterator = iter(tasks)
     first = list(islice(iterator, workers))
     if len(first) < 2 or multiprocessing.current_process().daemon:
         yield from map(function, chain(first, iterator))
         return
-    from concurrent.futures import Future
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-
     pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (function,))
     pending: deque[Future[Result]] = deque()
     try:
@@ -74,15 +72,8 @@ def _start(function: Callable[[Any], Any]) -> None:
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-
-
-def _die_with_parent() -> None:
-    import multiprocessing
-
     if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+        die_with_parent(parent.sentinel)
 
 
 def _call(task: Any) -> Any:

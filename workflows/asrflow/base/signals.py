@@ -1,10 +1,11 @@
-"""The signals that end a job, and taking them over for a while."""
+"""The signals that end a job, taking them over for a while, and how a process ends."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from asrflow.base.errors import AsrflowError
@@ -52,8 +53,13 @@ class StopRequest:
     """Asks work to stop at its next safe point. A second Ctrl-C does not wait for that."""
 
     def __init__(self) -> None:
-        self.signal_number = 0
+        self.received: list[int] = []
         self._first_received = 0.0
+
+    @property
+    def signal_number(self) -> int:
+        """The first that came, or 0."""
+        return self.received[0] if self.received else 0
 
     def listen(self) -> None:
         """Take the signals back from whoever has taken them since `stop_requests`."""
@@ -62,10 +68,11 @@ class StopRequest:
                 signal.signal(number, lambda received, _: self.receive(received))
 
     def receive(self, number: int) -> None:
-        if not self.signal_number:
-            self.signal_number, self._first_received = number, time.monotonic()
+        if not self.received:
+            self._first_received = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._first_received > _ECHO_SECONDS:
             raise KeyboardInterrupt
+        self.received.append(number)
 
 
 @contextmanager
@@ -73,3 +80,26 @@ def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
     with handling(STOP_SIGNALS, request.receive):
         yield request
+
+
+def die_with_parent(descriptor: int) -> None:
+    """End this process, and the group that it leads, once its parent has gone, by `kill -9` too.
+
+    `descriptor` is a pipe or socket whose other end the parent holds open and never writes to.
+    """
+
+    def wait_and_die() -> None:
+        with suppress(ConnectionError):
+            os.read(descriptor, 1)
+        kill = os.killpg if os.getpgrp() == os.getpid() else os.kill
+        kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=wait_and_die, daemon=True).start()
+
+
+def describe_exit(status: int) -> str:
+    """A `Popen.returncode` in words, to follow the name of the process."""
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", which often means that memory ran out" if -status == signal.SIGKILL else ""
+    return f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}"

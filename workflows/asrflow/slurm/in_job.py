@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from asrflow.acoustic.training.distributed.launch import first_copy_only
+from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
@@ -35,7 +35,7 @@ def train(folder: str) -> None:
     submission = Submission(Path(folder))
     if submission.jobs().get("train") not in (None, os.environ["SLURM_JOB_ID"]):
         return  # the run was submitted again while this job waited
-    with _interruptible(), first_copy_only(submission.order().config.root):
+    with _interruptible(), first_process_only(submission.order().config.root):
         if not _has_failed(submission):
             with _recording_failure(submission):
                 _finish(submission)

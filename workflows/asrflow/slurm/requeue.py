@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from asrflow.acoustic.training.distributed.launch import first_copy_only
+from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note, warn
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import WARNING_SIGNALS, Interrupted, handling, interrupt
@@ -15,7 +15,7 @@ from asrflow.slurm.client import ask_slurm
 @contextmanager
 def leading(config: Config) -> Iterator[None]:
     """Run stages in this block, so that they run once however many processes a launcher started."""
-    with requeue_when_warned(config.slurm.max_requeues), first_copy_only(config.root):
+    with requeue_when_warned(config.slurm.max_requeues), first_process_only(config.root):
         yield
 
 

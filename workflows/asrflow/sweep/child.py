@@ -1,15 +1,13 @@
 """A trial in a process of its own, so that it can be killed, or run out of memory, alone."""
 
-import os
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
-from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling
+from asrflow.base.signals import STOP_SIGNALS, Interrupted, describe_exit, die_with_parent, handling
 from asrflow.sweep.trial import Trial
 
 
@@ -40,24 +38,11 @@ def execute_in_child(trial: Trial) -> None:
     if received:
         raise SweepStopped(received[0])
     if trial.result() is None:
-        trial.fail(_describe_end(status))
-
-
-def _describe_end(status: int) -> str:
-    if status >= 0:
-        return f"its process ended with status {status}"
-    hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
-    return f"killed by signal {-status} ({signal.strsignal(-status)}){hint}"
-
-
-def _die_with_parent() -> None:
-    """The parent never writes, so the read returns when it has gone, by `kill -9` too."""
-    os.read(0, 1)
-    os.killpg(os.getpid(), signal.SIGKILL)
+        trial.fail(f"its process {describe_exit(status)}")
 
 
 def _main(folder: Path) -> int:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent(sys.stdin.fileno())
     try:
         Trial.load(folder).execute()
     except Interrupted as interruption:

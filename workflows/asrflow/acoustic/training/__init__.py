@@ -1,1 +1,21 @@
-"""Training one model, on one rank or many."""
+"""Training one model, on one rank or many. `loop.py` reads top to bottom."""
+
+import os
+
+from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.run_folder import RunFolder
+from asrflow.base.console import note
+from asrflow.base.signals import stop_requests
+
+
+def fit(job: TrainJob) -> None:
+    """Train from the run folder's last checkpoint to the end. Ranks are started by the caller."""
+    rank = int(os.environ.get("RANK", 0))
+    log = RunFolder(job.run_folder).log(rank)
+    if rank == 0:
+        note(f"Loading NeMo. Its messages go to {log}")
+    with stop_requests() as stop, chatter_to(log):
+        from asrflow.acoustic.training.loop import train
+
+        train(job, stop)

@@ -1,4 +1,4 @@
-"""What the environment says when torchrun or srun has started several copies of a command."""
+"""What the environment says when torchrun or srun has started a command as several processes."""
 
 import os
 import sys
@@ -15,8 +15,8 @@ _NAME_A_LAUNCH = (
 
 
 @dataclass(frozen=True)
-class Copy:
-    """This process's place among the copies."""
+class LaunchedProcess:
+    """This process's place among them."""
 
     index: int
     count: int
@@ -25,7 +25,7 @@ class Copy:
 
     @property
     def launch_name(self) -> str:
-        """The same for the copies of one launch, and for no other launch that runs now."""
+        """The same for the processes of one launch, and for no other launch that runs now."""
         names: tuple[str, ...] = _NAME_A_LAUNCH
         if "RANK" in os.environ:
             # Each node's torchrun may run in a Slurm step of its own.
@@ -33,16 +33,16 @@ class Copy:
         return digest_json([sys.argv[1:], [os.environ.get(name) for name in names]])[:16]
 
 
-def this_copy() -> Copy | None:
+def launched_process() -> LaunchedProcess | None:
     """None for a process that was started alone."""
     env = os.environ
     if "RANK" in env and "WORLD_SIZE" in env:
         index, count = int(env["RANK"]), int(env["WORLD_SIZE"])
         on_this_node = int(env.get("LOCAL_WORLD_SIZE", 1))
         node = int(env.get("GROUP_RANK", index // on_this_node))
-        copy = Copy(index, count, node, on_this_node == count)
+        process = LaunchedProcess(index, count, node, on_this_node == count)
     elif in_slurm_step():
-        copy = Copy(
+        process = LaunchedProcess(
             int(env["SLURM_PROCID"]),
             int(env["SLURM_STEP_NUM_TASKS"]),
             int(env["SLURM_NODEID"]),
@@ -50,7 +50,7 @@ def this_copy() -> Copy | None:
         )
     else:
         return None
-    return copy if copy.count > 1 else None
+    return process if process.count > 1 else None
 
 
 def in_slurm_step() -> bool:

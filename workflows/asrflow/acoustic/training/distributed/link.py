@@ -38,7 +38,7 @@ class Link:
         with suppress(OSError):
             self._connection.send_bytes(json.dumps(message).encode())
 
-    def receive(self, seconds: float | None = 0) -> Message | None:
+    def receive(self, seconds: float = 0) -> Message | None:
         """The next message, if one comes in this time."""
         try:
             if self._connection.poll(seconds):

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from asrflow.acoustic.training.distributed.link import Link, Report
 from asrflow.base.parallel import usable_cores
-from asrflow.base.signals import STOP_SIGNALS
+from asrflow.base.signals import STOP_SIGNALS, describe_exit
 
 RANK_MODULE = "asrflow.acoustic.training.distributed.rank_main"
 _SECONDS_TO_LEAVE = 30
 
 
 @dataclass(frozen=True)
-class _Rank:
+class _RankProcess:
     number: int
     process: subprocess.Popen[bytes]
     link: Link
@@ -32,17 +32,17 @@ class _Rank:
             return None
         if -status in STOP_SIGNALS:
             return Report(self.number, "stopped", number=-status)
-        return Report(self.number, "died", _explain_status(status))
+        return Report(self.number, "died", describe_exit(status))
 
 
 class LocalRanks:
     def __init__(self) -> None:
-        self._ranks: list[_Rank] = []
+        self._ranks: list[_RankProcess] = []
         self._reports: dict[int, Report] = {}
 
     def start(self, job_file: str, environments: Sequence[dict[str, str]]) -> None:
         for own in environments:
-            # torchrun's store and port serve the copies of the command, not these ranks.
+            # torchrun's store and port serve the processes that it launched, not these ranks.
             env = {k: v for k, v in os.environ.items() if not k.startswith("TORCHELASTIC_")} | own
             env["ASRFLOW_RANK_CORES"] = str(_cores(len(environments), int(own["LOCAL_WORLD_SIZE"])))
             ours, theirs = socket.socketpair()
@@ -55,7 +55,7 @@ class LocalRanks:
                     # A group of its own, so that one kill reaches its loader workers too.
                     start_new_session=True,
                 )
-            self._ranks.append(_Rank(int(own["RANK"]), process, Link(ours)))
+            self._ranks.append(_RankProcess(int(own["RANK"]), process, Link(ours)))
 
     def new_reports(self) -> list[Report]:
         waiting = (rank for rank in self._ranks if rank.number not in self._reports)
@@ -82,14 +82,7 @@ class LocalRanks:
 
 def _cores(ranks_here: int, ranks_on_node: int) -> int:
     """One rank's share, whether or not srun has bound each task to cores of its own."""
-    copies_on_node = ranks_on_node // ranks_here
+    agents_on_node = ranks_on_node // ranks_here
     granted = os.environ.get("SLURM_CPUS_ON_NODE")
-    on_node = min(int(granted), usable_cores() * copies_on_node) if granted else usable_cores()
+    on_node = min(int(granted), usable_cores() * agents_on_node) if granted else usable_cores()
     return max(1, on_node // ranks_on_node)
-
-
-def _explain_status(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    hint = ", which often means that memory ran out" if -status == signal.SIGKILL else ""
-    return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"

@@ -12,16 +12,16 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
+from asrflow.acoustic.training import fit
 from asrflow.acoustic.training.distributed.link import Link, Report
-from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.errors import AsrflowError
-from asrflow.base.files import read_json
-from asrflow.base.signals import STOP_SIGNALS, Interrupted
+from asrflow.base.signals import STOP_SIGNALS, Interrupted, die_with_parent
 
 
 def main(job_file: Path, descriptor: int) -> None:
     parent = Link(socket.socket(fileno=descriptor))
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    die_with_parent(descriptor)
     # Until `fit` sets its own handlers there is nothing to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
@@ -37,10 +37,7 @@ def main(job_file: Path, descriptor: int) -> None:
 
 def _train(job_file: Path, rank: int) -> Report:
     try:
-        job = TrainJob.model_validate(read_json(job_file))
-        from asrflow.acoustic.training.fit import fit
-
-        fit(job)
+        fit(RunFolder(job_file.parent).read_job())
     except Interrupted as interruption:
         return Report(rank, "saved", str(interruption), interruption.signal_number)
     except AsrflowError as error:
@@ -48,12 +45,6 @@ def _train(job_file: Path, rank: int) -> Report:
     except Exception:
         return Report(rank, "crash", traceback.format_exc()[-20_000:])
     return Report(rank, "finished")
-
-
-def _die_with(parent: Link) -> None:
-    """The parent never writes, so this returns when it has gone, by `kill -9` too."""
-    parent.receive(seconds=None)
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

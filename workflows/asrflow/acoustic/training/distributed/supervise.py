@@ -1,107 +1,79 @@
 """Watching the ranks of a job until all have ended, and saying why they did."""
 
 import re
-import signal
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
 
 from asrflow.acoustic.training.distributed.link import Report
 from asrflow.acoustic.training.distributed.local_ranks import LocalRanks
-from asrflow.acoustic.training.distributed.team import POLL_SECONDS, Member
+from asrflow.acoustic.training.distributed.rendezvous import POLL_SECONDS, Agent
+from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.base.signals import STOP_SIGNALS, WARNING_SIGNALS, Interrupted, handling
+from asrflow.base.signals import WARNING_SIGNALS, Interrupted, StopRequest, stop_requests
 
 # After a failure, the time in which its real cause may still arrive from another node.
 _GRACE_SECONDS = 1.0
-# One Ctrl-C reaches every copy of the command. A later one means: do not wait for the checkpoint.
-_ECHO_SECONDS = 2.0
 _LOST_A_PEER = re.compile(r"by peer|gloo|nccl|Dist(Network|Store|Backend)Error", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Share:
-    """A member of the job, and the environments of the ranks that it starts."""
-
-    member: Member
-    environments: list[dict[str, str]]
-
-    @property
-    def ranks(self) -> list[int]:
-        return [int(environment["RANK"]) for environment in self.environments]
-
-
 class Supervisor:
-    def __init__(self, shares: Sequence[Share]) -> None:
-        self._shares = shares
-        self._links = [share.member.link for share in shares if share.member.link]
-        self._hosts = {rank: share.member.host for share in shares for rank in share.ranks}
+    def __init__(self, environments: Mapping[Agent, list[dict[str, str]]]) -> None:
+        """`environments` has, for each agent, those of the ranks that it starts."""
+        self._environments = environments
+        self._agent_of = {int(env["RANK"]): a for a, envs in environments.items() for env in envs}
+        self._links = [agent.link for agent in environments if agent.link]
         self._local = LocalRanks()
         self._reports: dict[int, Report] = {}
-        self._signals: list[int] = []
-        self._first_heard = 0.0
 
-    def run(self, job_file: Path) -> None:
-        orderly = False
-        with handling(STOP_SIGNALS, self._note_signal):
+    def run(self, folder: RunFolder) -> None:
+        orderly, job_file = False, str(folder.job_file)
+        with stop_requests() as stop:
             try:
-                for share in self._shares:
-                    if link := share.member.link:
-                        link.send(
-                            start={"job_file": str(job_file), "environments": share.environments}
-                        )
+                for agent, environments in self._environments.items():
+                    if agent.link:
+                        agent.link.send(start={"job_file": job_file, "environments": environments})
                     else:
-                        self._local.start(str(job_file), share.environments)
-                orderly = self._watch()
+                        self._local.start(job_file, environments)
+                orderly = self._watch(stop)
             finally:
                 for link in self._links:
                     link.send(end={"gently": orderly})
                 self._local.end(gently=orderly)
-        self._raise_unless_finished()
+        self._raise_unless_finished(stop)
 
-    def _note_signal(self, number: int) -> None:
-        if not self._signals:
-            self._first_heard = time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._first_heard > _ECHO_SECONDS:
-            raise KeyboardInterrupt
-        self._signals.append(number)
-
-    def _watch(self) -> bool:
+    def _watch(self, stop: StopRequest) -> bool:
         """Returns whether every rank came to an orderly end."""
         passed_on = False
         deadline = float("inf")
-        while len(self._reports) < len(self._hosts) and time.monotonic() < deadline:
+        while len(self._reports) < len(self._agent_of) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            for report in (*self._local.new_reports(), *self._remote_reports()):
+            for report in (*self._local.new_reports(), *self._remote_reports(stop)):
                 self._reports.setdefault(report.rank, report)
                 if report.outcome not in ("finished", "saved"):
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-            if self._signals and not passed_on:
+            if stop.received and not passed_on:
                 passed_on = True
-                self._local.send_signal(self._signals[0])
+                self._local.send_signal(stop.signal_number)
                 for link in self._links:
-                    link.send(signal=self._signals[0])
+                    link.send(signal=stop.signal_number)
         return deadline == float("inf")
 
-    def _remote_reports(self) -> list[Report]:
+    def _remote_reports(self, stop: StopRequest) -> list[Report]:
         reports = []
-        for share in self._shares:
-            if (link := share.member.link) is None:
-                continue
+        for link in self._links:
             while message := link.receive():
                 if "signal" in message:
-                    self._note_signal(message["signal"])
+                    stop.receive(message["signal"])
                 else:
                     reports.append(Report(**message["report"]))
-            if link.closed:
-                text = "was lost with the process that started it"
-                reports += [Report(rank, "died", text) for rank in share.ranks]
+        for rank, agent in self._agent_of.items():
+            if agent.link and agent.link.closed:
+                reports.append(Report(rank, "died", "was lost with the process that started it"))
         return reports
 
-    def _raise_unless_finished(self) -> None:
+    def _raise_unless_finished(self, stop: StopRequest) -> None:
         cause = min(self._reports.values(), key=_distance_from_cause)
-        who = f"rank {cause.rank} on {self._hosts[cause.rank]}"
+        who = f"rank {cause.rank} on {self._agent_of[cause.rank].host}"
         match cause.outcome:
             case "died":
                 raise AsrflowError(
@@ -112,10 +84,10 @@ class Supervisor:
                 raise kind(f"{who}: {cause.text}")
             case "crash":
                 raise AsrflowError(f"{who} failed:\n{cause.text.rstrip()}")
-        if heard := [number for number in (cause.number, *self._signals) if number]:
+        if signals := [number for number in (cause.number, *stop.received) if number]:
             # Pre-emption sends SIGTERM first; the warning is what asks for a requeue.
-            warnings = (number for number in heard if number in WARNING_SIGNALS)
-            raise Interrupted(cause.text, next(warnings, heard[0]))
+            warnings = (number for number in signals if number in WARNING_SIGNALS)
+            raise Interrupted(cause.text, next(warnings, signals[0]))
 
 
 def _distance_from_cause(report: Report) -> int:

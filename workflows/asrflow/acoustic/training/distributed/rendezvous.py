@@ -1,7 +1,8 @@
-"""How the copies of a command find each other. The first leads; the others only run ranks.
+"""How the processes of one launch find each other.
 
-The leader leaves its address in the workspace. That needs no agreed port and no node name that
-resolves, and shows at once whether every node sees the workspace.
+Each is an agent: it starts the ranks of its node or device. The first also runs the stages, and
+leaves its address in the workspace. That needs no agreed port and no node name that resolves, and
+shows at once whether every node sees the workspace.
 """
 
 import json
@@ -10,12 +11,11 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from asrflow.acoustic.training.distributed.environment import Copy, this_copy
+from asrflow.acoustic.training.distributed.environment import LaunchedProcess, launched_process
 from asrflow.acoustic.training.distributed.link import Link
 from asrflow.acoustic.training.distributed.local_ranks import LocalRanks
 from asrflow.acoustic.training.run_folder import runs_folder
@@ -24,14 +24,14 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing
 from asrflow.base.signals import STOP_SIGNALS, handling
 
-MEETING_SECONDS = 300
+TIMEOUT_SECONDS = 300
 POLL_SECONDS = 0.1
 LOOPBACK = "127.0.0.1"
 _GREETING_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Member:
+class Agent:
     """A process that can start ranks, with a free port for the case that it starts rank 0."""
 
     index: int
@@ -39,19 +39,19 @@ class Member:
     host: str
     port: int
     link: Link | None = None
-    """None for the leader itself."""
+    """None for the first process itself."""
 
     @classmethod
-    def here(cls, index: int = 0, node: int = 0) -> "Member":
+    def here(cls, index: int = 0, node: int = 0) -> "Agent":
         with socket.create_server((LOOPBACK, 0)) as probe:
             return cls(index, node, socket.gethostname(), probe.getsockname()[1])
 
 
-class Meeting:
-    """The leader's side: wait for the followers, and let them go at the end."""
+class Rendezvous:
+    """The first process's side: wait for the other agents, and let them go on `close`."""
 
     def __init__(self, address_file: Path, on_one_node: bool) -> None:
-        self.followers: list[Member] = []
+        self.agents: list[Agent] = []
         self._address_file = address_file
         self._token = secrets.token_hex(16)
         host = LOOPBACK if on_one_node else os.environ.get("MASTER_ADDR", socket.gethostname())
@@ -63,7 +63,7 @@ class Meeting:
             scratch.write_text(json.dumps(address))
 
     def admit(self) -> None:
-        """Take in one follower, if one is waiting."""
+        """Take in one agent, if one is waiting."""
         with suppress(TimeoutError):
             link = Link(self._server.accept()[0])
             hello = link.receive(_GREETING_SECONDS) or {}
@@ -71,48 +71,41 @@ class Meeting:
                 link.close()
                 return
             link.send(welcome=True)
-            self.followers.append(Member(**hello["member"] | {"link": link}))
+            self.agents.append(Agent(**hello["agent"] | {"link": link}))
 
     def wait_for(self, count: int) -> None:
-        deadline = time.monotonic() + MEETING_SECONDS
-        while len(self.followers) < count:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while len(self.agents) < count:
             self.admit()
             if time.monotonic() > deadline:
-                raise _not_met(f"{count - len(self.followers)} of the others", self._address_file)
+                raise _not_met(f"{count - len(self.agents)} of the others", self._address_file)
 
     def close(self) -> None:
         self._server.close()
         self._address_file.unlink(missing_ok=True)
-        for follower in self.followers:
-            if follower.link:
-                follower.link.send(dismissed=True)
-                follower.link.close()
+        for agent in self.agents:
+            if agent.link:
+                agent.link.send(dismissed=True)
+                agent.link.close()
 
 
-@contextmanager
-def meeting(address_file: Path, on_one_node: bool) -> Iterator[Meeting]:
-    opened = Meeting(address_file, on_one_node)
-    try:
-        yield opened
-    finally:
-        opened.close()
-
-
-def address_file(root: Path, launch_name: str) -> Path:
+def address_file_of(root: Path, launch_name: str) -> Path:
     return runs_folder(root) / ".launch" / f"{launch_name}.json"
 
 
-def follow(address_file: Path, copy: Copy | None) -> int:
-    """Run ranks at the leader's word, until it dismisses this process. Returns an exit status."""
-    leader = _join(address_file, Member.here(copy.index, copy.node) if copy else Member.here())
+def serve_as_agent(address_file: Path, process: LaunchedProcess | None) -> int:
+    """Run ranks for the first process, until it dismisses this one. Returns an exit status."""
+    first = _join(
+        address_file, Agent.here(process.index, process.node) if process else Agent.here()
+    )
     ranks = LocalRanks()
     signals: list[int] = []
     try:
         with handling(STOP_SIGNALS, signals.append):
-            while not leader.closed:
-                order = leader.receive(POLL_SECONDS) or {}
+            while not first.closed:
+                order = first.receive(POLL_SECONDS) or {}
                 if "dismissed" in order:
-                    # Even after a failure: a launcher would kill the leader before it can report.
+                    # Even after a failure: a launcher would kill the first before it can report.
                     return 0
                 if "start" in order:
                     ranks.start(**order["start"])
@@ -121,24 +114,24 @@ def follow(address_file: Path, copy: Copy | None) -> int:
                 elif "end" in order:
                     ranks.end(**order["end"])
                 for report in ranks.new_reports():
-                    leader.send(report=asdict(report))
+                    first.send(report=asdict(report))
                 while signals:
-                    leader.send(signal=signals.pop(0))
+                    first.send(signal=signals.pop(0))
     finally:
         ranks.end()
     note(f"error: {socket.gethostname()} lost contact with the job's first process.")
     return 1
 
 
-def _join(address_file: Path, member: Member) -> Link:
-    deadline = time.monotonic() + MEETING_SECONDS
+def _join(address_file: Path, agent: Agent) -> Link:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         # The file may be absent yet, or be left from a launch that was killed.
         with suppress(OSError):
             os.listdir(address_file.parent)  # makes NFS forget that the file was absent
             address = read_json(address_file)
             link = Link(socket.create_connection((address["host"], address["port"]), 10))
-            link.send(token=address["token"], member=asdict(member))
+            link.send(token=address["token"], agent=asdict(agent))
             if link.receive(deadline - time.monotonic()):
                 return link
             link.close()
@@ -148,12 +141,12 @@ def _join(address_file: Path, member: Member) -> Link:
 
 def _not_met(whom: str, address_file: Path) -> UserError:
     return UserError(
-        f"several copies of this command were started, and the one on {socket.gethostname()} has "
-        f"not heard from {whom} in {MEETING_SECONDS} s. All must have the same arguments and see "
-        f"the same {address_file.parents[2]}. If the first node's name does not resolve, set "
+        f"this command was started as several processes, and the one on {socket.gethostname()} "
+        f"has not heard from {whom} in {TIMEOUT_SECONDS} s. All must have the same arguments and "
+        f"see the same {address_file.parents[2]}. If the first node's name does not resolve, set "
         "MASTER_ADDR to its address."
     )
 
 
 if __name__ == "__main__":
-    raise SystemExit(follow(Path(sys.argv[1]), this_copy()))
+    raise SystemExit(serve_as_agent(Path(sys.argv[1]), launched_process()))
