@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from asrflow.scoring.analysis import ScoredRow, analyse, headline
+from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare, interval
 from asrflow.scoring.errors import GAP, ErrorCounts, align, count_errors, count_row, count_rows
 from asrflow.scoring.tables import format_alignment
@@ -76,7 +76,7 @@ def test_counts_and_alignments_agree_with_a_plain_edit_distance():
 
 def test_nothing_depends_on_the_order_of_rows():
     rows = random_rows(seed=2)
-    assert headline(rows) == headline(rows[::-1])
+    assert overall_scores(rows) == overall_scores(rows[::-1])
     assert analyse(rows, by_character=False) == analyse(rows[::-1], by_character=False)
 
 
@@ -86,7 +86,7 @@ def test_groups_add_up_to_the_whole(grouping):
     groups = analyse(rows, by_character=False)[grouping].values()
     assert len(groups) > 1
     for name in ("errors", "words", "rows"):
-        assert sum(group[name] for group in groups) == headline(rows)[name]
+        assert sum(group[name] for group in groups) == overall_scores(rows)[name]
 
 
 def test_commonest_confusions_and_worst_rows_come_first():

@@ -33,7 +33,7 @@ class ScoredRow:
         return count_row(self.reference, self.hypothesis)
 
 
-def headline(rows: Sequence[ScoredRow]) -> dict[str, Any]:
+def overall_scores(rows: Sequence[ScoredRow]) -> dict[str, Any]:
     counts = [row.counts for row in rows]
     return {
         **total(counts).as_json(),

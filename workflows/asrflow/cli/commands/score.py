@@ -11,7 +11,7 @@ from asrflow.base.errors import UserError
 from asrflow.cli.file_arguments import files_and_overrides
 from asrflow.cli.outcome import Outcome
 from asrflow.config.compose import compose_config
-from asrflow.scoring.analysis import analyse, headline
+from asrflow.scoring.analysis import analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.matching import Matched, match, refuse_repeated_ids
 from asrflow.scoring.tables import format_analysis, format_comparison, format_scores, rate_names
@@ -118,7 +118,7 @@ def _listed(ids: Sequence[str]) -> str:
 
 def _result(system: Matched, by_character: bool) -> dict[str, Any]:
     return {
-        **headline(system.rows),
+        **overall_scores(system.rows),
         "leading_rate": rate_names(by_character)[0],
         "missing_hypotheses": system.without_hypothesis,
         "missing_references": system.without_reference,

@@ -12,7 +12,7 @@ from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.pinning import TrainedModel
-from asrflow.scoring.analysis import ScoredRow, analyse, headline
+from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.errors import ErrorCounts, count_errors
 from asrflow.store.artifact import Artifact, Metrics
@@ -63,7 +63,7 @@ class Evaluation:
                 scored = _scored(rows[split], texts)
                 analyses[split] = analyse(scored, self.by_character)
                 metrics[split] = {
-                    **headline(scored),
+                    **overall_scores(scored),
                     "rows_left_out": rows_left_out(self.merges[split], split),
                     "rows_trained_on": sum(r.fields["audio_id"] in trained_on for r in rows[split]),
                     "by_source": analyses[split]["by_source"],
@@ -138,7 +138,7 @@ class Evaluation:
         comparison = compare(
             [row.counts for row in plain], [row.counts for row in scored], self.by_character
         )
-        return {"greedy": headline(plain), "against_greedy": asdict(comparison)}
+        return {"greedy": overall_scores(plain), "against_greedy": asdict(comparison)}
 
 
 def inference_device(config: Config) -> str:
