@@ -5,7 +5,7 @@ import pytest
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare, interval
 from asrflow.scoring.errors import GAP, ErrorCounts, align, count_errors, count_row, count_rows
-from asrflow.scoring.tables import format_alignment
+from asrflow.scoring.tables import format_alignment, format_analysis
 
 
 def edit_distance(first, second):
@@ -72,6 +72,51 @@ def test_counts_and_alignments_agree_with_a_plain_edit_distance():
         pairs = align(row.reference, row.hypothesis)
         assert sum(said != heard for said, heard in pairs) == row.counts.errors
         assert [said for said, _ in pairs if said != GAP] == row.reference.split()
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "errors", "characters"),
+    [
+        ("今天 天气 很 好", "今天天气很好", 0, 6),
+        ("今日は晴れ。コーヒー", "今日 は 腫れ 。 コー ヒー", 1, 10),
+        ("วันนี้ ดี", "วัน นี้ดี", 0, 8),
+        ("用 New York 的", "用NewYork的", 1, 10),
+        ("오늘 날씨", "오늘날씨", 1, 5),
+        ("größe · da", "größe·da", 2, 10),
+    ],
+)
+def test_a_space_is_a_character_only_in_scripts_that_have_spaces(
+    reference, hypothesis, errors, characters
+):
+    counts = count_row(reference, hypothesis)
+    assert (counts.character_errors, counts.characters) == (errors, characters)
+    assert sum(a != b for a, b in align(reference, hypothesis, by_character=True)) == errors
+
+
+def test_a_row_that_differs_only_in_spacing_is_not_among_the_worst_by_cer():
+    assert analyse([ScoredRow("u", "今天 好", "今天好")], by_character=True)["worst_rows"] == []
+
+
+def test_a_row_of_50_000_words_is_counted_and_its_confusions_listed():
+    words = [f"w{number}" for number in range(50_000)]
+    changed = {0: "oh", 20: "", 40: "{} um"}
+    found = (changed.get(n % 1000, "{}").format(word) for n, word in enumerate(words))
+    row = ScoredRow("long", " ".join(words), " ".join(found))
+    assert (row.counts.substitutions, row.counts.insertions, row.counts.deletions) == (50, 50, 50)
+    analysis = analyse([row], by_character=False)
+    assert analysis["confusions"][0] == {"reference": GAP, "hypothesis": "um", "count": 50}
+    assert analysis["worst_rows"] == []
+
+
+@pytest.mark.parametrize("by_character", [False, True])
+def test_references_with_no_words_give_finite_figures_everywhere(by_character):
+    rows = [ScoredRow("a", "", "oh no", "noise", "x", 1.0), ScoredRow("b", "", "", "hum", "y", 3.0)]
+    scores = overall_scores(rows) | analyse(rows, by_character)
+    assert (scores["insertions"], scores["words"], scores["wer_interval"]) == (2, 0, [0, 4])
+    assert [group["wer"] for group in scores["by_source"].values()] == [0, 2]
+    assert "oh no" in format_analysis("dev", scores, by_character)
+    counts = [row.counts for row in rows]
+    assert compare(counts, [ErrorCounts()] * 2, by_character).difference < 0
 
 
 def test_nothing_depends_on_the_order_of_rows():

@@ -13,8 +13,8 @@ from asrflow.scoring.errors import ErrorCounts, align, count_row, total
 
 LISTED_CONFUSIONS = 20
 LISTED_ROWS = 10
-# Aligning takes memory in the square of a row's length, which counting errors does not.
-_LONGEST_ALIGNED = 10_000
+# Nobody reads the alignment of a longer row.
+_LONGEST_SHOWN = 10_000
 _DURATION_EDGES = (2, 5, 10, 20)
 _DURATION_BANDS = ("under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s and over")
 
@@ -46,7 +46,7 @@ def overall_scores(rows: Sequence[ScoredRow]) -> dict[str, Any]:
 
 def analyse(rows: Sequence[ScoredRow], by_character: bool) -> dict[str, Any]:
     """Ties are broken by the text, so that the order of the rows never shows."""
-    wrong = [row for row in rows if row.counts.errors and _can_be_aligned(row, by_character)]
+    wrong = [row for row in rows if _errors(row, by_character)]
     by_duration = _grouped(rows, _duration_band)
     return {
         "by_source": _grouped(rows, lambda row: row.source),
@@ -57,9 +57,8 @@ def analyse(rows: Sequence[ScoredRow], by_character: bool) -> dict[str, Any]:
     }
 
 
-def _can_be_aligned(row: ScoredRow, by_character: bool) -> bool:
-    length = row.counts.characters if by_character else row.counts.words
-    return length <= _LONGEST_ALIGNED
+def _errors(row: ScoredRow, by_character: bool) -> int:
+    return row.counts.character_errors if by_character else row.counts.errors
 
 
 def _duration_band(row: ScoredRow) -> str | None:
@@ -97,16 +96,19 @@ def _confusions(rows: Sequence[ScoredRow], by_character: bool) -> list[dict[str,
 
 
 def _worst_rows(rows: Sequence[ScoredRow], by_character: bool) -> list[dict[str, Any]]:
-    def errors(row: ScoredRow) -> int:
-        return row.counts.character_errors if by_character else row.counts.errors
+    def is_shown(row: ScoredRow) -> bool:
+        length = row.counts.characters if by_character else row.counts.words
+        return max(length, _errors(row, by_character)) <= _LONGEST_SHOWN
 
     worst = heapq.nsmallest(
-        LISTED_ROWS, rows, key=lambda row: (-errors(row), len(row.reference), row.reference, row.id)
+        LISTED_ROWS,
+        filter(is_shown, rows),
+        key=lambda row: (-_errors(row, by_character), len(row.reference), row.reference, row.id),
     )
     return [
         {
             "id": row.id,
-            "errors": errors(row),
+            "errors": _errors(row, by_character),
             "alignment": align(row.reference, row.hypothesis, by_character),
         }
         for row in worst

@@ -20,7 +20,7 @@ def rate_names(by_character: bool) -> tuple[str, str]:
 
 
 def format_scores(title: str, scores: Mapping[str, Scores], by_character: bool) -> str:
-    """One line for each `overall_scores`."""
+    """One line for each result of `overall_scores`."""
     lead, other = rate_names(by_character)
     counts = ("errors", "words", "substitutions", "insertions", "deletions", "rows")
     return format_table(
