@@ -8,11 +8,11 @@ from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedC
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.decoding import beam
-from asrflow.acoustic.decoding.beam import BeamSearch, Weights
-from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.decoding.beam import BeamSearch, load_ngram
+from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.long_audio.chunks import stitched_log_probs
 from asrflow.acoustic.long_audio.pauses import Cutting, cut, measure_levels
-from asrflow.acoustic.long_audio.words import read_out
+from asrflow.acoustic.long_audio.words import timed_words
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.lm.arpa import spell_tokens
 from asrflow.lm.estimators import estimate_builtin
@@ -23,15 +23,15 @@ VOCAB_SIZE = 70
 
 
 @pytest.fixture(scope="module")
-def recogniser(trained):
+def model(trained):
     return AcousticModel.restore(trained.train.path / "model.nemo")
 
 
-def test_padding_does_not_leak_into_log_probabilities(trained, recogniser):
+def test_padding_does_not_leak_into_log_probabilities(trained, model):
     audio = rows_of(trained, "dev", 1)[0].load_audio()
     audios = [audio[:length] for length in (len(audio), 16_001, 8_319, 700, 1)]
-    for clip, batched in zip(audios, recogniser.log_probs(audios), strict=True):
-        torch.testing.assert_close(recogniser.log_probs([clip])[0], batched, atol=1e-3, rtol=0)
+    for clip, batched in zip(audios, model.log_probs(audios), strict=True):
+        torch.testing.assert_close(model.log_probs([clip])[0], batched, atol=1e-3, rtol=0)
 
 
 @pytest.fixture
@@ -51,7 +51,8 @@ def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatc
         (2 * torch.randn(frames, VOCAB_SIZE + 1, generator=generator)).log_softmax(-1)
         for frames in (20, 3, 11, 1, 7)
     ]
-    paths = BeamSearch(arpa, VOCAB_SIZE, 6, torch.device("cpu")).best_paths(rows, Weights(1.5, 2))
+    cpu = torch.device("cpu")
+    paths = BeamSearch([(load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu).best_paths(rows)
     stock = BeamBatchedCTCInfer(
         VOCAB_SIZE, 6, ngram_lm_alpha=1.5, beam_beta=2, ngram_lm_model=str(arpa)
     )
@@ -122,15 +123,15 @@ def test_a_character_model_at_another_rate(tmp_path):
         },
     }
     EncDecCTCModel(OmegaConf.create(config)).save_to(str(tmp_path / "characters.nemo"))
-    recogniser = AcousticModel.restore(tmp_path / "characters.nemo")
-    assert recogniser.samples_per_frame == 320
+    model = AcousticModel.restore(tmp_path / "characters.nemo")
+    assert model.samples_per_frame == 320
 
-    # A doubled letter, and a letter that is held across two parts.
+    # A doubled letter, and a letter that is held for two frames.
     path = torch.tensor([5, 1, 5, 1, 2, 2, 0, 2, 0, 3, 4])
     probabilities = 0.02 + 0.88 * torch.nn.functional.one_hot(path)
     probabilities[3, 1] = 0.5
-    text, words = read_out(recogniser, 10, probabilities.log().split(5), lambda p: p.argmax(-1))
-    assert text == "aab b 今日"
+    assert Decoder(model).texts([probabilities.log()]) == ["aab b 今日"]
+    words = timed_words(model, 10, path, probabilities.amax(-1))
     assert words[:2] == [Word("aab", 10.02, 10.12, 0.5), Word("b", 10.14, 10.16, 0.9)]
     assert [word.word for word in words[2:]] == ["今", "日"]
 
@@ -150,8 +151,8 @@ def test_a_cue_has_at_most_two_short_lines():
     assert sum(len(line.split()) for lines in cues for line in lines) == 30
 
 
-def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, recogniser, tmp_path):
-    modules, ctc = "nemo.collections.asr.modules", recogniser.nemo
+def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, model, tmp_path):
+    modules, ctc = "nemo.collections.asr.modules", model.nemo
     width = ctc.cfg.encoder.d_model
     network = {name: OmegaConf.to_container(ctc.cfg[name]) for name in ("preprocessor", "encoder")}
     config = {
@@ -176,7 +177,7 @@ def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, recogniser, tmp_p
     hybrid.save_to(str(tmp_path / "hybrid.nemo"))
     audio = rows_of(trained, "dev", 1)[0].load_audio()
     expected, found = (
-        text_of_path(model, model.log_probs([audio])[0].argmax(-1))
-        for model in (recogniser, AcousticModel.restore(tmp_path / "hybrid.nemo"))
+        Decoder(each).texts(each.log_probs([audio]))[0]
+        for each in (model, AcousticModel.restore(tmp_path / "hybrid.nemo"))
     )
     assert found == expected != ""

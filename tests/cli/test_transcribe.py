@@ -14,7 +14,7 @@ from asrflow.base.files import read_json_lines
 from asrflow.corpus.audio.stream import Recording
 from asrflow.scoring.errors import count_errors, count_row
 from benchmarks.measure import measure
-from tests.support.scoring import join_clips, rows_of, write_manifest
+from tests.support.scoring import join_clips, make_models_misspell, rows_of, write_manifest
 
 
 @pytest.fixture
@@ -122,7 +122,8 @@ def test_a_long_recording_keeps_its_clips_words_and_times(transcribe, trained, t
         assert count_row(clip["text"], " ".join(word["word"] for word in words)).cer < 0.25
 
 
-def test_the_language_model_is_used_on_request(cli, trained, trained_copy, tmp_path):
+def test_the_language_model_is_used_on_request(cli, trained, trained_copy, tmp_path, monkeypatch):
+    make_models_misspell(monkeypatch)
     rows = rows_of(trained, "test", 6)
     arguments = ("transcribe", f"root={trained_copy}", write_manifest(tmp_path / "in.json", rows))
     tuning = ("decoding.lm_weight=[0.5,0.75]", "decoding.insertion_bonus=1", "decoding.beam_size=8")

@@ -8,7 +8,7 @@ import pytest
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.files import read_json, read_json_lines
 from asrflow.scoring.errors import count_errors
-from tests.support.scoring import rows_of, write_manifest
+from tests.support.scoring import make_models_misspell, rows_of, write_manifest
 
 FEW_WEIGHTS = ("decoding=beam_lm", "decoding.beam_size=8", "decoding.insertion_bonus=1")
 
@@ -63,7 +63,8 @@ def test_neither_batches_nor_order_change_a_transcript(cli, trained, small_sets,
     assert alone["metrics"] == together["metrics"]
 
 
-def test_the_lm_is_tuned_on_dev_and_shown_beside_greedy(cli, small_sets):
+def test_the_lm_is_tuned_on_dev_and_shown_beside_greedy(cli, small_sets, monkeypatch):
+    make_models_misspell(monkeypatch)
     result = cli("evaluate", *small_sets, *FEW_WEIGHTS, "decoding.lm_weight=[0.7,50]", "--json")
     stage = result.json["evaluate"]
     metrics, tried = stage["metrics"], read_json(Path(stage["path"]) / "tuning.json")

@@ -34,3 +34,19 @@ def join_clips(path, rows, gap_seconds):
             starts.append(recording.frames / SAMPLE_RATE)
             recording.write(np.pad(row.load_audio(), (0, round(gap_seconds * SAMPLE_RATE))))
     return starts
+
+
+def make_models_misspell(monkeypatch):
+    """Any restored model slightly prefers its rarest piece to "e": errors that an LM can mend."""
+    from asrflow.acoustic.model.model import AcousticModel
+
+    restore = AcousticModel.restore
+
+    def misspelling(*arguments):
+        model = restore(*arguments)
+        layer, right, wrong = model.ctc_head.decoder_layers[0], model.pieces.index("e"), -2
+        layer.weight.data[wrong] = layer.weight.data[right]
+        layer.bias.data[wrong] = layer.bias.data[right] + 0.2
+        return model
+
+    monkeypatch.setattr(AcousticModel, "restore", misspelling)

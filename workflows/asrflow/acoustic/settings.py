@@ -1,5 +1,7 @@
 """Typed settings of the model, its training and its decoding."""
 
+from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
@@ -142,6 +144,22 @@ class CheckpointSettings(Settings):
     keep_last: Annotated[PositiveInt, Unkeyed()]
 
 
+@dataclass(frozen=True, order=True)
+class LmWeights:
+    lm_weight: float
+    insertion_bonus: float
+
+
+NO_LM = LmWeights(0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Chunking:
+    chunk_seconds: float
+    overlap_seconds: float
+    cut_at_pauses: bool
+
+
 class DecodingSettings(Settings):
     strategy: Literal["greedy", "beam_lm"]
     lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
@@ -170,6 +188,14 @@ class DecodingSettings(Settings):
     @property
     def is_tuned(self) -> bool:
         return len(self.lm_weight) > 1 or len(self.insertion_bonus) > 1
+
+    @property
+    def weight_grid(self) -> list[LmWeights]:
+        return [LmWeights(*pair) for pair in product(self.lm_weight, self.insertion_bonus)]
+
+    @property
+    def chunking(self) -> Chunking:
+        return Chunking(self.chunk_seconds, self.overlap_seconds, self.cut_at_pauses)
 
     def keyed(self) -> dict[str, Any]:
         return super().keyed() if self.uses_lm else {"strategy": self.strategy}

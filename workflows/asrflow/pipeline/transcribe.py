@@ -1,134 +1,180 @@
-"""`transcribe`: finding the recordings, and hearing each with a pinned model."""
+"""`transcribe`: the text of recordings, and their subtitles and manifest."""
 
+import json
 import os
+import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.settings import NO_LM, LmWeights
 from asrflow.base.errors import UserError
+from asrflow.base.files import replacing
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.corpus.readers.fields import roles_of, row_from, unread
-from asrflow.corpus.readers.paths import locator
-from asrflow.corpus.readers.reading import Reading
-from asrflow.corpus.settings import Source
 from asrflow.pipeline.pinning import PinnedRun
+from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.stages.evaluate.build import inference_device
-from asrflow.text.subtitles import Word, join_texts, within
-
-_MANIFEST_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
-_AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph"),
-    *(".w64", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".mka", ".amr"),
-)
+from asrflow.text.subtitles import Word, as_srt
 
 
 @dataclass(frozen=True)
-class Request:
-    """One recording that was asked for, or why it cannot be had."""
+class TranscribedFile:
+    """A file, or the segment of one that starts at `offset`."""
 
-    recording: Recording
-    fields: dict[str, Any] = field(default_factory=dict)
-    """Its row, if it comes from a manifest."""
-    problem: str | None = None
+    name: str
+    """As `--names` prints it."""
+    audio_filepath: str
+    offset: float | None
+    duration: float
+    text: str
+    words: list[Word]
+
+    def manifest_fields(self) -> dict[str, Any]:
+        fields = {"audio_filepath": self.audio_filepath, "offset": self.offset}
+        given = {key: value for key, value in fields.items() if value is not None}
+        return {**given, "duration": self.duration}
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self.manifest_fields(), "text": self.text, "words": [*map(asdict, self.words)]}
+
+
+@dataclass(frozen=True)
+class FailedFile:
+    name: str
+    audio_filepath: str
+    reason: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"audio_filepath": self.audio_filepath, "reason": self.reason}
 
 
 @dataclass(frozen=True)
 class Transcription:
-    text: str
-    words: list[Word]
-    seconds: float
+    files: list[TranscribedFile] = field(default_factory=list)
+    failed: list[FailedFile] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "files": [file.as_json() for file in self.files],
+            "failed": [file.as_json() for file in self.failed],
+        }
 
 
-def find_requests(paths: Sequence[Path]) -> Iterator[Request]:
-    for path in paths:
-        if path.is_dir():
-            found = [Request(Recording(str(file))) for file in _audio_under(path)]
-        elif path.name.lower().endswith(_MANIFEST_SUFFIXES) and path.is_file():
-            try:
-                found = list(_rows_of(path))
-            except UserError as error:
-                found = [Request(Recording(str(path)), problem=str(error).rstrip("."))]
-        else:
-            found = [Request(Recording(str(path)))]
-        yield from found or [Request(Recording(str(path)), problem="it holds no recordings")]
+def transcribe(
+    run: PinnedRun,
+    paths: Sequence[Path],
+    *,
+    with_lm: bool = False,
+    srt: Path | None = None,
+    manifest: Path | None = None,
+    force: bool = False,
+    keep_words: bool = True,
+    on_result: Callable[[TranscribedFile | FailedFile], None] = lambda _: None,
+) -> Transcription:
+    """A recording that cannot be read is listed as failed, and the others still finish.
 
-
-def _audio_under(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("[!.]*")
-        if path.suffix.lower() in _AUDIO_SUFFIXES and not path.is_dir()
-    )
-
-
-def _rows_of(manifest: Path) -> Iterator[Request]:
-    reading = Reading(
-        Source.model_validate(manifest), "test", Path(), runs_commands=False, workers=1
-    )
-    locate = locator(reading, Path(os.path.abspath(manifest)).parent)
-    for line, record in reading.json_records(manifest):
-        if isinstance(record, dict):
-            # Rows need no transcript here.
-            filled = {**record, "text": "-"}
-            row = row_from(filled, roles_of(tuple(filled), False), str(manifest), line, locate)
-            if row.problem is None:
-                duration = None if row.offset is None else row.duration
-                yield Request(Recording(row.audio, row.offset, duration), record)
+    Without `keep_words` the results have no timed words, which take most of their memory.
+    """
+    if not paths:
+        raise UserError("there is nothing to transcribe. Name audio files, folders or a manifest.")
+    _check_outputs(srt, manifest, paths)
+    listed = list(find_recordings(paths))
+    result, lines = Transcription(), []
+    with _transcriber(run, listed, with_lm) as transcribe_one:
+        for each, subtitle_name in zip(listed, _subtitle_names(listed), strict=True):
+            file = transcribe_one(each)
+            on_result(file)
+            if isinstance(file, FailedFile):
+                result.failed.append(file)
                 continue
-        else:
-            row = unread(str(manifest), line, record)
-        problem = ": ".join(row.problem or ())
-        yield Request(Recording(f"{manifest}, line {line}"), problem=problem)
+            if srt:
+                _write(srt / subtitle_name, as_srt(file.words, file.duration))
+            if manifest:
+                record = {**each.fields, **file.manifest_fields(), "pred_text": file.text}
+                lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+            if not keep_words:
+                file.words.clear()
+            result.files.append(file)
+    if manifest:
+        _write(manifest, "".join(lines))
+    return result
 
 
-class Transcriber:
-    """Make it inside `chatter_to`. `tuned` is what `evaluate` chose for the language model."""
-
-    def __init__(self, run: PinnedRun, tuned: tuple[Path, float, float] | None) -> None:
-        from asrflow.acoustic.decoding.beam import BeamSearch, Weights
+@contextmanager
+def _transcriber(
+    run: PinnedRun, listed: Sequence[ListedRecording], with_lm: bool
+) -> Iterator[Callable[[ListedRecording], TranscribedFile | FailedFile]]:
+    settings = run.config.decoding
+    arpa, weights = _language_model(run) if with_lm else (None, NO_LM)
+    seconds = sum(each.recording.stated_seconds() for each in listed)
+    with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
+        from asrflow.acoustic.decoding.beam import Searches
+        from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
         from asrflow.acoustic.model.model import AcousticModel
 
-        self._settings = settings = run.config.decoding
-        self._recogniser = recogniser = AcousticModel.restore(
-            run.model.path, inference_device(run.config)
-        )
-        self._best_path: Callable[[Any], Any] = lambda log_probs: log_probs.argmax(-1)
-        self._uses_lm = tuned is not None
-        if tuned:
-            arpa, *weights = tuned
-            search = BeamSearch(arpa, recogniser.blank, settings.beam_size, recogniser.device)
-            self._best_path = lambda part: search.best_paths([part], Weights(*weights))[0]
+        model = AcousticModel.restore(run.model.path, inference_device(run.config))
+        decoder = Decoder(model, settings.chunking)
+        search = Searches(model, settings.beam_size, arpa).choose(weights)
 
-    def transcribe(self, request: Request, on_heard: Callable[[float], None]) -> Transcription:
-        from asrflow.acoustic.long_audio.chunks import Hearing
-        from asrflow.acoustic.long_audio.words import read_out
+        def transcribe_one(each: ListedRecording) -> TranscribedFile | FailedFile:
+            recording, name = each.recording, _name(each.recording)
+            if each.problem:
+                return FailedFile(name, recording.path, each.problem)
+            try:
+                recording.warn_if_cut_short()
+                [found] = decoder.decode_recording(recording.blocks, [search], advance)
+            except UnreadableAudioError as error:
+                return FailedFile(name, recording.path, str(error))
+            path, duration = os.path.abspath(recording.path), round(found.seconds, 4)
+            return TranscribedFile(name, path, recording.offset, duration, found.text, found.words)
 
-        if request.problem:
-            raise UnreadableAudioError(request.problem)
-        request.recording.warn_if_cut_short()
-        hearing = Hearing(self._recogniser, self._settings, request.recording.blocks, on_heard)
-        texts, stretches = [], []
-        for start, parts in hearing.stretches():
-            text, words = read_out(self._recogniser, start, parts, self._best_path)
-            texts.append(text)
-            stretches.append((start, words))
-        seconds = hearing.seconds
-        ends = [*(start for start, _ in stretches[1:]), seconds]
-        words = [
-            word
-            for (_, stretch), end in zip(stretches, ends, strict=False)
-            for word in within(stretch, end)
-        ]
-        as_nemo_would = len(texts) == 1 and not self._uses_lm
-        return Transcription(texts[0] if as_nemo_would else join_texts(texts), words, seconds)
+        with audio_progress("transcribing", seconds) as advance:
+            yield transcribe_one
 
 
-def language_model_for(run: PinnedRun) -> tuple[Path, float, float]:
-    """The ARPA file, and the LM weight and insertion bonus: as set, or else as dev chooses."""
+def _language_model(run: PinnedRun) -> tuple[Path, LmWeights]:
+    """The ARPA file, and its weights: as set, or else as dev chooses."""
     settings = run.config.decoding
     arpa = run.need("lm").path / "tokens.arpa"
     if not settings.is_tuned:
-        return arpa, settings.lm_weight[0], settings.insertion_bonus[0]
+        return arpa, settings.weight_grid[0]
     chosen = run.need("evaluate").metrics["decoding"]
-    return arpa, chosen["lm_weight"], chosen["insertion_bonus"]
+    return arpa, LmWeights(chosen["lm_weight"], chosen["insertion_bonus"])
+
+
+def _check_outputs(srt: Path | None, manifest: Path | None, inputs: Sequence[Path]) -> None:
+    """Before the work, not after an hour of it."""
+    if srt and srt.exists() and not srt.is_dir():
+        raise UserError(f"--srt {srt} is a file. Name a folder for the subtitles.")
+    if manifest and (
+        manifest.is_dir() or any(manifest.resolve() == path.resolve() for path in inputs)
+    ):
+        raise UserError(f"--manifest {manifest} is a folder or one of the inputs. Name a new file.")
+    for folder in filter(None, (srt, manifest and manifest.parent)):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def _name(recording: Recording) -> str:
+    return recording.path + (f"@{recording.offset:.3f}" if recording.offset else "")
+
+
+def _subtitle_names(listed: Sequence[ListedRecording]) -> Iterator[str]:
+    """After the audio file, with a number where two have one name."""
+    uses: Counter[str] = Counter()
+    for each in listed:
+        name = stem = Path(each.recording.path).stem
+        # Some file systems do not tell capitals from small letters.
+        while uses[name.casefold()]:
+            uses[stem.casefold()] += 1
+            name = f"{stem}-{uses[stem.casefold()]}"
+        uses[name.casefold()] = 1
+        yield f"{name}.srt"
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -1,7 +1,7 @@
-"""Hearing a recording of any length in bounded memory."""
+"""Running the model over a recording of any length, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut, measure_levels
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.settings import DecodingSettings
+from asrflow.acoustic.settings import Chunking
 from asrflow.base.rows import SAMPLE_RATE, Audio
 
 _PAUSE_FRAMES = 5
@@ -18,74 +18,78 @@ _TRIAL_LENGTH = 12_000
 _LONGEST_TRIED = (1600, 800, 400)
 _LEADS_TRIED = (30, 10, 2)
 
-Stretch = tuple[float, Iterator[torch.Tensor]]
-"""Where it starts, in seconds, and its log-probabilities in consecutive parts."""
+OnProgress = Callable[[float], None]
+"""Is given the seconds of audio done since its last call."""
 
 
-class Hearing:
-    """`read` gives the recording's blocks anew each time; `on_heard` gets the seconds done."""
+@dataclass(frozen=True)
+class Stretch:
+    start: float
+    limit: float
+    """Where the next stretch starts or the recording ends. Both are in seconds."""
+    log_probs: Iterator[torch.Tensor]
+    """In consecutive parts."""
 
+
+class ChunkedRecording:
     def __init__(
-        self,
-        model: AcousticModel,
-        settings: DecodingSettings,
-        read: Callable[[], Iterator[Audio]],
-        on_heard: Callable[[float], None],
+        self, model: AcousticModel, chunking: Chunking, read: Callable[[], Iterable[Audio]]
     ) -> None:
-        self._model, self._settings = model, settings
-        self._read, self._on_heard = read, on_heard
+        self._model, self._chunking, self._read = model, chunking, read
         self._levels, samples = measure_levels(read())
         self.seconds = samples / SAMPLE_RATE
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self, on_progress: OnProgress) -> Iterator[Stretch]:
         """Use up each before asking for the next."""
-        is_cut = self.seconds > self._settings.chunk_seconds and self._settings.cut_at_pauses
-        cutting = self._best_cutting(self._levels) if is_cut else None
-        return self._hear(self._reported_blocks(), self._levels, cutting)
+        is_cut = self.seconds > self._chunking.chunk_seconds and self._chunking.cut_at_pauses
+        cutting = self._best_cutting() if is_cut else None
+        return self._stretches(_reporting(self._read(), on_progress), self._levels, cutting)
 
-    def _reported_blocks(self) -> Iterator[Audio]:
-        for block in self._read():
-            self._on_heard(len(block) / SAMPLE_RATE)
-            yield block
-
-    def _best_cutting(self, levels: Levels) -> Cutting | None:
-        """The way of cutting, if any, that leaves the model least in doubt on a sample.
+    def _best_cutting(self) -> Cutting | None:
+        """The way of cutting, if any, that gives the model most confidence on a sample.
 
         A model does best on audio that is as long as its training clips and starts as they do,
         and a `.nemo` file does not say how that was.
         """
-        start = max(0, len(levels) - _TRIAL_LENGTH) // 2
-        sample = levels[start : start + _TRIAL_LENGTH]
-        audio = list(_Tape(self._read()).play(start * STEP, (start + len(sample)) * STEP))
+        start = max(0, len(self._levels) - _TRIAL_LENGTH) // 2
+        sample = self._levels[start : start + _TRIAL_LENGTH]
+        audio = list(_BlockReader(self._read()).read(start * STEP, (start + len(sample)) * STEP))
 
         @cache
-        def doubt(cutting: Cutting | None) -> float:
-            stretches = self._hear(iter(audio), sample, cutting)
-            return -sum(float(part.amax(-1).sum()) for _, parts in stretches for part in parts)
+        def confidence(cutting: Cutting | None) -> float:
+            stretches = self._stretches(audio, sample, cutting)
+            return sum(float(part.amax(-1).sum()) for each in stretches for part in each.log_probs)
 
-        best = min((Cutting(_LONGEST_TRIED[-1], lead) for lead in _LEADS_TRIED), key=doubt)
-        return min([None, *(replace(best, longest=n) for n in _LONGEST_TRIED)], key=doubt)
+        best = max((Cutting(_LONGEST_TRIED[-1], lead) for lead in _LEADS_TRIED), key=confidence)
+        return max([None, *(replace(best, longest=n) for n in _LONGEST_TRIED)], key=confidence)
 
-    def _hear(
-        self, blocks: Iterator[Audio], levels: Levels, cutting: Cutting | None
+    def _stretches(
+        self, blocks: Iterable[Audio], levels: Levels, cutting: Cutting | None
     ) -> Iterator[Stretch]:
-        chunking = self._settings.chunk_seconds, self._settings.overlap_seconds
+        sizes = self._chunking.chunk_seconds, self._chunking.overlap_seconds
         if cutting is None:
-            yield 0.0, stitched_log_probs(self._model, blocks, *chunking)
+            yield Stretch(0.0, self.seconds, stitched_log_probs(self._model, blocks, *sizes))
             return
-        tape = _Tape(blocks)
-        for start, end in cut(levels, cutting):
-            audio = tape.play(start * STEP, end * STEP)
-            yield start * STEP / SAMPLE_RATE, stitched_log_probs(self._model, audio, *chunking)
+        reader, spans = _BlockReader(blocks), cut(levels, cutting)
+        times = [*(start * STEP / SAMPLE_RATE for start, _ in spans), self.seconds]
+        for index, (start, end) in enumerate(spans):
+            parts = stitched_log_probs(self._model, reader.read(start * STEP, end * STEP), *sizes)
+            yield Stretch(times[index], times[index + 1], parts)
 
 
-class _Tape:
-    """Plays stretches of a stream of blocks, forwards only."""
+def _reporting(blocks: Iterable[Audio], on_progress: OnProgress) -> Iterator[Audio]:
+    for block in blocks:
+        on_progress(len(block) / SAMPLE_RATE)
+        yield block
 
-    def __init__(self, blocks: Iterator[Audio]) -> None:
-        self._blocks, self._block, self._position = blocks, np.zeros(0, np.float32), 0
 
-    def play(self, start: int, end: int) -> Iterator[Audio]:
+class _BlockReader:
+    """Reads ranges of samples from a stream of blocks, forwards only."""
+
+    def __init__(self, blocks: Iterable[Audio]) -> None:
+        self._blocks, self._block, self._position = iter(blocks), np.zeros(0, np.float32), 0
+
+    def read(self, start: int, end: int) -> Iterator[Audio]:
         while True:
             if len(part := self._block[max(0, start - self._position) : end - self._position]):
                 yield part

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.base.rows import SAMPLE_RATE, Audio
 
 STEP = SAMPLE_RATE // 100
 """Samples for each level. Times in this module count levels."""
@@ -33,7 +33,7 @@ class Cutting:
     trail: int = 30
 
 
-def measure_levels(blocks: Iterable[NDArray[np.float32]]) -> tuple[Levels, int]:
+def measure_levels(blocks: Iterable[Audio]) -> tuple[Levels, int]:
     """The power of each 10 ms, in dB, and the number of samples."""
     powers, held = [np.zeros(0, np.float32)], np.zeros(0, np.float32)
     for block in blocks:

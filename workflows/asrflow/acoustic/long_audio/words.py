@@ -1,7 +1,8 @@
-"""A recording's text, and its words with their times and confidence."""
+"""The words of a CTC path, with their times and confidence."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import torch
 
@@ -18,47 +19,32 @@ class _Token:
     probability: float
 
 
-def read_out(
-    model: AcousticModel,
-    start: float,
-    parts: Iterable[torch.Tensor],
-    best_path: Callable[[torch.Tensor], torch.Tensor],
-) -> tuple[str, list[Word]]:
-    """For a stretch that begins at `start`. Only one part of it is held at a time."""
-    tokens = _tokens(parts, best_path, model.blank)
-    frame_seconds = model.frame_seconds
-    words = [
+def timed_words(
+    model: AcousticModel, start: float, path: torch.Tensor, probabilities: torch.Tensor
+) -> list[Word]:
+    """From each frame's label and its probability, for audio that begins at `start` seconds."""
+    return [
         Word(
             text,
-            round(start + group[0].first_frame * frame_seconds, 3),
-            round(start + group[-1].end_frame * frame_seconds, 3),
+            round(start + group[0].first_frame * model.frame_seconds, 3),
+            round(start + group[-1].end_frame * model.frame_seconds, 3),
             round(min(token.probability for token in group), 4),
         )
-        for group in _group_into_words(model, tokens)
+        for group in _group_into_words(model, _tokens(path, probabilities, model.blank))
         if (text := model.text([token.id for token in group]).strip())
     ]
-    return model.text([token.id for token in tokens]), words
 
 
-def _tokens(
-    parts: Iterable[torch.Tensor], best_path: Callable[[torch.Tensor], torch.Tensor], blank: int
-) -> list[_Token]:
-    tokens: list[_Token] = []
-    frame, previous = 0, blank
-    for log_probs in parts:
-        path = best_path(log_probs)
-        probabilities = log_probs.gather(1, path[:, None])[:, 0].exp()
-        for label, probability in zip(path.tolist(), probabilities.tolist(), strict=True):
-            if label != blank:
-                if label != previous:
-                    tokens.append(_Token(label, frame, frame, 0.0))
-                tokens[-1].end_frame = frame + 1
-                tokens[-1].probability = max(tokens[-1].probability, probability)
-            frame, previous = frame + 1, label
-    return tokens
+def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iterator[_Token]:
+    frame, values = 0, probabilities.tolist()
+    for label, repeats in groupby(path.tolist()):
+        end = frame + len(list(repeats))
+        if label != blank:
+            yield _Token(label, frame, end, max(values[frame:end]))
+        frame = end
 
 
-def _group_into_words(model: AcousticModel, tokens: Sequence[_Token]) -> Iterator[list[_Token]]:
+def _group_into_words(model: AcousticModel, tokens: Iterable[_Token]) -> Iterator[list[_Token]]:
     """The model's own spelling says where a word ends, whatever its tokenizer.
 
     In a script without spaces each token is a word.

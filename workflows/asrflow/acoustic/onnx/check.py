@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import torch
 
-from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.console import progress
 from asrflow.base.errors import AsrflowError
@@ -31,7 +31,7 @@ class _Comparison:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self.model = model
+        self.model, self.decoder = model, Decoder(model)
         self.tolerance = tolerance
         self.largest = 0.0
         self.batch_sizes: set[int] = set()
@@ -59,7 +59,7 @@ class _Comparison:
 
     def _texts(self, batch: torch.Tensor, frames: torch.Tensor) -> list[str]:
         rows = zip(batch, frames, strict=True)
-        return [text_of_path(self.model, row[:count].argmax(-1)) for row, count in rows]
+        return self.decoder.texts([row[:count] for row, count in rows])
 
     def _graph_output(
         self, features: torch.Tensor, lengths: torch.Tensor, batch: str

@@ -108,7 +108,7 @@ class Supervisor(Callback):
 
     def _validate(self, step: int) -> None:
         tally, result = self._tally, self._validator.validate(AcousticModel(self._module.model))
-        rank = result.rank(self._job.select_by_cer)
+        rank = result.sort_key(self._job.select_by_cer)
         # No patience is spent while the rate still rises, or while the model prints nothing.
         is_starting = step <= self._job.optim.sched.warmup_steps or result.blank_rows == result.rows
         is_best = not tally.best or rank < tally.best[0][0]

@@ -123,7 +123,9 @@ def _choose_final_weights(
         weights = checkpoints.average([folder.best_weights(step) for step in members])
         model.load_state_dict(weights)
         scored.append((validator.validate(AcousticModel(model)), description, weights))
-    result, description, weights = min(scored, key=lambda s: s[0].rank(module.job.select_by_cer))
+    result, description, weights = min(
+        scored, key=lambda s: s[0].sort_key(module.job.select_by_cer)
+    )
     model.load_state_dict(weights)
     return result, description
 

@@ -3,13 +3,10 @@
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import torch
-
-from asrflow.acoustic.decoding.batching import batches
-from asrflow.acoustic.decoding.greedy import text_of_path
+from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
+from asrflow.acoustic.decoding.search import GREEDY
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.distributed.rank import Placement
-from asrflow.base.console import progress
 from asrflow.base.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
@@ -20,7 +17,7 @@ class Validation:
     rows: int
     blank_rows: int
 
-    def rank(self, by_cer: bool) -> list[int]:
+    def sort_key(self, by_cer: bool) -> list[int]:
         """Lower is better. The other kind of error breaks ties."""
         errors = [self.counts.errors, self.counts.character_errors]
         return errors[::-1] if by_cer else errors
@@ -30,20 +27,16 @@ class Validator:
     def __init__(self, manifest: Path, placement: Placement, device_seconds: float) -> None:
         self._placement = placement
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
-        mine = rows[placement.rank :: placement.world_size]
-        self._batches = [[mine[i] for i in batch] for batch in batches(mine, device_seconds)]
+        self._rows = rows[placement.rank :: placement.world_size]
+        self._batch_seconds = device_seconds
 
-    @torch.no_grad()
     def validate(self, model: AcousticModel) -> Validation:
         placement = self._placement
-        references = [row.text for batch in self._batches for row in batch]
-        hypotheses: list[str] = []
+        references = [row.text for row in self._rows]
         model.nemo.eval()
-        with progress("Validating", len(references)) as bar:
-            for batch in self._batches:
-                log_probs = model.log_probs([row.load_audio() for row in batch])
-                hypotheses += [text_of_path(model, row.argmax(-1)) for row in log_probs]
-                bar.advance(len(batch) * placement.leads)
+        with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
+            decoder = Decoder(model)
+            [hypotheses] = decoder.decode_rows(self._rows, [GREEDY], self._batch_seconds, advance)
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]

@@ -4,9 +4,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.decoding.batching import spread_sample
+from asrflow.acoustic.settings import NO_LM, LmWeights
+from asrflow.base.console import note
 from asrflow.base.files import read_json_lines, write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
@@ -19,11 +22,9 @@ from asrflow.store.artifact import Artifact, Metrics
 from asrflow.text.normalise import Normaliser
 from asrflow.text.scripts import is_unspaced
 
-if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.rows import RowDecoder
-
-# The greedy texts, and those that are scored.
-Transcripts = tuple[list[str], list[str]]
+Texts = dict[LmWeights, list[str]]
+"""Some rows' transcripts under each of several weights."""
+Decode = Callable[[Sequence[Row], Sequence[LmWeights], str], Texts]
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,17 @@ class Evaluation:
             for split, merge in self.merges.items()
         }
         with chatter_to(folder / "evaluate.log"):
-            decoding, transcripts = self._decode(rows, folder)
+            weights, transcripts = self._decode(rows, folder)
         metrics: Metrics = {"leading_rate": "cer" if self.by_character else "wer"}
-        metrics["decoding"] = {"strategy": self.config.decoding.strategy, **decoding}
+        metrics["decoding"] = {"strategy": self.config.decoding.strategy}
+        if self.arpa:
+            metrics["decoding"] |= asdict(weights)
         if self.model.artifact is None:
             metrics["model_file"] = str(self.model.path)
         trained_on = self._trained_on([row for split in rows.values() for row in split])
         analyses = {}
         for split in rows:
-            greedy, texts = transcripts[split]
+            greedy, texts = transcripts[split][NO_LM], transcripts[split][weights]
             records = self._records(rows[split], greedy, texts, trained_on)
             lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
             with (folder / f"{split}.jsonl").open("w", -1, "utf-8", "backslashreplace") as file:
@@ -74,40 +77,49 @@ class Evaluation:
 
     def _decode(
         self, rows: Mapping[str, Sequence[Row]], folder: Path
-    ) -> tuple[dict[str, float], dict[str, Transcripts]]:
-        from asrflow.acoustic.decoding.beam import NO_LM, Weights
-
-        settings, decoder = self.config.decoding, self._decoder()
-        weights = NO_LM
-        tuned = settings.uses_lm and settings.is_tuned
-        if tuned:
-            tried = decoder.try_weights(rows["dev"])
+    ) -> tuple[LmWeights, dict[str, Texts]]:
+        settings, decode, dev = self.config.decoding, self._load_decoder(), rows["dev"]
+        is_tuned = settings.uses_lm and settings.is_tuned
+        weights = settings.weight_grid[0] if settings.uses_lm else NO_LM
+        if is_tuned:
+            sample = spread_sample(dev, settings.tuning_seconds)
+            candidates = [NO_LM, *settings.weight_grid]
+            tried = _errors(sample, decode(sample, candidates, "trying LM weights on dev"))
             table = [{**asdict(key), **counts.as_json()} for key, counts in tried.items()]
             write_json(folder / "tuning.json", table)
             weights = min(tried, key=lambda key: (self._badness(tried[key]), key))
-        elif settings.uses_lm:
-            weights = Weights(settings.lm_weight[0], settings.insertion_bonus[0])
-        greedy, searched = decoder.transcribe(rows["dev"], weights, "dev")
-        if tuned:
+        on_dev = decode(dev, [NO_LM, weights], "transcribing dev")
+        if is_tuned:
             # The weights may have been chosen on a part of dev.
-            references = [row.text for row in rows["dev"]]
-            plain, with_lm = (count_errors(references, texts) for texts in (greedy, searched))
-            if self._badness(with_lm) >= self._badness(plain):
-                weights, searched = NO_LM, greedy
-        transcripts = {
-            "dev": (greedy, searched),
-            "test": decoder.transcribe(rows["test"], weights, "test"),
-        }
-        return asdict(weights) if settings.uses_lm else {}, transcripts
+            errors = _errors(dev, on_dev)
+            if self._badness(errors[weights]) >= self._badness(errors[NO_LM]):
+                weights = NO_LM
+        on_test = decode(rows["test"], [NO_LM, weights], "transcribing test")
+        return weights, {"dev": on_dev, "test": on_test}
 
-    def _decoder(self) -> "RowDecoder":
-        from asrflow.acoustic.decoding.rows import RowDecoder
+    def _load_decoder(self) -> Decode:
+        from asrflow.acoustic.decoding.beam import Searches
+        from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
         from asrflow.acoustic.model.model import AcousticModel
 
+        settings = self.config.decoding
+        model = AcousticModel.restore(self.model.path, inference_device(self.config))
+        if self.arpa:
+            note("Loading the language model.")
+        decoder = Decoder(model, settings.chunking)
+        searches = Searches(model, settings.beam_size, self.arpa)
         # A model from elsewhere may write the capitals and marks that the references have lost.
-        tidy: Callable[[str], str] = str if self.model.artifact else Normaliser(self.config.text)
-        recogniser = AcousticModel.restore(self.model.path, inference_device(self.config))
-        return RowDecoder(recogniser, self.config.decoding, self.arpa, tidy)
+        normalise = str if self.model.artifact else Normaliser(self.config.text)
+
+        def decode(rows: Sequence[Row], candidates: Sequence[LmWeights], description: str) -> Texts:
+            chosen = {weights: searches.choose(weights) for weights in candidates}
+            with audio_progress(description, sum(row.duration for row in rows)) as advance:
+                found = decoder.decode_rows(
+                    rows, [*chosen.values()], settings.batch_seconds, advance
+                )
+            return {key: [*map(normalise, texts)] for key, texts in zip(chosen, found, strict=True)}
+
+        return decode
 
     def _badness(self, counts: ErrorCounts) -> tuple[int, int]:
         words, characters = counts.errors, counts.character_errors
@@ -144,6 +156,11 @@ class Evaluation:
 def inference_device(config: Config) -> str:
     stays_on_cpu = config.decoding.device == "auto" and config.trainer.accelerator == "cpu"
     return "cpu" if stays_on_cpu else config.decoding.device
+
+
+def _errors(rows: Sequence[Row], texts: Texts) -> dict[LmWeights, ErrorCounts]:
+    references = [row.text for row in rows]
+    return {weights: count_errors(references, found) for weights, found in texts.items()}
 
 
 def _name(row: Row) -> str:
