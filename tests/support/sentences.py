@@ -13,7 +13,7 @@ from asrflow.config.compose import compose_config
 from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
-from asrflow.tokenizer.request import Request
+from asrflow.tokenizer.request import TokenizerRequest
 from asrflow.tokenizer.settings import TokenizerSettings
 
 GERMAN = [row["text"] for row in read_json_lines(DEMO_DIR / "train_home.json")]
@@ -33,8 +33,8 @@ def real_sentences(real_data: Path, name: str, count: int) -> list[str]:
     return random.Random(0).sample([line for line in lines if line.strip()], count)
 
 
-def request_for(vocab_size=128, coverage=1.0, **options) -> Request:
-    return Request(TokenizerSettings(**_DEFAULTS | options), vocab_size, coverage)
+def request_for(vocab_size=128, coverage=1.0, **options) -> TokenizerRequest:
+    return TokenizerRequest(TokenizerSettings(**_DEFAULTS | options), vocab_size, coverage)
 
 
 def built(folder: Path, sentences, vocab_size=128, coverage=1.0, **options):

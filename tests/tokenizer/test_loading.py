@@ -4,8 +4,7 @@ import tarfile
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.tokenizer.adopting import tokenizer_files
-from asrflow.tokenizer.loading import load_tokenizer, tokenizer_from_nemo
+from asrflow.tokenizer.loading import load_tokenizer, tokenizer_files, tokenizer_from_nemo
 from tests.support.sentences import GERMAN, built
 
 MODEL_ONLY = b"tokenizer: {type: bpe, model_path: 'nemo:1f_tokenizer.model'}"

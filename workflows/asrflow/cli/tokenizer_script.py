@@ -17,7 +17,7 @@ from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
 from asrflow.tokenizer.measure import measure_words
 from asrflow.tokenizer.report import describe_loss
-from asrflow.tokenizer.request import Request
+from asrflow.tokenizer.request import TokenizerRequest
 from asrflow.tokenizer.settings import SENTENCEPIECE_ONLY, TokenizerSettings
 
 _SWITCHES = {
@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _request(arguments: argparse.Namespace) -> Request:
+def _request(arguments: argparse.Namespace) -> TokenizerRequest:
     neutral = {**SENTENCEPIECE_ONLY, "character_coverage": 1.0}
     options: dict[str, Any] = {
         name: getattr(arguments, f"spe_{name}") for name in (*neutral, "sample_size", "sample_seed")
@@ -113,7 +113,9 @@ def _request(arguments: argparse.Namespace) -> Request:
             expected = f"--{'spe_' * (name in options)}{name}={problem['input']}: {expected}"
         raise UserError(expected) from error
     coverage = options["character_coverage"]
-    return Request(settings, arguments.vocab_size, coverage, like_nemo=True, log=arguments.log)
+    return TokenizerRequest(
+        settings, arguments.vocab_size, coverage, like_nemo=True, log=arguments.log
+    )
 
 
 def _sources(arguments: argparse.Namespace) -> list[TextInput]:
@@ -127,7 +129,7 @@ def _sources(arguments: argparse.Namespace) -> list[TextInput]:
     return [TextInput(path, is_manifest=flag == "manifest") for path in paths]
 
 
-def _folder_name(request: Request) -> str:
+def _folder_name(request: TokenizerRequest) -> str:
     settings = request.settings
     if settings.kind == "wpe":
         return f"tokenizer_wpe_v{request.vocab_size}"
@@ -137,7 +139,7 @@ def _folder_name(request: Request) -> str:
     return name + "".join(f"_{mark}" for mark in ("pad", "bos", "eos") if getattr(settings, mark))
 
 
-def _build(request: Request, sources: list[TextInput], root: Path) -> Path:
+def _build(request: TokenizerRequest, sources: list[TextInput], root: Path) -> Path:
     """Build aside and then rename, so that a failure leaves an earlier result as it was."""
     folder, document = root / _folder_name(request), root / "text_corpus" / "document.txt"
     if root.exists() and not root.is_dir():

@@ -12,7 +12,7 @@ from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.counting import TextCounts, count_characters, count_text, trainable
 from asrflow.tokenizer.folding import warn_of_folding
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
-from asrflow.tokenizer.request import Request, reserved_pieces
+from asrflow.tokenizer.request import TokenizerRequest, reserved_pieces
 from asrflow.tokenizer.spe import train_sentencepiece
 from asrflow.tokenizer.spe_process import TooFewPieces, TooMuchText
 from asrflow.tokenizer.wordpiece import train_wordpiece
@@ -21,7 +21,10 @@ _SAMPLE_THAT_USUALLY_FITS = 1_000_000
 
 
 def build_tokenizer(
-    request: Request, sources: Sequence[TextInput], folder: Path, document: Path | None = None
+    request: TokenizerRequest,
+    sources: Sequence[TextInput],
+    folder: Path,
+    document: Path | None = None,
 ) -> TextCounts:
     """Fill `folder`, and return the counts of the text that was learnt from.
 
@@ -61,7 +64,7 @@ def build_tokenizer(
 
 
 def _train(
-    request: Request, whole: TextCounts, document: Path | None, folder: Path, scratch: Path
+    request: TokenizerRequest, whole: TextCounts, document: Path | None, folder: Path, scratch: Path
 ) -> TextCounts:
     settings = request.settings
     learnt, text = whole, document
@@ -88,7 +91,7 @@ def _lines(path: Path) -> Iterator[str]:
         yield from (line[:-1] for line in file)
 
 
-def _sample(sentences: Iterable[str], total: int, request: Request) -> Iterator[str]:
+def _sample(sentences: Iterable[str], total: int, request: TokenizerRequest) -> Iterator[str]:
     """Exactly `sample_size` of them, each as likely as any other, with none held in memory.
 
     SentencePiece's own sample differs from one process to the next, and takes no seed.
@@ -101,13 +104,13 @@ def _sample(sentences: Iterable[str], total: int, request: Request) -> Iterator[
             yield sentence
 
 
-def _smaller_sample(request: Request, whole: TextCounts) -> str:
+def _smaller_sample(request: TokenizerRequest, whole: TextCounts) -> str:
     tried = min(whole.sentences or 2**63, request.settings.sample_size or 2**63)
     size = min(max(tried // 4, 101), _SAMPLE_THAT_USUALLY_FITS)
     return request.option("sample_size", size)
 
 
-def _too_few_pieces(request: Request, least: int) -> str:
+def _too_few_pieces(request: TokenizerRequest, least: int) -> str:
     settings = request.settings
     needs = {
         "wpe": "every character needs a piece, and most a second one (##x) for within a word",
@@ -120,7 +123,7 @@ def _too_few_pieces(request: Request, least: int) -> str:
     )
 
 
-def warn_if_smaller(request: Request, folder: Path) -> None:
+def warn_if_smaller(request: TokenizerRequest, folder: Path) -> None:
     size = len(load_tokenizer(folder).pieces)
     if size < request.vocab_size:
         warn(

@@ -5,12 +5,12 @@ from collections import Counter
 from sentencepiece import SentencePieceNormalizer
 
 from asrflow.base.console import warn
-from asrflow.tokenizer.request import Request
+from asrflow.tokenizer.request import TokenizerRequest
 
 _EXAMPLES = 5
 
 
-def warn_of_folding(request: Request, words: Counter[str]) -> None:
+def warn_of_folding(request: TokenizerRequest, words: Counter[str]) -> None:
     lower_case = request.settings.lower_case
     normalise = SentencePieceNormalizer(
         rule_name=request.normalisation, add_dummy_prefix=False, escape_whitespaces=False

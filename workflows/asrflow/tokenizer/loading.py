@@ -1,4 +1,4 @@
-"""Tokenizers that give NeMo's ids without importing NeMo."""
+"""Loading a tokenizer from a folder or a `.nemo` file, with NeMo's ids but without NeMo."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,13 +12,13 @@ import yaml
 from asrflow.base.errors import UserError
 from asrflow.base.nemo_file import CONFIG_FILE, open_nemo, unreadable
 
-MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
-TOKENIZER_FILES = (MODEL_FILE, SCORES_FILE, VOCAB_FILE)
+SPE_MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
+TOKENIZER_FILES = (SPE_MODEL_FILE, SCORES_FILE, VOCAB_FILE)
 WORD_START = "▁"
 CONTINUATION = "##"
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _NEMO_CONFIG_KEYS = {
-    "model_path": MODEL_FILE,
+    "model_path": SPE_MODEL_FILE,
     "spe_tokenizer_vocab": SCORES_FILE,
     "vocab_path": VOCAB_FILE,
 }
@@ -112,7 +112,7 @@ class WordPieceTokenizer(Tokenizer):
         if missing := [token for token in BERT_SPECIALS if token not in ids]:
             raise UserError(
                 f"{vocab} is no WordPiece vocabulary: it lacks a line {missing[0]}. If it belongs "
-                f"to a SentencePiece tokenizer, put that {MODEL_FILE} beside it."
+                f"to a SentencePiece tokenizer, put that {SPE_MODEL_FILE} beside it."
             )
         if len(ids) < len(self.pieces):
             line = next(n for n, piece in enumerate(self.pieces) if ids[piece] != n)
@@ -142,11 +142,13 @@ class WordPieceTokenizer(Tokenizer):
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / MODEL_FILE).is_file():
-        return SentencePieceTokenizer(folder / MODEL_FILE)
+    if (folder / SPE_MODEL_FILE).is_file():
+        return SentencePieceTokenizer(folder / SPE_MODEL_FILE)
     if (folder / VOCAB_FILE).is_file():
         return WordPieceTokenizer(folder / VOCAB_FILE)
-    raise UserError(f"{folder} is no tokenizer: it holds neither {MODEL_FILE} nor {VOCAB_FILE}.")
+    raise UserError(
+        f"{folder} is no tokenizer: it holds neither {SPE_MODEL_FILE} nor {VOCAB_FILE}."
+    )
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -174,6 +176,23 @@ def in_bert_spelling(piece: str) -> str:
     return CONTINUATION + piece
 
 
+def tokenizer_files(source: Path) -> dict[str, bytes]:
+    if source.is_file() and source.name not in (SPE_MODEL_FILE, VOCAB_FILE):
+        return tokenizer_files_in_nemo(source)
+    folder = source.parent if source.is_file() else source
+    if not folder.is_dir():
+        raise UserError(f"tokenizer.dir={source} does not exist. Name a folder or a .nemo file.")
+    if not any((folder / name).is_file() for name in (SPE_MODEL_FILE, VOCAB_FILE)):
+        below = sorted(path.parent for path in folder.glob(f"*/{VOCAB_FILE}"))
+        raise UserError(
+            f"tokenizer.dir={source} holds neither {SPE_MODEL_FILE} nor {VOCAB_FILE}. "
+            + (f"Did you mean {below[0]}?" if below else "Name the folder that does.")
+        )
+    load_tokenizer(folder)  # a damaged one is reported under the user's own path
+    paths = (folder / name for name in TOKENIZER_FILES)
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+
 def tokenizer_files_in_nemo(nemo_path: Path) -> dict[str, bytes]:
     """The tokenizer's files, under the names that they have in a tokenizer folder."""
     with open_nemo(nemo_path) as archive:
@@ -191,10 +210,10 @@ def tokenizer_files_in_nemo(nemo_path: Path) -> dict[str, bytes]:
             stored = PurePosixPath(section.get(key, name).removeprefix("nemo:")).name
             if stored in archive:
                 files[name] = archive.read(stored)
-    needed = VOCAB_FILE if section.get("type", "").lower() == "wpe" else MODEL_FILE
+    needed = VOCAB_FILE if section.get("type", "").lower() == "wpe" else SPE_MODEL_FILE
     if needed not in files:
         raise UserError(f"{nemo_path} lacks its tokenizer's {needed}. Save the model again.")
-    return files if needed == MODEL_FILE else {needed: files[needed]}
+    return files if needed == SPE_MODEL_FILE else {needed: files[needed]}
 
 
 def write_tokenizer(files: dict[str, bytes], folder: Path) -> Tokenizer:

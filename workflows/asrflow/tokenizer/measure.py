@@ -22,8 +22,8 @@ _LISTED = 50
 
 
 @dataclass
-class Tally:
-    """Counts over some texts. Tallies of parts add up to that of the whole."""
+class FitCounts:
+    """Counts over some texts. Those of parts add up to that of the whole."""
 
     rows: int = 0
     words: int = 0
@@ -56,7 +56,7 @@ class Tally:
             self.samples.append(ids)
         return ids
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "FitCounts") -> None:
         for name in (item.name for item in fields(self)):
             total = getattr(self, name) + getattr(other, name)
             setattr(self, name, total[:_EXAMPLES] if isinstance(total, list) else total)
@@ -68,11 +68,11 @@ def _times(counts: Mapping[Any, int], times: int) -> dict[Any, int]:
 
 def measure_fit(folder: Path, manifest: Path, workers: int | Auto) -> dict[str, Any]:
     """The fit of the tokenizer in `folder` to a merged manifest, as JSON values."""
-    tally = Tally()
+    counts = FitCounts()
     source = TextInput(manifest, is_manifest=True)
-    for part in map_blocks(partial(_tally_block, folder), [source], workers, "checking the fit"):
-        tally.absorb(part)
-    return _as_json(tally, load_tokenizer(folder))
+    for part in map_blocks(partial(_measure_block, folder), [source], workers, "checking the fit"):
+        counts.absorb(part)
+    return _as_json(counts, load_tokenizer(folder))
 
 
 def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> dict[str, Any]:
@@ -83,47 +83,47 @@ def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> dict[s
         # These lose nothing but unknown characters, so few words need encoding.
         unknown = set(filter(tokenizer.unknown_characters, set("".join(words))))
         at_risk = (word for word in words if not unknown.isdisjoint(word))
-    tally = Tally()
+    counts = FitCounts()
     for word in sorted(at_risk, key=words.__getitem__, reverse=True):
         if isinstance(tokenizer, SentencePieceTokenizer):
             text = tokenizer.processor.Normalize(word).replace(WORD_START, " ")
         else:
             text = word.lower() if lower_case else word
-        tally.add_text(tokenizer, " ".join(text.split()), words[word])
-    tally.words = words.total() - words[""]
-    return _as_json(tally, tokenizer)
+        counts.add_text(tokenizer, " ".join(text.split()), words[word])
+    counts.words = words.total() - words[""]
+    return _as_json(counts, tokenizer)
 
 
-def _as_json(tally: Tally, tokenizer: Tokenizer) -> dict[str, Any]:
-    pieces = tally.uses.total()
+def _as_json(counts: FitCounts, tokenizer: Tokenizer) -> dict[str, Any]:
+    pieces = counts.uses.total()
     return {
-        "rows": tally.rows,
-        "words": tally.words,
+        "rows": counts.rows,
+        "words": counts.words,
         "pieces": pieces,
-        "pieces_per_word": _ratio(pieces, tally.words),
-        "pieces_per_second": _ratio(pieces, tally.seconds),
-        "unknown_rate": _ratio(tally.uses[tokenizer.unknown_id], pieces),
-        "unknown_characters": dict(tally.unknown_characters.most_common()),
-        "unalignable_rows": {str(f): tally.unalignable[f] for f in SUBSAMPLING_FACTORS},
-        "changed_rows": tally.changed_rows,
-        "changed_words": tally.changed_words,
-        "lost_characters": dict(tally.lost_characters.most_common()),
-        "changes": tally.changes,
-        "rare_pieces": _rare_pieces(tokenizer, tally.uses),
-        "samples": [[tokenizer.pieces[index] for index in ids] for ids in tally.samples],
+        "pieces_per_word": _ratio(pieces, counts.words),
+        "pieces_per_second": _ratio(pieces, counts.seconds),
+        "unknown_rate": _ratio(counts.uses[tokenizer.unknown_id], pieces),
+        "unknown_characters": dict(counts.unknown_characters.most_common()),
+        "unalignable_rows": {str(f): counts.unalignable[f] for f in SUBSAMPLING_FACTORS},
+        "changed_rows": counts.changed_rows,
+        "changed_words": counts.changed_words,
+        "lost_characters": dict(counts.lost_characters.most_common()),
+        "changes": counts.changes,
+        "rare_pieces": _rare_pieces(tokenizer, counts.uses),
+        "samples": [[tokenizer.pieces[index] for index in ids] for ids in counts.samples],
     }
 
 
-def _tally_block(folder: Path, _: TextInput, block: Block) -> Tally:
+def _measure_block(folder: Path, _: TextInput, block: Block) -> FitCounts:
     tokenizer = load_tokenizer(folder)
-    tally = Tally()
+    counts = FitCounts()
     for row in map(json.loads, block.text.split("\n")):
-        needed = frames_needed(tally.add_text(tokenizer, row["text"]))
-        tally.seconds += row["duration"]
+        needed = frames_needed(counts.add_text(tokenizer, row["text"]))
+        counts.seconds += row["duration"]
         samples = round(row["duration"] * SAMPLE_RATE)
         for factor in SUBSAMPLING_FACTORS:
-            tally.unalignable[factor] += needed > encoder_frames(samples, factor)
-    return tally
+            counts.unalignable[factor] += needed > encoder_frames(samples, factor)
+    return counts
 
 
 def _rare_pieces(tokenizer: Tokenizer, uses: Counter[int]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ _BYTE_PIECES = 256
 
 
 @dataclass(frozen=True)
-class Request:
+class TokenizerRequest:
     settings: TokenizerSettings
     vocab_size: int
     character_coverage: float

@@ -8,13 +8,13 @@ from typing import Any
 
 from asrflow.tokenizer.counting import count_characters
 from asrflow.tokenizer.loading import (
-    MODEL_FILE,
     SCORES_FILE,
+    SPE_MODEL_FILE,
     parse_model,
     write_lines,
     write_tokenizer,
 )
-from asrflow.tokenizer.request import Request, marker_symbols, reserved_pieces
+from asrflow.tokenizer.request import TokenizerRequest, marker_symbols, reserved_pieces
 from asrflow.tokenizer.spe_process import TooFewPieces, run_trainer
 
 # How the training was carried out. Left in the model, these would make equal models differ.
@@ -25,7 +25,7 @@ _RAREST_SAFE_SHARE = 2**-22
 
 
 def train_sentencepiece(
-    request: Request,
+    request: TokenizerRequest,
     words: Counter[str],
     alphabet: set[str],
     sentences: Iterable[str] | None,
@@ -56,13 +56,13 @@ def train_sentencepiece(
     for field in _INCIDENTAL:
         model.trainer_spec.ClearField(field)
     files = {
-        MODEL_FILE: model.SerializeToString(deterministic=True),
+        SPE_MODEL_FILE: model.SerializeToString(deterministic=True),
         SCORES_FILE: (scratch / SCORES_FILE).read_bytes(),
     }
     write_tokenizer(files, folder)
 
 
-def _options(request: Request) -> dict[str, Any]:
+def _options(request: TokenizerRequest) -> dict[str, Any]:
     settings = request.settings
     # Asked for too few, a char model silently drops letters, and the others fail in ways that
     # do not tell the least size. So they get enough to go on, and the result is checked.
@@ -121,4 +121,4 @@ def _learn(lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log:
     write_lines(scratch / "input.txt", lines)
     files = {"input": "input.txt", "model_prefix": "tokenizer", "max_sentence_length": 1 << 30}
     run_trainer({**options, **files}, scratch, log)
-    return parse_model((scratch / MODEL_FILE).read_bytes())
+    return parse_model((scratch / SPE_MODEL_FILE).read_bytes())

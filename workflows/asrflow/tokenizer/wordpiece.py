@@ -20,7 +20,7 @@ from asrflow.tokenizer.loading import (
     in_bert_spelling,
     write_lines,
 )
-from asrflow.tokenizer.request import Request
+from asrflow.tokenizer.request import TokenizerRequest
 from asrflow.tokenizer.spe import learn_from_counts
 from asrflow.tokenizer.spe_process import TooFewPieces
 
@@ -28,7 +28,7 @@ _LONGEST_BERT_WORD = 100
 
 
 def train_wordpiece(
-    request: Request, words: Counter[str], unsampled: set[str], folder: Path, scratch: Path
+    request: TokenizerRequest, words: Counter[str], unsampled: set[str], folder: Path, scratch: Path
 ) -> None:
     """`unsampled` is the alphabet of any text that `words` leaves out."""
     lower_case = request.settings.lower_case

@@ -15,10 +15,9 @@ from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.tokenizer import report
-from asrflow.tokenizer.adopting import tokenizer_files
 from asrflow.tokenizer.choosing import adapt_vocab_size, choose_coverage
-from asrflow.tokenizer.loading import load_tokenizer, write_tokenizer
-from asrflow.tokenizer.request import Request
+from asrflow.tokenizer.loading import load_tokenizer, tokenizer_files, write_tokenizer
+from asrflow.tokenizer.request import TokenizerRequest
 
 if TYPE_CHECKING:
     from asrflow.tokenizer.blocks import TextInput
@@ -64,7 +63,7 @@ def _building_job(run: Run) -> Job:
     return Job("tokenizer", VERSION, keyed, content, build, {"merge": merge}, choices)
 
 
-def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[Request, list[Choice]]:
+def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerRequest, list[Choice]]:
     settings = run.config.tokenizer
     spoken = set(train["alphabet"])
     if settings.kind == "wpe" and settings.lower_case and any(map(str.isupper, spoken)):
@@ -84,7 +83,7 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[Request, lis
     if coverage == "auto":
         choices.append(choose_coverage(settings, len(alphabet)))
         coverage = choices[-1].value
-    return Request(settings, int(size), float(coverage)), choices
+    return TokenizerRequest(settings, int(size), float(coverage)), choices
 
 
 def _warn_of_unreachable_symbols(run: Run) -> None:
@@ -132,7 +131,7 @@ def _adopting_job(run: Run, source: Path) -> Job:
     return Job("tokenizer", VERSION, {}, content, build, {"merge": merge})
 
 
-def _judge(run: Run, folder: Path, request: Request | None) -> Metrics:
+def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
     """Measure the new tokenizer, hold it to its promise, and write the report beside it."""
     tokenizer = load_tokenizer(folder)
     metrics: Metrics = {
