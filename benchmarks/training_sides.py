@@ -15,7 +15,7 @@ from lightning.pytorch import Callback, Trainer, seed_everything
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training import loop as training
+from asrflow.acoustic.training import loop
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.base.parallel import usable_cores
 from asrflow.base.rows import SAMPLE_RATE, merged_manifest
@@ -40,7 +40,9 @@ class Meter(Callback):
         self.device = module.device
         if len(self.ends) >= WARM_UP_STEPS:
             self.waited += time.perf_counter() - self.ends[-1]
-            for audio, lengths, *_ in batch.passes if isinstance(batch, StepBatch) else [batch]:
+            for audio, lengths, *_ in (
+                batch.micro_batches if isinstance(batch, StepBatch) else [batch]
+            ):
                 self.real_samples += int(lengths.sum())
                 self.padded_samples += audio.numel()
 
@@ -67,14 +69,14 @@ class Meter(Callback):
 
 
 def train_asrflow(run: Run, meter: Meter) -> None:
-    make_trainer = training.make_trainer
+    make_trainer = loop.make_trainer
 
     def with_meter(*arguments: Any) -> Trainer:
         trainer = make_trainer(*arguments)
         trainer.callbacks.insert(0, meter)
         return trainer
 
-    with patch.object(training, "make_trainer", with_meter):
+    with patch.object(loop, "make_trainer", with_meter):
         run.need("train")
 
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.cpu.layers import faster_on_cpu
-from asrflow.acoustic.training.data.loader import Pass
-from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.acoustic.training.cpu import faster_on_cpu
+from asrflow.acoustic.training.data.loader import MicroBatch
+from asrflow.acoustic.training.step import summed_ctc_loss
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
@@ -38,13 +38,13 @@ def test_the_faster_cpu_layers_give_nemos_loss_and_gradients(trained, variant):
         torch.manual_seed(0)
         model.train().zero_grad()
         lengths, four = torch.tensor([24_000, 17_777, 9_001]), torch.full([3], 4)
-        batch = Pass(audio.clone(), lengths, tokens, four, four)
+        batch = MicroBatch(audio.clone(), lengths, tokens, four, four)
         loss = summed_ctc_loss(model, batch)
         loss.backward()
         return loss.item(), torch.cat([p.grad.flatten() for p in model.parameters()])
 
     stock_loss, stock_gradient = loss_and_gradient()
-    with faster_on_cpu(model):
+    with faster_on_cpu(model.nemo):
         loss, gradient = loss_and_gradient()
     assert loss == pytest.approx(stock_loss, rel=1e-5)
     assert (gradient - stock_gradient).norm() < 1e-4 * stock_gradient.norm()

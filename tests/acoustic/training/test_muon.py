@@ -27,7 +27,7 @@ def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
     torch.manual_seed(0)
     model = Model()
     start = copy.deepcopy(model.state_dict())
-    ours = muon.Muon(model, lr=0.01, weight_decay=0.1)
+    ours = muon.Muon(model, model.encoder, lr=0.01, weight_decay=0.1)
     twins = {name: nn.Parameter(weight.squeeze().clone()) for name, weight in start.items()}
     matrices = [f"encoder.{name}.weight" for name in ("wide", "tall", "pointwise")]
     others = [twin for name, twin in twins.items() if name not in matrices]
@@ -62,6 +62,6 @@ def test_a_matrix_with_no_gradient_stays_and_one_of_zeros_only_decays():
     wide, tall = model.encoder.wide.weight, model.encoder.tall.weight
     before = wide.detach().clone(), tall.detach().clone()
     tall.grad = torch.zeros_like(tall)
-    muon.Muon(model, lr=0.1, weight_decay=0.5).step()
+    muon.Muon(model, model.encoder, lr=0.1, weight_decay=0.5).step()
     assert wide.equal(before[0])
     assert torch.allclose(tall, 0.95 * before[1])

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.data.loader import Pass
-from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.acoustic.training.data.loader import MicroBatch
 from asrflow.acoustic.training.optimiser import learning_rate
+from asrflow.acoustic.training.step import summed_ctc_loss
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
@@ -24,7 +24,7 @@ def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(path, is_learn
     one = torch.tensor([1])
     loss = summed_ctc_loss(
         lambda **_: (log_probs, torch.tensor([len(path)]), None),
-        Pass(None, None, torch.tensor([[0]]), one, one),
+        MicroBatch(None, None, torch.tensor([[0]]), one, one),
     )
     assert (loss < 0.01) == is_learnt
 
@@ -32,7 +32,7 @@ def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(path, is_learn
 def test_interctc_takes_its_share_from_the_lower_half_of_the_encoder(trained):
     model = model_for(trained).eval()
     samples, four = torch.tensor([16_000]), torch.tensor([4])
-    batch = Pass(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four, four)
+    batch = MicroBatch(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four, four)
     mixed, whole = summed_ctc_loss(model, batch, 0.25), summed_ctc_loss(model, batch)
     model.encoder.layers = model.encoder.layers[:2]
     lower_half = summed_ctc_loss(model, batch)

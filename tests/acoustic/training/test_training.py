@@ -61,7 +61,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(cli, job, tmp_path, monkey
         "model.spec_augment.time_masks=0", "trainer.max_steps=1",
         "model.optim.sched.warmup_steps=0",
     ]  # fmt: skip
-    with before_each_step(lambda _, batch: passes.append(len(batch.passes))):
+    with before_each_step(lambda _, batch: passes.append(len(batch.micro_batches))):
         for seconds in (100, 7):
             cli(
                 *job,
@@ -85,7 +85,7 @@ def test_bf16_trains_with_clipping(cli, job):
 def poison(steps):
     return before_each_step(
         lambda module, batch: (
-            module.steps_done in steps and batch.passes[0].audio.fill_(torch.nan).any()
+            module.steps_done in steps and batch.micro_batches[0].audio.fill_(torch.nan).any()
         )
     )
 
@@ -188,7 +188,7 @@ def test_noise_is_mixed_in_at_the_asked_ratio(cli, job, tmp_path):
         "augment.noise_snr_db=[10,10]",
     ]
     heard = []
-    with before_each_step(lambda _, batch: heard.append(batch.passes[0].audio[0].clone())):
+    with before_each_step(lambda _, batch: heard.append(batch.micro_batches[0].audio[0].clone())):
         keys = [cli(*job, *SHORT, *more).json["train"]["key"] for more in ([], noisy)]
     clean, noise = heard[0], heard[4] - heard[0]
     assert keys[0] != keys[1]

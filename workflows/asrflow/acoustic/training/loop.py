@@ -1,157 +1,191 @@
-"""A training run, top to bottom."""
+"""A training run, top to bottom: the start, what happens between steps, and the end."""
 
+import signal
+import time
 from contextlib import ExitStack, closing
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from lightning.pytorch import Callback, Trainer
 from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.model.transfer import initialise_from
 from asrflow.acoustic.training import checkpoints
-from asrflow.acoustic.training.between_steps import Supervisor
-from asrflow.acoustic.training.cpu.layers import faster_on_cpu
-from asrflow.acoustic.training.data.loader import StepDataset, serve
-from asrflow.acoustic.training.data.sampler import Schedule
-from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.training.checkpoints import RunState
+from asrflow.acoustic.training.cpu import faster_on_cpu
+from asrflow.acoustic.training.data.loader import StepBatch, StepDataset, serve
+from asrflow.acoustic.training.data.sampler import Sampler
+from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.distributed.trainer import join_ranks, make_trainer
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.memory import Capacity, probe
+from asrflow.acoustic.training.memory import probe
 from asrflow.acoustic.training.optimiser import in_nemo_terms
 from asrflow.acoustic.training.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.step import CtcModule, seed_everything_from
-from asrflow.acoustic.training.validation import Validation, Validator
-from asrflow.base.console import format_rate, format_seconds, note, progress, warn
-from asrflow.base.files import write_json
-from asrflow.base.signals import StopRequest
+from asrflow.acoustic.training.validation import Validator
+from asrflow.base.console import note
+from asrflow.base.errors import AsrflowError
+from asrflow.base.signals import STOP_SIGNALS, Interrupted, StopRequest
+
+# More than 16-bit training skips while it finds its loss scale.
+_MOST_SKIPPED_STEPS_IN_A_ROW = 25
 
 
 def train(job: TrainJob, stop: StopRequest) -> None:
-    placement, folder = Placement.from_environment(job), RunFolder(job.run_folder)
-    with placement.applied(), join_ranks(placement), ExitStack() as cleanup:
+    rank, folder = Rank.from_environment(job), RunFolder(job.run_folder)
+    with rank.applied(), join_ranks(rank), typecheck.disable_checks(), ExitStack() as cleanup:
         saved = checkpoints.load_newest(folder)
-        first_step = saved["global_step"] if saved else 0
-        tally = checkpoints.Tally(**saved["tally"]) if saved else checkpoints.Tally()
-        model = _starting_model(job, placement, saved)
-        cleanup.enter_context(typecheck.disable_checks())
-        if placement.device.type == "cpu":
-            cleanup.enter_context(faster_on_cpu(model))
+        model = _starting_model(job, rank, resumes=bool(saved))
+        if rank.device.type == "cpu":
+            cleanup.enter_context(faster_on_cpu(model.nemo))
         index = np.load(folder.row_index)
-        schedule = Schedule(
-            index, job.batch.seconds, job.batch.buckets, job.augment.speeds, job.seed
-        )
-        capacity = probe(model, job, schedule, placement)
-        module = CtcModule(model, job, placement)
-        validator = Validator(job.dev_manifest, placement, capacity.device_seconds)
-
+        sampler = Sampler(index, job.batch.seconds, job.batch.buckets, job.augment.speeds, job.seed)
+        capacity = probe(model, job, sampler, rank)
+        module, trainer = CtcModule(model, job, rank), make_trainer(rank, folder.path)
+        state = checkpoints.resume(saved, module, trainer) if saved else RunState()
+        validator = Validator(job.dev_manifest, rank, capacity.device_seconds)
         reporter = None
-        if placement.leads:
-            folder.rewind_to(first_step)
-            _announce(module, schedule, capacity, first_step)
-            bar = cleanup.enter_context(progress("Training", job.max_steps, "steps", first_step))
-            reporter = cleanup.enter_context(closing(Reporter(job, tally, first_step, bar)))
-        supervisor = Supervisor(module, tally, validator, stop, reporter)
-        trainer = make_trainer(placement, job.max_steps - first_step, supervisor, folder.path)
-        if saved:
-            module.steps_done = first_step
-            module.optimiser.load_state_dict(saved["optimizer_states"][0])
-            if saved["precision"]:
-                trainer.precision_plugin.load_state_dict(saved["precision"])
-            saved.clear()
+        if rank.is_first:
+            folder.rewind_to(module.steps_done)
+            reporter = cleanup.enter_context(closing(Reporter(module, state)))
+            reporter.start(sampler.steps_an_epoch, capacity.audio_seconds_per_second)
 
-        if not supervisor.is_finished:
-            dataset = StepDataset(job, index, schedule, placement, capacity.device_seconds)
-            with closing(serve(dataset, range(first_step, job.max_steps), placement)) as batches:
+        between_steps = BetweenSteps(module, state, validator, stop, reporter)
+        if not between_steps.is_finished:
+            trainer.callbacks.append(between_steps)
+            dataset = StepDataset(job, index, sampler, rank, capacity.device_seconds)
+            with closing(serve(dataset, range(module.steps_done, job.max_steps), rank)) as batches:
                 trainer.fit(module, batches)
 
-        final, description = _choose_final_weights(module, tally, validator)
-        if placement.leads:
-            note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
-            if tally.skipped_steps:
-                warn(f"{tally.skipped_steps:,} steps were skipped: their gradient was not finite.")
-            AcousticModel(model.cpu()).save(folder.model)
-            metrics = _metrics(module, tally, final)
-            metrics |= {"resumed_from_step": first_step, "final_model": description}
-            write_json(folder.result_file, metrics)
+        final, description = checkpoints.choose_final_weights(module, state, validator)
+        if reporter:
+            model.nemo.cpu()
+            model.save(folder.model)
+            reporter.finish(final, description)
 
 
-def _starting_model(job: TrainJob, placement: Placement, saved: dict[str, Any] | None) -> Any:
-    seed_everything_from(job.seed, device=placement.device)
+def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
+    seed_everything_from(job.seed, device=rank.device)
     optim = in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
     model = AcousticModel.build(job.network | {"optim": optim}, job.tokenizer_folder)
-    # Otherwise every forward pass waits for all ranks, and they differ in their number of passes.
+    # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
     model.encoder.sync_max_audio_length = False
-    if saved:
-        model.nemo.load_state_dict(saved["state_dict"])
-    elif job.init_from:
+    if job.init_from and not resumes:
         outcome = initialise_from(AcousticModel.restore(job.init_from), model)
-        if placement.leads:
+        if rank.is_first:
             note(outcome)
-    return model.nemo.to(placement.device).train()
+    model.nemo.to(rank.device).train()
+    return model
 
 
-def _announce(module: CtcModule, schedule: Schedule, capacity: Capacity, first_step: int) -> None:
-    job, placement = module.job, module.placement
-    if first_step:
-        note(f"Resuming from the checkpoint of step {first_step:,}.")
-    expected = ""
-    if speed := capacity.audio_seconds_per_second:
-        audio = (job.max_steps - first_step) * job.batch.seconds
-        expected = f" Expected time: about {format_seconds(audio / speed / placement.world_size)}."
-    note(
-        f"Training {_parameters(module):,} parameters for {job.max_steps:,} steps "
-        f"({job.max_steps / schedule.steps_an_epoch:.1f} epochs) on {placement.world_size} × "
-        f"{placement.device.type}, {placement.precision}.{expected}\n"
-        f"Curves: tensorboard --logdir {job.workspace}"
-    )
+class BetweenSteps(Callback):
+    """Counts, validates, saves and stops. All ranks decide alike; only the first writes files."""
 
+    def __init__(
+        self,
+        module: CtcModule,
+        state: RunState,
+        validator: Validator,
+        stop: StopRequest,
+        reporter: Reporter | None,
+    ) -> None:
+        self._module, self._job, self._rank = module, module.job, module.rank
+        self._state, self._validator, self._stop, self._reporter = state, validator, stop, reporter
+        self._last_saved = self._idle_since = time.monotonic()
 
-def _choose_final_weights(
-    module: CtcModule, tally: checkpoints.Tally, validator: Validator
-) -> tuple[Validation, str]:
-    """Leave the model with the mean of the best weights if that wins on dev, else the best."""
-    folder = RunFolder(module.job.run_folder)
-    # Falling back on an older checkpoint can name weights that have been pruned since.
-    steps = [step for _, step in tally.best if folder.best_weights(step).exists()]
-    candidates = {f"the best checkpoint, of step {steps[0]:,}": steps[:1]}
-    if len(steps) > 1:
-        listed = ", ".join(map(str, sorted(steps)))
-        candidates[f"the average of the {len(steps)} best checkpoints (steps {listed})"] = steps
-    model, scored = module.model.to(module.placement.device), []
-    for description, members in candidates.items():
-        weights = checkpoints.average([folder.best_weights(step) for step in members])
-        model.load_state_dict(weights)
-        scored.append((validator.validate(AcousticModel(model)), description, weights))
-    result, description, weights = min(
-        scored, key=lambda s: s[0].sort_key(module.job.select_by_cer)
-    )
-    model.load_state_dict(weights)
-    return result, description
+    @property
+    def is_finished(self) -> bool:
+        patience = self._job.trainer.early_stopping_patience
+        out_of_patience = patience is not None and self._state.validations_since_best >= patience
+        return out_of_patience or self._module.steps_done >= self._job.max_steps
 
+    def on_train_start(self, *_: Any) -> None:
+        # Lightning has just put in its own handler, which would stop without saving.
+        self._stop.listen()
+        self._idle_since = time.monotonic()
 
-def _parameters(module: CtcModule) -> int:
-    return sum(weight.numel() for weight in module.parameters())
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._state.wait_seconds += time.monotonic() - self._idle_since
 
+    def on_train_batch_end(
+        self, trainer: Trainer, module: CtcModule, outputs: Any, batch: StepBatch, _index: int
+    ) -> None:
+        job, step = self._job, module.steps_done
+        loss, is_overdue, stop_signal = self._agree_with_other_ranks(float(outputs["loss"]))
+        self._count(batch)
+        if self._reporter:
+            self._reporter.step(step, loss, module.current_lr)
 
-def _metrics(module: CtcModule, tally: checkpoints.Tally, final: Validation) -> dict[str, Any]:
-    placement = module.placement
-    return {
-        "steps": module.steps_done,
-        "stopped_early": module.steps_done < module.job.max_steps,
-        "skipped_steps": tally.skipped_steps,
-        "val_wer": final.counts.wer,
-        "val_cer": final.counts.cer,
-        "val_rows": final.rows,
-        "val_words": final.counts.words,
-        "audio_seconds": round(tally.audio_seconds, 1),
-        "audio_seconds_per_second": tally.audio_seconds / tally.step_seconds,
-        "padding": 1 - tally.audio_seconds / tally.padded_seconds,
-        "data_wait": tally.wait_seconds / tally.step_seconds,
-        "training_seconds": round(tally.seconds, 1),
-        "parameters": _parameters(module),
-        "accelerator": placement.device.type,
-        "devices": placement.world_size,
-        "threads": placement.threads,
-        "precision": placement.precision,
-    }
+        housekeeping_started = time.monotonic()
+        validates = step % job.trainer.val_check_interval == 0 or step == job.max_steps
+        every = job.checkpoint.every_n_steps
+        if validates or is_overdue or stop_signal or (every and step % every == 0):
+            # Each rank has its own batch-norm statistics; the first's are the model's.
+            self._rank.broadcast_from_first(module.running_statistics())
+            if validates:
+                self._validate(step)
+            self._save(trainer, step)
+        self._idle_since = time.monotonic()
+        self._state.seconds += self._idle_since - housekeeping_started
+
+        trainer.should_stop = self.is_finished
+        if stop_signal and not self.is_finished:
+            raise Interrupted(
+                f"stopped by {signal.Signals(stop_signal).name} after step {step:,} of "
+                f"{job.max_steps:,}. The checkpoint is saved, and the same command resumes.",
+                stop_signal,
+            )
+
+    def _agree_with_other_ranks(self, own_loss: float) -> tuple[float, bool, int]:
+        """The step's loss, whether any rank finds a checkpoint overdue, and any rank's signal."""
+        minutes = self._job.checkpoint.every_n_minutes
+        is_overdue = minutes is not None and time.monotonic() - self._last_saved > 60 * minutes
+        received = [self._stop.signal_number == number for number in STOP_SIGNALS]
+        loss, overdue, *receivers = self._rank.sum_over_ranks([own_loss, is_overdue, *received])
+        return loss, bool(overdue), next(compress(STOP_SIGNALS, receivers), 0)
+
+    def _count(self, batch: StepBatch) -> None:
+        state, elapsed = self._state, time.monotonic() - self._idle_since
+        state.step_seconds += elapsed
+        state.seconds += elapsed
+        state.audio_seconds += batch.global_seconds
+        state.padded_seconds += batch.global_padded_seconds
+        if self._module.step_was_finite:
+            state.skipped_in_a_row = 0
+            return
+        state.skipped_steps += 1
+        state.skipped_in_a_row += 1
+        if state.skipped_in_a_row >= _MOST_SKIPPED_STEPS_IN_A_ROW:
+            raise AsrflowError(
+                f"the gradient was not finite in {state.skipped_in_a_row} steps in a row, up to "
+                f"step {self._module.steps_done:,}. Lower model.optim.lr (now {self._job.optim.lr})"
+                ", lengthen model.optim.sched.warmup_steps, or set trainer.precision=32."
+            )
+
+    def _validate(self, step: int) -> None:
+        job, state, result = self._job, self._state, self._validator.validate(self._module.model)
+        errors = result.sort_key(job.select_by_cer)
+        # No patience is spent while the rate still rises, or while the model prints nothing.
+        is_starting = step <= job.optim.sched.warmup_steps or result.blank_rows == result.rows
+        is_best = not state.best or errors < state.best[0][0]
+        state.validations_since_best += 1
+        if is_best or is_starting:
+            state.validations_since_best = 0
+        state.val_wer = result.counts.wer
+        candidates = sorted([*state.best, (errors, step)], key=lambda best: (best[0], -best[1]))
+        state.best = candidates[: job.checkpoint.average_best]
+        if self._reporter:
+            self._reporter.validation(step, result)
+            if step in state.best_steps:
+                checkpoints.save_best_weights(self._module)
+
+    def _save(self, trainer: Trainer, step: int) -> None:
+        if self._reporter:
+            checkpoints.save_checkpoint(self._module, trainer, self._state)
+            self._reporter.write_status(step)
+        # No rank may end the job, or read the best weights, while the first still writes.
+        self._rank.sum_over_ranks([0])
+        self._last_saved = time.monotonic()

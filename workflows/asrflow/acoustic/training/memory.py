@@ -4,15 +4,15 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
-from asrflow.acoustic.training.data.loader import Pass
-from asrflow.acoustic.training.data.sampler import Schedule
-from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.training.data.loader import MicroBatch
+from asrflow.acoustic.training.data.sampler import Sampler
+from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.acoustic.training.step import summed_ctc_loss
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.rows import SAMPLE_RATE
@@ -20,7 +20,7 @@ from asrflow.base.rows import SAMPLE_RATE
 # Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
 _CPU_DEVICE_SECONDS = 120.0
 _SHRINK = 0.8
-# AdamW's two moments, DDP's buckets, and gradients that accumulate during a later pass.
+# AdamW's two moments, DDP's buckets, and gradients that accumulate during a later micro-batch.
 _RESERVED_COPIES_OF_THE_WEIGHTS = 4
 _GPU_MEMORY_KEPT_FREE = 0.08
 _LEAST_STEPS_A_TRIAL = 5
@@ -65,11 +65,10 @@ def find_capacity(
     return Capacity(limit, statistics.median(speeds))
 
 
-def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -> Capacity:
-    device, asked = placement.device, job.batch.device_seconds
+def probe(model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank) -> Capacity:
+    device, asked = rank.device, job.batch.device_seconds
     batches = [
-        (-(-rows // placement.world_size), duration)
-        for rows, duration in schedule.largest_batches()
+        (-(-rows // rank.world_size), duration) for rows, duration in sampler.largest_batches()
     ]
     on_gpu = device.type == "cuda"
     whole_share = max(rows * duration for rows, duration in batches) + 1
@@ -80,7 +79,7 @@ def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -
     def attempt(rows: int, duration: float) -> None:
         samples = round(duration * SAMPLE_RATE)
         tokens = max(1, int(duration * 10))
-        batch = Pass(
+        batch = MicroBatch(
             torch.randn(rows, samples, device=device),
             torch.full((rows,), samples, device=device),
             torch.zeros(rows, tokens, dtype=torch.long, device=device),
@@ -88,28 +87,28 @@ def probe(model: Any, job: TrainJob, schedule: Schedule, placement: Placement) -
             torch.full((rows,), 2 * tokens - 1, device=device),
         )
         try:
-            with placement.autocast():
+            with rank.autocast():
                 loss = summed_ctc_loss(model, batch, job.trainer.interctc_weight)
             loss.backward()
             loss.item()
         finally:
-            model.zero_grad()
+            model.nemo.zero_grad()
 
     buffers = {
-        name: buffer.clone() for name, buffer in model.named_buffers() if "batch_norm" in name
+        name: buffer.clone() for name, buffer in model.nemo.named_buffers() if "batch_norm" in name
     }
     reserve = torch.empty(_reserved_bytes(model, device), dtype=torch.uint8, device=device)
     capacity = find_capacity(batches, attempt, limit, may_shrink=asked == "auto")
     del reserve
-    model.load_state_dict(buffers, strict=False)
+    model.nemo.load_state_dict(buffers, strict=False)
     if on_gpu:
         torch.cuda.empty_cache()
     return capacity
 
 
-def _reserved_bytes(model: Any, device: torch.device) -> int:
+def _reserved_bytes(model: AcousticModel, device: torch.device) -> int:
     if device.type != "cuda":
         return 0
-    weights = sum(weight.nbytes for weight in model.parameters())
+    weights = sum(weight.nbytes for weight in model.nemo.parameters())
     total = torch.cuda.get_device_properties(device).total_memory
     return int(_RESERVED_COPIES_OF_THE_WEIGHTS * weights + _GPU_MEMORY_KEPT_FREE * total)

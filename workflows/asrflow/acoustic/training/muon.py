@@ -32,9 +32,9 @@ def hidden_matrices(encoder: nn.Module) -> list[torch.Tensor]:
 class Muon(torch.optim.AdamW):
     """One optimiser for all the weights, so that clipping and loss scaling see them together."""
 
-    def __init__(self, model: Any, **adamw: Any) -> None:
+    def __init__(self, model: nn.Module, encoder: nn.Module, **adamw: Any) -> None:
         self._by_shape: dict[torch.Size, list[torch.Tensor]] = defaultdict(list)
-        for matrix in hidden_matrices(model.encoder):
+        for matrix in hidden_matrices(encoder):
             self._by_shape[_wide(matrix).shape].append(matrix)
         weights = list(model.parameters())
         groups = [

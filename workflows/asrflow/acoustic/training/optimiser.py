@@ -1,9 +1,28 @@
-"""The learning rate as a function of the step."""
+"""The optimiser, and its learning rate as a function of the step."""
 
 import math
 from typing import Any
 
+import torch
+
+from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.job import ResolvedOptim
+from asrflow.acoustic.training.muon import Muon
+
+
+def make_optimiser(
+    model: AcousticModel, optim: ResolvedOptim, precision: str
+) -> torch.optim.Optimizer:
+    options = {
+        "lr": optim.lr,
+        "betas": optim.betas,
+        "weight_decay": optim.weight_decay,
+        # A fused step undoes the loss scaling itself, which is too late for clipping.
+        "fused": precision != "16-mixed",
+    }
+    if optim.name == "muon":
+        return Muon(model.nemo, model.encoder, **options)
+    return torch.optim.AdamW(model.nemo.parameters(), **options)
 
 
 def learning_rate(optim: ResolvedOptim, step: int, max_steps: int) -> float:

@@ -1,4 +1,4 @@
-"""What the leading rank tells of a run: terminal, history, TensorBoard, `asrflow status`."""
+"""What the first rank tells of a run: terminal, history, TensorBoard, `asrflow status`, result."""
 
 import math
 import time
@@ -6,17 +6,19 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
-from asrflow.acoustic.training.checkpoints import Tally
+from asrflow.acoustic.training.checkpoints import RunState
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
+from asrflow.acoustic.training.step import CtcModule
 from asrflow.acoustic.training.validation import Validation
 from asrflow.base.console import Progress, format_rate, format_seconds, note, warn
+from asrflow.base.files import write_json
 
 _SECONDS_BETWEEN_STATUS_FILES = 5.0
 _MOSTLY_BLANK = 0.9
 
 
-def make_loggers(job: TrainJob) -> list[Logger]:
+def _make_loggers(job: TrainJob) -> list[Logger]:
     folder = RunFolder(job.run_folder)
     loggers = [TensorBoardLogger(folder.tensorboard, name="", version="", default_hp_metric=False)]
     if project := job.trainer.wandb_project:
@@ -28,15 +30,32 @@ def make_loggers(job: TrainJob) -> list[Logger]:
 
 
 class Reporter:
-    def __init__(self, job: TrainJob, tally: Tally, first_step: int, bar: Progress) -> None:
-        self._job, self._tally, self._bar = job, tally, bar
+    def __init__(self, module: CtcModule, state: RunState) -> None:
+        job, first_step = module.job, module.steps_done
+        self._job, self._module, self._state = job, module, state
+        self._bar = Progress("Training", job.max_steps, "steps", first_step)
         self._folder = RunFolder(job.run_folder)
-        self._loggers = make_loggers(job)
+        self._loggers = _make_loggers(job)
         self._first_step, self._started = first_step, time.monotonic()
         self._last_status_file = -math.inf
         self._recent_losses: list[float] = []
         self._loss: float | None = None
         self._warned_of_blanks = False
+
+    def start(self, steps_an_epoch: int, audio_seconds_per_second: float | None) -> None:
+        job, rank = self._job, self._module.rank
+        if self._first_step:
+            note(f"Resuming from the checkpoint of step {self._first_step:,}.")
+        expected = ""
+        if audio_seconds_per_second:
+            audio = (job.max_steps - self._first_step) * job.batch.seconds / rank.world_size
+            expected = f" Expected time: about {format_seconds(audio / audio_seconds_per_second)}."
+        note(
+            f"Training {self._module.model.parameter_count:,} parameters for {job.max_steps:,} "
+            f"steps ({job.max_steps / steps_an_epoch:.1f} epochs) on {rank.world_size} × "
+            f"{rank.device.type}, {rank.precision}.{expected}\n"
+            f"Curves: tensorboard --logdir {job.workspace}"
+        )
 
     def step(self, step: int, loss: float, rate: float) -> None:
         if math.isfinite(loss):
@@ -47,7 +66,7 @@ class Reporter:
             self._recent_losses.clear()
             self._log(step, {"loss": self._loss, "lr": rate})
         self._bar.advance(
-            status=f"loss {self._loss_text()}, dev WER {format_rate(self._tally.val_wer)}"
+            status=f"loss {self._loss_text()}, dev WER {format_rate(self._state.val_wer)}"
         )
         if time.monotonic() - self._last_status_file > _SECONDS_BETWEEN_STATUS_FILES:
             self.write_status(step)
@@ -77,10 +96,40 @@ class Reporter:
         self._last_status_file = time.monotonic()
         left = self._seconds_left(step)
         self._folder.write_progress(
-            RunProgress(step, self._job.max_steps, self._loss, self._tally.val_wer, left)
+            RunProgress(step, self._job.max_steps, self._loss, self._state.val_wer, left)
         )
 
+    def finish(self, final: Validation, description: str) -> None:
+        """Call once the model is saved: the result's file marks the run as finished."""
+        module, state, rank = self._module, self._state, self._module.rank
+        note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
+        if state.skipped_steps:
+            warn(f"{state.skipped_steps:,} steps were skipped: their gradient was not finite.")
+        metrics = {
+            "steps": module.steps_done,
+            "stopped_early": module.steps_done < self._job.max_steps,
+            "skipped_steps": state.skipped_steps,
+            "val_wer": final.counts.wer,
+            "val_cer": final.counts.cer,
+            "val_rows": final.rows,
+            "val_words": final.counts.words,
+            "audio_seconds": round(state.audio_seconds, 1),
+            "audio_seconds_per_second": state.audio_seconds / state.step_seconds,
+            "padding": 1 - state.audio_seconds / state.padded_seconds,
+            "data_wait": state.wait_seconds / state.step_seconds,
+            "training_seconds": round(state.seconds, 1),
+            "parameters": module.model.parameter_count,
+            "accelerator": rank.device.type,
+            "devices": rank.world_size,
+            "threads": rank.threads,
+            "precision": rank.precision,
+            "resumed_from_step": self._first_step,
+            "final_model": description,
+        }
+        write_json(self._folder.result_file, metrics)
+
     def close(self) -> None:
+        self._bar.close()
         for logger in self._loggers:
             logger.finalize("success")
             if isinstance(logger, WandbLogger):
@@ -95,7 +144,7 @@ class Reporter:
 
     def _log(self, step: int, values: dict[str, Any]) -> None:
         self._folder.append_history(
-            {"step": step, **values, "seconds": round(self._tally.seconds, 1)}
+            {"step": step, **values, "seconds": round(self._state.seconds, 1)}
         )
         for logger in self._loggers:
             logger.log_metrics(values, step)

@@ -51,6 +51,9 @@ class RunFolder:
     def best_weights(self, step: int) -> Path:
         return self.path / "best" / f"step-{step:08}.pt"
 
+    def all_best_weights(self) -> list[Path]:
+        return sorted(self.path.glob("best/step-*.pt"))
+
     def write_job(self, job: TrainJob) -> None:
         write_json(self.job_file, job.model_dump(mode="json"))
 

@@ -1,19 +1,17 @@
-"""One optimiser step, as a Lightning module around NeMo's model."""
+"""One optimiser step: its loss, its gradient and its update, as a Lightning module."""
 
 import random
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 
-from asrflow.acoustic.training.data.loader import StepBatch
-from asrflow.acoustic.training.distributed.rank import Placement
-from asrflow.acoustic.training.job import ResolvedOptim, TrainJob
-from asrflow.acoustic.training.loss import summed_ctc_loss
-from asrflow.acoustic.training.muon import Muon
-from asrflow.acoustic.training.optimiser import learning_rate
+from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.training.data.loader import MicroBatch, StepBatch
+from asrflow.acoustic.training.distributed.rank import Rank
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.optimiser import learning_rate, make_optimiser
 
 
 def seed_everything_from(*numbers: int, device: torch.device) -> None:
@@ -24,31 +22,20 @@ def seed_everything_from(*numbers: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def _make_optimiser(model: Any, optim: ResolvedOptim, precision: str) -> torch.optim.Optimizer:
-    options = {
-        "lr": optim.lr,
-        "betas": optim.betas,
-        "weight_decay": optim.weight_decay,
-        # A fused step undoes the loss scaling itself, which is too late for clipping.
-        "fused": precision != "16-mixed",
-    }
-    if optim.name == "muon":
-        return Muon(model, **options)
-    return torch.optim.AdamW(model.parameters(), **options)
-
-
 class CtcModule(LightningModule):
-    """Optimises by hand, since the passes of a step differ in number from step to step."""
+    """Optimises by hand, since the number of micro-batches differs from step to step."""
 
-    def __init__(self, model: Any, job: TrainJob, placement: Placement) -> None:
+    def __init__(self, model: AcousticModel, job: TrainJob, rank: Rank) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model, self.job, self.placement = model, job, placement
+        self.model, self.job, self.rank = model, job, rank
+        # As a child module, Lightning moves it and DDP exchanges its gradients.
+        self.nemo = model.nemo
         self.steps_done = 0
         self.step_was_finite = True
-        self.optimiser = _make_optimiser(model, job.optim, placement.precision)
-        self._weights = list(model.parameters())
-        self._norm_layers = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)]
+        self.optimiser = make_optimiser(model, job.optim, rank.precision)
+        self._weights = list(self.parameters())
+        self._norm_layers = [m for m in self.modules() if isinstance(m, torch.nn.BatchNorm1d)]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimiser
@@ -57,7 +44,7 @@ class CtcModule(LightningModule):
         return [buffer for layer in self._norm_layers for buffer in layer.buffers()]
 
     @property
-    def rate(self) -> float:
+    def current_lr(self) -> float:
         return self.optimiser.param_groups[0]["lr"]
 
     @property
@@ -66,9 +53,9 @@ class CtcModule(LightningModule):
 
     def training_step(self, batch: StepBatch, _index: int) -> torch.Tensor:
         """This rank's part of the step's mean loss."""
-        job, placement = self.job, self.placement
+        job, rank = self.job, self.rank
         # With this, a resumed run draws the same masks as an unbroken one.
-        seed_everything_from(job.seed, self.steps_done, placement.rank, device=placement.device)
+        seed_everything_from(job.seed, self.steps_done, rank.index, device=rank.device)
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate(job.optim, self.steps_done + 1, job.max_steps)
         if self.model.encoder.training == self._encoder_is_frozen:
@@ -76,16 +63,14 @@ class CtcModule(LightningModule):
         statistics = self.running_statistics()
         before = [buffer.clone() for buffer in statistics]
 
-        total = torch.zeros((), device=placement.device)
-        for one_pass in batch.passes:
-            is_last = one_pass is batch.passes[-1]
+        total = torch.zeros((), device=rank.device)
+        for micro_batch in batch.micro_batches:
+            is_last = micro_batch is batch.micro_batches[-1]
             with nullcontext() if is_last else self._without_gradient_exchange():
-                loss = (
-                    summed_ctc_loss(self.model, one_pass, job.trainer.interctc_weight)
-                    * batch.row_weight
-                )
+                loss = summed_ctc_loss(self.model, micro_batch, job.trainer.interctc_weight)
+                loss = loss * batch.row_weight
                 # DDP takes the mean over ranks, and the sum is wanted.
-                self.manual_backward(loss * placement.world_size)
+                self.manual_backward(loss * rank.world_size)
             total += loss.detach()
         self.optimizers().step()
         self.optimiser.zero_grad()
@@ -96,8 +81,9 @@ class CtcModule(LightningModule):
         self.steps_done += 1
         return total
 
-    def _without_gradient_exchange(self) -> Any:
-        return getattr(self.trainer.strategy, "block_backward_sync", nullcontext)()
+    def _without_gradient_exchange(self) -> AbstractContextManager[None]:
+        is_alone = self.rank.world_size == 1
+        return nullcontext() if is_alone else self.trainer.strategy.block_backward_sync()
 
     def on_before_optimizer_step(self, _optimizer: torch.optim.Optimizer) -> None:
         """The gradients are now the same on every rank, so all take the same decision."""
@@ -108,3 +94,41 @@ class CtcModule(LightningModule):
         self.step_was_finite = bool(norm.isfinite())
         if not self.step_was_finite:
             self.optimiser.zero_grad()
+
+
+def summed_ctc_loss(
+    model: AcousticModel, batch: MicroBatch, interctc_weight: float = 0
+) -> torch.Tensor:
+    """With InterCTC, that share of the loss comes from decoding the encoder's middle layer."""
+    middle: list[torch.Tensor] = []
+    with ExitStack() as hooks:
+        if interctc_weight:
+            layers = model.encoder.layers
+            halfway = layers[(len(layers) - 1) // 2]
+            hooks.enter_context(halfway.register_forward_hook(lambda *io: middle.append(io[-1])))
+        encoded, lengths = model.encode(batch.audio, batch.audio_lengths)
+    loss = _with_last_frame_blank(model.ctc_log_probs(encoded), lengths, batch)
+    if not middle:
+        return loss
+    early = model.ctc_log_probs(middle[0].transpose(1, 2))
+    return loss.lerp(_with_last_frame_blank(early, lengths, batch), interctc_weight)
+
+
+def _with_last_frame_blank(
+    log_probs: torch.Tensor, lengths: torch.Tensor, batch: MicroBatch
+) -> torch.Tensor:
+    log_probs, blank = log_probs.float(), log_probs.shape[-1] - 1
+    # Left free, a model learns to hold its last token back for the last frame. sherpa-onnx drops
+    # that frame and a stream has none, so it is kept for the blank wherever the text leaves room.
+    has_room = (lengths > batch.frames_needed).long()
+    last_blanks = log_probs[torch.arange(len(lengths), device=lengths.device), lengths - 1, blank]
+    text_loss = torch.nn.functional.ctc_loss(
+        log_probs.transpose(0, 1),
+        batch.tokens,
+        lengths - has_room,
+        batch.token_lengths,
+        blank=blank,
+        reduction="sum",
+        zero_infinity=True,
+    )
+    return text_loss - (last_blanks * has_room).sum()

@@ -6,7 +6,7 @@ from pathlib import Path
 from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
 from asrflow.acoustic.decoding.search import GREEDY
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.base.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
@@ -24,14 +24,14 @@ class Validation:
 
 
 class Validator:
-    def __init__(self, manifest: Path, placement: Placement, device_seconds: float) -> None:
-        self._placement = placement
+    def __init__(self, manifest: Path, rank: Rank, device_seconds: float) -> None:
+        self._rank = rank
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
-        self._rows = rows[placement.rank :: placement.world_size]
+        self._rows = rows[rank.index :: rank.world_size]
         self._batch_seconds = device_seconds
 
     def validate(self, model: AcousticModel) -> Validation:
-        placement = self._placement
+        rank = self._rank
         references = [row.text for row in self._rows]
         model.nemo.eval()
         with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
@@ -40,5 +40,5 @@ class Validator:
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
-        rows, blank_rows, *counts = map(int, placement.sum_over_ranks(mine))
+        rows, blank_rows, *counts = map(int, rank.sum_over_ranks(mine))
         return Validation(ErrorCounts(*counts), rows, blank_rows)

@@ -36,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     if output.exists():
         raise UserError(f"{output} exists. Name another file with --output.")
     with chatter_to(root / "cache" / "snapshot.log"):
-        from asrflow.acoustic.training.snapshot import write_snapshot
+        from asrflow.acoustic.training.checkpoints import write_snapshot
 
         step = write_snapshot(checkpoint, output)
     say(f"{output} holds the weights of step {step:,}, from {checkpoint}.")

@@ -6,7 +6,7 @@ import torch
 from nemo.collections.asr.parts.preprocessing.features import CONSTANT as LEAST_DEVIATION
 from torch.nn import functional
 
-from asrflow.acoustic.training.cpu import random as cpu_random
+from asrflow.acoustic.training.cpu.pools import noise
 
 
 def has_plain_features(layer: Any) -> bool:
@@ -22,9 +22,11 @@ def has_plain_features(layer: Any) -> bool:
 
 
 @torch.no_grad()
-def features(layer: Any, audio: torch.Tensor, samples: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def log_mel_features(
+    layer: Any, audio: torch.Tensor, samples: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
     if layer.dither:
-        audio = torch.add(audio, cpu_random.noise(audio), alpha=layer.dither)
+        audio = torch.add(audio, noise(audio), alpha=layer.dither)
     margin = layer.n_fft // 2
     signal = functional.pad(audio, (margin, margin))
     signal[:, margin + 1 : -margin].sub_(audio[:, :-1], alpha=layer.preemph)

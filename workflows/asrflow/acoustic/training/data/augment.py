@@ -4,12 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import soxr
-from numpy.typing import NDArray
 
 from asrflow.acoustic.settings import AugmentSettings
-from asrflow.base.rows import SAMPLE_RATE, read_rows
-
-Audio = NDArray[np.float32]
+from asrflow.base.rows import SAMPLE_RATE, Audio, read_rows
 
 
 class Augmenter:

@@ -9,20 +9,22 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from asrflow.acoustic.training.data.augment import Audio, Augmenter
+from asrflow.acoustic.training.data.augment import Augmenter
 from asrflow.acoustic.training.data.index import RowIndex, read_row
-from asrflow.acoustic.training.data.sampler import Rows, Schedule, split_into_passes
-from asrflow.acoustic.training.distributed.rank import Placement
+from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_into_micro_batches
+from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
+from asrflow.base.rows import Audio
 from asrflow.base.signals import STOP_SIGNALS
+from asrflow.corpus.shards.read import ShardReader
 from asrflow.tokenizer.loading import load_tokenizer
 
 _MOST_SECONDS_KEPT = 2 * 3600  # 460 MB
 
 
-class Pass(NamedTuple):
-    """What one forward pass takes."""
+class MicroBatch(NamedTuple):
+    """The rows of one forward pass, padded."""
 
     audio: torch.Tensor
     audio_lengths: torch.Tensor
@@ -32,14 +34,14 @@ class Pass(NamedTuple):
 
 
 class StepBatch(NamedTuple):
-    passes: list[Pass]
+    micro_batches: list[MicroBatch]
     row_weight: float
     """Each row's part in the mean over the global batch."""
     global_seconds: float
     global_padded_seconds: float
 
 
-def padded(sequences: Sequence[Any], dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+def _padded(sequences: Sequence[Any], dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
     tensors = [torch.as_tensor(sequence, dtype=dtype) for sequence in sequences]
     return pad_sequence(tensors, batch_first=True), torch.tensor([len(t) for t in tensors])
 
@@ -51,30 +53,26 @@ class StepDataset:
         self,
         job: TrainJob,
         index: RowIndex,
-        schedule: Schedule,
-        placement: Placement,
+        sampler: Sampler,
+        rank: Rank,
         device_seconds: float,
     ) -> None:
-        self._job, self._index, self._schedule = job, index, schedule
-        self._placement, self._device_seconds = placement, device_seconds
+        self._job, self._index, self._sampler = job, index, sampler
+        self._rank, self._device_seconds = rank, device_seconds
         self._tokenizer = load_tokenizer(job.tokenizer_folder)
         self._augmenter = Augmenter(job.augment)
-        self._shards = None
-        if job.shard_folder:
-            from asrflow.corpus.shards.read import ShardReader
-
-            self._shards = ShardReader(job.shard_folder)
+        self._shards = ShardReader(job.shard_folder) if job.shard_folder else None
         # With no worker to decode ahead, a small corpus is decoded once.
-        self._keeps_rows = not placement.workers and index["duration"].sum() <= _MOST_SECONDS_KEPT
+        self._keeps_rows = not rank.workers and index["duration"].sum() <= _MOST_SECONDS_KEPT
         self._kept: dict[int, tuple[Audio, list[int]]] = {}
 
     def __getitem__(self, step: int) -> StepBatch | AsrflowError:
-        rows = self._schedule.rows_at(step)
-        mine = rows[self._placement.rank :: self._placement.world_size]
+        rows = self._sampler.rows_at(step)
+        mine = rows[self._rank.index :: self._rank.world_size]
         # Every rank must take part in the exchange of gradients, so one with no row borrows one.
-        parts = split_into_passes(mine or rows[-1:], self._device_seconds)
+        parts = split_into_micro_batches(mine or rows[-1:], self._device_seconds)
         try:
-            passes = [self._load(part, step) for part in parts]
+            micro_batches = [self._load(part, step) for part in parts]
         except AsrflowError as error:
             # Raised in a worker, it would come back with a traceback in its message.
             return error
@@ -82,7 +80,9 @@ class StepDataset:
         padding = sum(len(part) * part.durations[0] for part in parts) / sum(
             part.durations.sum() for part in parts
         )
-        return StepBatch(passes, 1 / len(rows) if mine else 0, seconds, float(seconds * padding))
+        return StepBatch(
+            micro_batches, 1 / len(rows) if mine else 0, seconds, float(seconds * padding)
+        )
 
     def _read(self, number: int) -> tuple[Audio, list[int]]:
         row = read_row(self._job.train_manifest, self._index, number)
@@ -92,7 +92,7 @@ class StepDataset:
             self._kept[number] = decoded
         return decoded
 
-    def _load(self, rows: Rows, step: int) -> Pass:
+    def _load(self, rows: SampledRows, step: int) -> MicroBatch:
         waves, tokens = [], []
         for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
             audio, ids = self._kept.get(number) or self._read(number)
@@ -100,7 +100,7 @@ class StepDataset:
             waves.append(self._augmenter.apply(audio, speed, rng))
             tokens.append(ids)
         needed = torch.tensor(self._index["frames_needed"][rows.numbers])
-        return Pass(*padded(waves, torch.float32), *padded(tokens, torch.long), needed)
+        return MicroBatch(*_padded(waves, torch.float32), *_padded(tokens, torch.long), needed)
 
 
 def _leave_signals_to_the_rank(_worker: int) -> None:
@@ -113,19 +113,17 @@ def _as_it_is(batch: StepBatch) -> StepBatch:
     return batch
 
 
-def serve(
-    dataset: StepDataset, steps: range, placement: Placement
-) -> Generator[StepBatch, None, None]:
+def serve(dataset: StepDataset, steps: range, rank: Rank) -> Generator[StepBatch, None, None]:
     """Close this generator to stop its workers."""
     loader = DataLoader(
         dataset,
         batch_size=None,
         sampler=steps,
         collate_fn=_as_it_is,
-        num_workers=placement.workers,
+        num_workers=rank.workers,
         worker_init_fn=_leave_signals_to_the_rank,
-        multiprocessing_context="fork" if placement.workers else None,
-        pin_memory=placement.device.type == "cuda",
+        multiprocessing_context="fork" if rank.workers else None,
+        pin_memory=rank.device.type == "cuda",
     )
     batches = iter(loader)
     try:
@@ -134,5 +132,5 @@ def serve(
                 raise batch
             yield batch
     finally:
-        if placement.workers:
+        if rank.workers:
             batches._shutdown_workers()

@@ -19,7 +19,7 @@ _LEAST_STEPS_A_BUCKET = 2
 
 
 @dataclass(frozen=True)
-class Rows:
+class SampledRows:
     """Row numbers, the speed that each is played at, and its duration at that speed."""
 
     numbers: NDArray[np.int64]
@@ -29,14 +29,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, which: slice | NDArray[np.int64]) -> "Rows":
-        return Rows(self.numbers[which], self.speeds[which], self.durations[which])
+    def __getitem__(self, which: slice | NDArray[np.int64]) -> "SampledRows":
+        return SampledRows(self.numbers[which], self.speeds[which], self.durations[which])
 
-    def longest_first(self) -> "Rows":
+    def longest_first(self) -> "SampledRows":
         return self[np.argsort(-self.durations, kind="stable")]
 
 
-class Schedule:
+class Sampler:
     def __init__(
         self, index: RowIndex, seconds: float, buckets: int, speeds: Sequence[float], seed: int
     ) -> None:
@@ -48,9 +48,9 @@ class Schedule:
         self._bucket_of_place = _buckets_of(durations, buckets)
         self._step_bounds = _even_cuts(durations, self._bucket_of_place, steps)
         self.steps_an_epoch = len(self._step_bounds) - 1
-        self._dealt: tuple[int, Rows, NDArray[np.int64]] | None = None
+        self._dealt: tuple[int, SampledRows, NDArray[np.int64]] | None = None
 
-    def rows_at(self, step: int) -> Rows:
+    def rows_at(self, step: int) -> SampledRows:
         """The global batch of a step, counted from 0, longest row first."""
         epoch, place = divmod(step, self.steps_an_epoch)
         if self._dealt is None or self._dealt[0] != epoch:
@@ -71,7 +71,7 @@ class Schedule:
             for bucket in np.unique(buckets)[::-1]
         ]
 
-    def _draw(self, rng: np.random.Generator) -> Rows:
+    def _draw(self, rng: np.random.Generator) -> SampledRows:
         """An epoch's rows. One of weight 2.5 comes twice, or in half of the epochs three times."""
         weights = self._index["weight"][self._usable].astype(np.float64)
         copies = np.floor(weights).astype(np.int64)
@@ -84,9 +84,9 @@ class Schedule:
         speeds = rng.choice(self._speeds, len(numbers))
         too_fast = (speeds > 1) & ((entries["frames"] - 2) / speeds < entries["frames_needed"])
         speeds[too_fast] = 1
-        return Rows(numbers, speeds, entries["duration"] / speeds)
+        return SampledRows(numbers, speeds, entries["duration"] / speeds)
 
-    def _deal(self, epoch: int) -> tuple[Rows, NDArray[np.int64]]:
+    def _deal(self, epoch: int) -> tuple[SampledRows, NDArray[np.int64]]:
         rng = np.random.default_rng([self._seed, epoch])
         rows = self._draw(rng)
         by_duration = np.lexsort((rng.random(len(rows)), rows.durations))
@@ -112,8 +112,8 @@ def _even_cuts(
     return np.unique(np.searchsorted(middles, np.linspace(0, expected.sum(), steps + 1)))
 
 
-def split_into_passes(rows: Rows, device_seconds: float) -> list[Rows]:
+def split_into_micro_batches(rows: SampledRows, device_seconds: float) -> list[SampledRows]:
     """Equal parts of `rows`, which come longest first, that each fit the device when padded."""
-    rows_a_pass = max(1, int(device_seconds // rows.durations[0]))
-    parts = np.array_split(np.arange(len(rows)), -(-len(rows) // rows_a_pass))
+    rows_a_part = max(1, int(device_seconds // rows.durations[0]))
+    parts = np.array_split(np.arange(len(rows)), -(-len(rows) // rows_a_part))
     return [rows[part] for part in parts]

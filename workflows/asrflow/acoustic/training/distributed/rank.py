@@ -1,4 +1,4 @@
-"""Where this process trains: its rank, device, precision and share of the cores."""
+"""One training process: its place among the others, its device, precision and cores."""
 
 import os
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ _AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 @dataclass(frozen=True)
-class Placement:
-    rank: int
+class Rank:
+    index: int
     world_size: int
-    local_rank: int
+    local_index: int
     local_world_size: int
     device: torch.device
     precision: str
@@ -30,14 +30,14 @@ class Placement:
     workers: int
 
     @classmethod
-    def from_environment(cls, job: TrainJob) -> "Placement":
+    def from_environment(cls, job: TrainJob) -> "Rank":
         world_size = int(os.environ.get("WORLD_SIZE", 1))
-        rank, local_rank, local_world_size = 0, 0, 1
+        index, local_index, local_world_size = 0, 0, 1
         if world_size > 1:
-            rank = int(os.environ["RANK"])
-            local_rank = int(os.environ.get("LOCAL_RANK", 0))
+            index = int(os.environ["RANK"])
+            local_index = int(os.environ.get("LOCAL_RANK", 0))
             local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        device = _device(job.trainer.accelerator, local_rank)
+        device = _device(job.trainer.accelerator, local_index)
         on_gpu = device.type == "cuda"
         # Under srun a task is already bound to its own cores, and the launcher says how many.
         share = max(1, usable_cores() // local_world_size)
@@ -55,12 +55,12 @@ class Placement:
         if workers == "auto":
             workers = min(max(1, cores - 1), _MOST_WORKERS) if on_gpu else int(cores >= 8)
         return cls(
-            rank, world_size, local_rank, local_world_size, device, precision, threads, workers
+            index, world_size, local_index, local_world_size, device, precision, threads, workers
         )
 
     @property
-    def leads(self) -> bool:
-        return self.rank == 0
+    def is_first(self) -> bool:
+        return self.index == 0
 
     def autocast(self) -> AbstractContextManager[None]:
         dtype = _AUTOCAST_TYPES.get(self.precision)
@@ -73,7 +73,7 @@ class Placement:
         dist.all_reduce(totals)
         return totals.tolist()
 
-    def copy_from_leader(self, tensors: list[torch.Tensor]) -> None:
+    def broadcast_from_first(self, tensors: list[torch.Tensor]) -> None:
         for tensor in tensors if self.world_size > 1 else ():
             dist.broadcast(tensor, 0)
 
@@ -92,13 +92,13 @@ class Placement:
             torch.set_float32_matmul_precision(matmul)
 
 
-def _device(accelerator: str, local_rank: int) -> torch.device:
+def _device(accelerator: str, local_index: int) -> torch.device:
     if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    if local_rank >= torch.cuda.device_count():
+    if local_index >= torch.cuda.device_count():
         raise UserError(
-            f"this process needs GPU {local_rank}, and torch {torch.__version__} sees "
+            f"this process needs GPU {local_index}, and torch {torch.__version__} sees "
             f"{torch.cuda.device_count()}. Run `asrflow doctor`, lower trainer.devices, or set "
             "trainer.accelerator=cpu."
         )
-    return torch.device("cuda", local_rank)
+    return torch.device("cuda", local_index)
