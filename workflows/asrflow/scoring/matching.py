@@ -1,53 +1,110 @@
-"""Pairing hypotheses with references by their ids."""
+"""Pairing hypotheses with references: by their ids, or line by line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.scoring.analysis import ScoredRow
-from asrflow.scoring.transcripts import Transcript
+from asrflow.scoring.fields import Transcript
+
+_FEWEST_NUMBERED_LINES = 3
+
+
+@dataclass(frozen=True)
+class TranscriptFile:
+    path: Path
+    rows: list[Transcript]
+
+    def ids(self, form: int, with_channel: bool = True) -> list[str]:
+        return [row.ids[form] + (row.channel if with_channel else "") for row in self.rows]
+
+    @property
+    def forms(self) -> range:
+        return range(len(self.rows[0].ids))
 
 
 @dataclass(frozen=True)
 class Matched:
-    rows: list[ScoredRow]
-    """One for each reference, in its order. A missing hypothesis is an empty one."""
-    without_hypothesis: list[str]
+    hypotheses: list[str | None]
+    """One for each reference, in its order."""
     without_reference: list[str]
 
 
-def refuse_repeated_ids(path: Path, transcripts: Sequence[Transcript]) -> None:
-    first_lines: dict[str, int] = {}
-    for transcript in transcripts:
-        if (first := first_lines.setdefault(transcript.ids[0], transcript.line)) != transcript.line:
+def distinct_ids(file: TranscriptFile) -> list[str]:
+    """The rows' ids, in the first form that tells all of them apart."""
+    for ids in map(file.ids, file.forms):
+        if len(set(ids)) == len(ids):
+            return ids
+    first_rows: dict[str, Transcript] = {}
+    for name, row in zip(file.ids(0), file.rows, strict=True):
+        if (first := first_rows.setdefault(name, row)) is not row:
+            break
+    raise UserError(
+        f"{file.path}, line {row.line}: the id {name!r} is also on line {first.line}. "
+        "Every line needs an id of its own."
+    )
+
+
+def refuse_doubtful_ids(files: Sequence[TranscriptFile]) -> None:
+    """A first word passes for an id if the lines are numbered, or another file has that id."""
+    if not (doubtful := [file for file in files if _doubts(file)]):
+        return
+    certain = (row for file in files for row in file.rows if not row.id_is_in_doubt)
+    known = {name for row in certain for name in row.ids}
+    for file in doubtful:
+        if row := next((row for row in _doubts(file) if row.ids[0] not in known), None):
             raise UserError(
-                f"{path}, line {transcript.line}: the id {transcript.ids[0]!r} is also on line "
-                f"{first}. Every line needs an id of its own."
+                f"{file.path}, line {row.line}: is {row.ids[0][:40]!r} an id, or a word of the "
+                "text? Give --format kaldi if each line begins with an id, or --format lines if "
+                "the files have no ids and are to be compared line by line."
             )
 
 
-def match(
-    references: Sequence[Transcript],
-    hypotheses: Sequence[Transcript],
-    tidy: Callable[[str], str] = str,
-) -> Matched:
+def _doubts(file: TranscriptFile) -> list[Transcript]:
+    numbers = {int(name) for name in file.ids(0) if name.isdecimal() and len(name) < 20}
+    is_numbered = len(numbers) == len(file.rows) >= _FEWEST_NUMBERED_LINES
+    if is_numbered and max(numbers) - min(numbers) < 2 * len(numbers):
+        return []
+    return [row for row in file.rows if row.id_is_in_doubt]
+
+
+def match_by_id(references: TranscriptFile, hypotheses: TranscriptFile) -> Matched:
     """By whichever form of the ids pairs the most rows without confusing any two."""
-
-    def pairs_under(form: int) -> int:
-        left, right = ({row.ids[form] for row in rows} for rows in (references, hypotheses))
-        distinct = len(left) == len(references) and len(right) == len(hypotheses)
-        return len(left & right) if distinct else -1
-
-    form = max(range(len(references[0].ids)), key=pairs_under)
-    unpaired = {hypothesis.ids[form]: hypothesis for hypothesis in hypotheses}
-    rows, missing = [], []
-    for row in references:
-        hypothesis = unpaired.pop(row.ids[form], None)
-        if hypothesis is None:
-            missing.append(row.ids[0])
-        text = tidy(hypothesis.text) if hypothesis else ""
-        rows.append(
-            ScoredRow(row.ids[0], tidy(row.text), text, row.source, row.speaker, row.duration)
+    names = distinct_ids(hypotheses)
+    wanted, offered = max(
+        _comparable_ids(references, hypotheses),
+        key=lambda sides: len({*sides[0]} & {*sides[1]}),
+        default=([], []),
+    )
+    if {*wanted}.isdisjoint(offered):
+        raise UserError(
+            f"{references.path} and {hypotheses.path} have no id in common: their first are "
+            f"{references.ids(0)[0][:80]!r} and {names[0][:80]!r}. Check the files, name their "
+            "format with --format, or compare them line by line with --format lines."
         )
-    return Matched(rows, missing, [hypothesis.ids[0] for hypothesis in unpaired.values()])
+    places = {name: place for place, name in enumerate(offered)}
+    texts = [hypotheses.rows[places.pop(name)].text if name in places else None for name in wanted]
+    return Matched(texts, [names[place] for place in places.values()])
+
+
+def _comparable_ids(*files: TranscriptFile) -> Iterator[list[list[str]]]:
+    # A file that names no channels can still tell the rows apart by their paths.
+    naming_channels = sum(any(row.channel for row in file.rows) for file in files)
+    for with_channel in (True, False) if naming_channels == 1 else (True,):
+        for form in files[0].forms:
+            sides = [file.ids(form, with_channel) for file in files]
+            if all(len(set(ids)) == len(ids) for ids in sides):
+                yield sides
+
+
+def match_by_line(references: TranscriptFile, hypotheses: TranscriptFile) -> Matched:
+    """Empty lines are rows, except for those by which one file outlasts the other."""
+    shared = min(len(references.rows), len(hypotheses.rows))
+    if any(row.text.strip() for file in (references, hypotheses) for row in file.rows[shared:]):
+        raise UserError(
+            f"{references.path} has {len(references.rows):,} lines and {hypotheses.path} has "
+            f"{len(hypotheses.rows):,}, so they cannot be compared line by line. Give each "
+            "reference one hypothesis, an empty line where nothing was recognised."
+        )
+    texts = [row.text for row in hypotheses.rows[:shared]]
+    return Matched([*texts, *[""] * (len(references.rows) - shared)], [])

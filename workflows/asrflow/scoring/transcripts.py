@@ -1,169 +1,152 @@
-"""Reading transcripts: `id<TAB>text`, Kaldi text, sclite trn and NeMo manifests."""
+"""Reading transcripts: tables, Kaldi text, sclite trn, NeMo manifests and bare lines."""
 
-import csv
-import json
-import os
+import io
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
+from asrflow.base.console import note
 from asrflow.base.errors import UserError
-
-FORMATS = ("tsv", "kaldi", "trn", "nemo")
-
-_TRN_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()\s]+)(?: -?\d+)?\)\s*")
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_CSV_START = re.compile(r"\S*[,;]")
-_HEADER = re.compile(
-    r"(utt(erance)?[_ ]?)?id\s+(text|sentence|transcript(ion)?|ref(erence)?|hyp(othesis)?)\s*", re.I
+from asrflow.base.records import BadRecord, Record
+from asrflow.base.records.json_values import is_json, json_records
+from asrflow.base.records.tables import Table, find_table, table_records
+from asrflow.base.textfile import TextFile, open_text, require_text
+from asrflow.scoring.fields import (
+    Transcript,
+    is_plainly_an_id,
+    names_ids,
+    names_text,
+    transcript_of,
 )
+
+FORMATS = ("tsv", "kaldi", "trn", "nemo", "lines")
+
+_TRN_ID = re.compile(r"\(([^()\s]+)(?: -?\d+)?\)\s*$")
+_FIRST_CSV_CELL = re.compile(r'"?([^\s",;]*)"?[,;]')
+_QUOTED = re.compile(r'"[^"]*"')
 _COMMENT_STARTS = ("# ", "//", ";;")
+_TWO_COLUMNS = Table(0, "\t", ("id", "text"), has_literal_quotes=True)
 
-Lines = Sequence[tuple[int, str]]
-
-
-@dataclass(frozen=True)
-class Transcript:
-    line: int
-    ids: tuple[str, ...]
-    """As written; as an absolute path; as a bare name; as the path of the converted audio."""
-    text: str
-    source: str | None = None
-    speaker: str | None = None
-    duration: float | None = None
+Lines = dict[int, str]
+"""By number."""
+_Row = tuple[int, Record, bool]
+"""Its line, its fields, and whether its id is merely the line's first word."""
 
 
-def read_transcripts(path: Path, text_key: str, file_format: str | None = None) -> list[Transcript]:
-    """`text_key` says which of a manifest's texts is wanted."""
-    lines = _read_lines(path)
-    if not lines:
-        raise UserError(f"{path} is empty. It should have an id and a text on each line.")
-    file_format = file_format or _guess_format(path, lines)
-    if file_format == "nemo":
-        return [
-            _from_record(path, line, record, text_key) for line, record in _records(path, lines)
-        ]
-    if _HEADER.fullmatch(lines[0][1].replace('"', "")):
-        lines = lines[1:]
+def read_transcripts(path: Path, is_hypothesis: bool, file_format: str | None) -> list[Transcript]:
+    """With no `file_format`, it is detected."""
     transcripts = []
-    for number, line in lines:
-        name, text = _split(line, file_format, f"{path}, line {number}")
-        written, absolute, bare = _ids(name, path.parent)
-        transcripts.append(Transcript(number, (written, absolute, bare, absolute), text))
+    with open_text(path) as file:
+        is_manifest = file_format == "nemo" or (file_format in (None, "lines") and is_json(file))
+        rows = _manifest_rows(file) if is_manifest else _text_rows(file, file_format)
+        for line, record, is_first_word in rows:
+            if isinstance(record, BadRecord):
+                raise record.error(path, line)
+            transcript = transcript_of(record, path, line, is_hypothesis, is_manifest)
+            if is_first_word and not file_format and not is_plainly_an_id(record["id"]):
+                transcript = replace(transcript, id_is_in_doubt=True)
+            transcripts.append(transcript)
+    if not transcripts:
+        raise UserError(f"{path} is empty, or only a header. Each line needs an id and a text.")
     return transcripts
 
 
-def _read_lines(path: Path) -> Lines:
-    try:
-        data = path.read_bytes()
-        text = unicodedata.normalize("NFC", data.decode(json.detect_encoding(data)))
-    except OSError as error:
-        raise UserError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
-    return [
-        (number, line)
-        for number, line in enumerate(re.split("\r\n|[\r\n]", text), start=1)
-        if line.strip() and not line.startswith(_COMMENT_STARTS)
-    ]
+def _manifest_rows(file: TextFile) -> Iterator[_Row]:
+    return ((line, record, False) for line, record in json_records(file))
+
+
+def _text_rows(file: TextFile, file_format: str | None) -> Iterator[_Row]:
+    path, lines = file.path, dict(file.lines())
+    require_text(path, 1, "\n".join(lines.values()))
+    if file_format == "lines":
+        return ((n, {"id": f"line {n}", "text": line}, False) for n, line in lines.items())
+    if file_format in (None, "tsv") and (table := find_table(file, _is_header)):
+        return _table_rows(path, lines, table)
+    lines = {
+        number: line
+        for number, line in lines.items()
+        if line.strip().strip("\x1a") and not line.startswith(_COMMENT_STARTS)
+    }
+    match file_format or _guess_format(path, lines):
+        case "trn":
+            return (_trn_row(path, number, line) for number, line in lines.items())
+        case "tsv":
+            return _rows_of_two_columns(path, lines)
+        case _:
+            first = next(iter(lines), 0)
+            if len(words := tuple(lines.get(first, "").split())) == 2 and _is_header(words):
+                del lines[first]
+            return (_kaldi_row(number, line) for number, line in lines.items())
+
+
+def _is_header(columns: tuple[str, ...]) -> bool:
+    return names_ids(columns) and names_text(columns)
 
 
 def _guess_format(path: Path, lines: Lines) -> str:
-    if _JSON_START.match("".join(line for _, line in lines[:3])):
-        return "nemo"
     # Where a remark such as (laughs) ends the lines, it is the same on many.
-    trn_ids = {match["id"] for _, line in lines if (match := _TRN_LINE.fullmatch(line))}
-    if len(trn_ids) > len(lines) / 2 and not all("\t" in line for _, line in lines):
+    trn_ids = {found[1] for line in lines.values() if (found := _TRN_ID.search(line))}
+    if len(trn_ids) > len(lines) / 2 and not all("\t" in line for line in lines.values()):
         return "trn"
-    if any("\t" in line.strip() for _, line in lines):
+    if any("\t" in line.strip() for line in lines.values()):
         return "tsv"
-    if all(_CSV_START.match(line) for _, line in lines):
+    first_cells = map(_FIRST_CSV_CELL.match, lines.values())
+    if lines and all(cell and is_plainly_an_id(cell[1]) for cell in first_cells):
+        number, line = next(iter(lines.items()))
         raise UserError(
-            f"{path} looks like CSV: line {lines[0][0]} is {lines[0][1][:40]!r}. Save it with a "
-            "tab after each id, or give --format kaldi if the ids do hold commas or semicolons."
+            f"{path} looks like CSV with no header: line {number} is {line[:40]!r}. Name the "
+            "columns id and text in a first line, or give --format kaldi if the ids do hold "
+            "commas or semicolons."
         )
     return "kaldi"
 
 
-def _split(line: str, file_format: str, place: str) -> tuple[str, str]:
-    if file_format == "trn":
-        if not (match := _TRN_LINE.fullmatch(line)):
+def _trn_row(path: Path, number: int, line: str) -> _Row:
+    if not (found := _TRN_ID.search(line)):
+        raise UserError(
+            f"{path}, line {number}: {line[-40:]!r} does not end in (id), as a line of an sclite "
+            "trn file does. Mend the line, or name the format with --format."
+        )
+    return number, {"id": found[1], "text": line[: found.start()]}, False
+
+
+def _kaldi_row(number: int, line: str) -> _Row:
+    name, *text = line.split(maxsplit=1)
+    return number, {"id": name, "text": "".join(text)}, True
+
+
+def _table_rows(path: Path, lines: Lines, table: Table) -> Iterator[_Row]:
+    text = "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
+    for number, record in table_records(TextFile(path, io.StringIO(text), io.BytesIO()), table):
+        line = lines[number]
+        if table.delimiter == "\t" and len(table.columns) == 2 and "\t" not in line:
+            # The tab was typed as spaces, or was trimmed away before an empty text.
+            yield _kaldi_row(number, line) if len(line.split()) > 1 else (number, record, False)
+            continue
+        if isinstance(record, dict) and table.has_literal_quotes and '"' in line:
+            # Normalising spares a corpus this care. Here a spreadsheet's quotes would be errors.
+            quoted = set(filter(_QUOTED.fullmatch, map(str.strip, line.split(table.delimiter))))
+            record = {key: cell[1:-1] if cell in quoted else cell for key, cell in record.items()}
+        yield number, record, False
+
+
+def _rows_of_two_columns(path: Path, lines: Lines) -> Iterator[_Row]:
+    for place, row in enumerate(_table_rows(path, lines, _TWO_COLUMNS)):
+        number, record, _ = row
+        if isinstance(record, BadRecord) or not record["id"]:
             raise UserError(
-                f"{place}: {line[-40:]!r} does not end in (id), as a line of an sclite trn file "
-                "does. Mend the line, or name the format with --format."
+                f"{path}, line {number}: expected id<TAB>text, found {lines[number][:60]!r}. Keep "
+                "only those two columns, name the columns in a first line, or give --format "
+                "kaldi if all that follows the id is text."
             )
-        return match["id"], match["text"]
-    by_tabs = file_format == "tsv" and "\t" in line
-    name, *texts = line.rstrip().split("\t") if by_tabs else line.split(maxsplit=1)
-    # Quotes are part of a text, unless a spreadsheet has put them around the id too.
-    if by_tabs and name.startswith('"'):
-        name, *texts = next(csv.reader([line.rstrip()], delimiter="\t"))
-    if len(texts) > 1 or not name.strip():
-        raise UserError(
-            f"{place}: expected id<TAB>text, found {line[:60]!r}. Keep only those two columns, "
-            "or give --format kaldi if all that follows the id is text."
-        )
-    return name.strip(), "".join(texts)
+        if not place and _is_like_a_header(record["id"], record["text"]):
+            note(f"{path}, line {number} is taken for a header: {lines[number][:60]!r}")
+        else:
+            yield row
 
 
-def _records(path: Path, lines: Lines) -> Iterator[tuple[int, Any]]:
-    if lines[0][1].lstrip().startswith("["):
-        whole = "\n" * (lines[0][0] - 1) + "\n".join(line for _, line in lines)
-        yield from enumerate(_parse(path, 1, whole), start=1)
-    else:
-        yield from ((number, _parse(path, number, line)) for number, line in lines)
-
-
-def _parse(path: Path, first_line: int, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {first_line + error.lineno - 1}: this is not JSON ({error.msg}). "
-            "A manifest has one JSON object on each line."
-        ) from error
-
-
-def _from_record(path: Path, line: int, record: Any, text_key: str) -> Transcript:
-    fields = record if isinstance(record, dict) else {}
-    # Rows whose audio was converted are known by the file that it came from.
-    name = fields.get("original_filepath") or fields.get("audio_filepath") or fields.get("id")
-    text = fields.get(text_key)
-    if name is None or not isinstance(text, str):
-        present = ", ".join(key for key, value in fields.items() if value is not None)
-        raise UserError(
-            f"{path}, line {line}: a row needs audio_filepath and a string under {text_key}. "
-            f"This one has: {present or 'neither'}."
-        )
-    offset = fields.get("offset")
-    written, absolute, bare = _ids(str(name), path.parent, fields.get("original_offset", offset))
-    converted = _ids(str(fields.get("audio_filepath", name)), path.parent, offset)[1]
-    source, speaker = fields.get("source"), fields.get("speaker")
-    return Transcript(
-        line,
-        (written, absolute, str(fields.get("id", bare)), converted),
-        unicodedata.normalize("NFC", text),
-        None if source is None else str(source),
-        None if speaker is None else str(speaker),
-        _number(fields.get("duration")),
-    )
-
-
-def _ids(name: str, folder: Path, offset: Any = None) -> tuple[str, str, str]:
-    segment = f"@{start:.3f}" if (start := _number(offset)) else ""
-    absolute = os.path.abspath(os.path.join(folder, name))
-    file = PurePosixPath(name.replace("\\", "/"))
-    # In an id such as `talk.0012` the ending is no file type.
-    bare = file.stem if file.suffix[1:2].isalpha() else file.name
-    return name + segment, absolute + segment, bare + segment
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        return None
+def _is_like_a_header(first: str, second: str) -> bool:
+    """Such as `file<TAB>whisper` or `Segment<TAB>Transcript`, where only one name is known."""
+    is_known = names_ids((first,)) or names_text((second,))
+    return is_known and not any(map(str.isdigit, first)) and not is_plainly_an_id(first)
