@@ -7,6 +7,7 @@ trainer:
   early_stopping_patience: null  # stop after this many validations with no new best
   freeze_encoder_steps: 0        # train the decoder alone for the first steps
   interctc_weight: auto          # the share of the loss that comes from the middle layer
+  fast_cpu_layers: true          # false: a CPU trains through NeMo's own layers, as a GPU does
   accelerator: auto
   devices: auto                  # on each node: every visible GPU, or one CPU process
   num_nodes: 1

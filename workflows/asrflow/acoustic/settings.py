@@ -108,6 +108,7 @@ class TrainerSettings(Settings):
     early_stopping_patience: PositiveInt | None
     freeze_encoder_steps: Count
     interctc_weight: Annotated[BelowOne | Auto, AddedLater(0.0)]
+    fast_cpu_layers: Annotated[StrictBool, AddedLater(True)]
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda"], Unkeyed()]
     devices: Annotated[PositiveInt | Literal["auto", -1], Unkeyed()]
     num_nodes: Annotated[PositiveInt, Unkeyed()]

@@ -39,7 +39,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
     with rank.applied(), join_ranks(rank), typecheck.disable_checks(), ExitStack() as cleanup:
         saved = checkpoints.load_newest(folder)
         model = _starting_model(job, rank, resumes=bool(saved))
-        if rank.device.type == "cpu":
+        if rank.device.type == "cpu" and job.trainer.fast_cpu_layers:
             cleanup.enter_context(faster_on_cpu(model.nemo))
         index = np.load(folder.row_index)
         sampler = Sampler(index, job.batch.seconds, job.batch.buckets, job.augment.speeds, job.seed)

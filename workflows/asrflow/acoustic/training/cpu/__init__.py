@@ -1,4 +1,4 @@
-"""Faster ways to compute some of NeMo's layers while training on a CPU.
+"""Faster forms of some of NeMo's layers while training on a CPU: `trainer.fast_cpu_layers`.
 
 They use the layers' own weights and are taken off afterwards, so the saved model is NeMo's.
 Inference always takes NeMo's path.
@@ -51,13 +51,13 @@ def _while_training(layer: nn.Module, faster: Callable[..., Any]) -> Callable[..
     return forward
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(up_to_bytes: int) -> None:
     """glibc hands large blocks back to the system, and every step then faults them in again."""
-    trim_threshold, mmap_threshold, one_gigabyte = -1, -3, 1 << 30
+    trim_threshold, mmap_threshold = -1, -3
     with suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(mmap_threshold, one_gigabyte)
-        libc.mallopt(trim_threshold, one_gigabyte)
+        libc.mallopt(mmap_threshold, up_to_bytes)
+        libc.mallopt(trim_threshold, up_to_bytes)
 
 
 @contextmanager
@@ -67,10 +67,12 @@ def faster_on_cpu(model: nn.Module) -> Iterator[None]:
         replaced[layer] = partial(local_attention, reach)
     for layer, faster in replaced.items():
         layer.forward = _while_training(layer, faster)
-    _keep_freed_memory()
+    _keep_freed_memory(1 << 30)
     try:
         yield
     finally:
         for layer in replaced:
             del layer.forward
         free_pools()
+        # The earlier limit cannot be read. This is the most that glibc chooses by itself.
+        _keep_freed_memory(32 << 20)
