@@ -40,7 +40,7 @@ class Reporter:
         self._last_status_file = -math.inf
         self._recent_losses: list[float] = []
         self._loss: float | None = None
-        self._warned_of_blanks = False
+        self._warned_of_blanks = self._is_finished = False
 
     def start(self, steps_an_epoch: int, audio_seconds_per_second: float | None) -> None:
         job, rank = self._job, self._module.rank
@@ -127,13 +127,14 @@ class Reporter:
             "final_model": description,
         }
         write_json(self._folder.result_file, metrics)
+        self._is_finished = True
 
     def close(self) -> None:
         self._bar.close()
         for logger in self._loggers:
-            logger.finalize("success")
+            logger.finalize("success" if self._is_finished else "failed")
             if isinstance(logger, WandbLogger):
-                logger.experiment.finish()
+                logger.experiment.finish(exit_code=0 if self._is_finished else 1)
 
     def _loss_text(self) -> str:
         return "-" if self._loss is None else f"{self._loss:.2f}"
