@@ -19,12 +19,14 @@ from asrflow.acoustic.training.distributed.rendezvous import (
     Agent,
     Rendezvous,
     address_file_of,
+    not_heard_from,
     serve_as_agent,
 )
 from asrflow.acoustic.training.distributed.supervise import Supervisor
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.signals import describe_exit
 
 _other_agents: ContextVar[Sequence[Agent]] = ContextVar("other_agents", default=())
 
@@ -40,7 +42,8 @@ def first_process_only(root: Path) -> Iterator[None]:
     if process.index > 0:
         raise SystemExit(serve_as_agent(address_file, process))
     with closing(Rendezvous(address_file, process.on_one_node)) as rendezvous:
-        rendezvous.wait_for(process.count - 1)
+        if not rendezvous.wait_for(others := process.count - 1):
+            raise not_heard_from(f"{others - len(rendezvous.agents)} of the others", address_file)
         token = _other_agents.set(rendezvous.agents)
         try:
             yield
@@ -94,10 +97,13 @@ def _agents_by_srun(root: Path, nodes: int) -> Iterator[Sequence[Agent]]:
     srun = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     try:
         with closing(Rendezvous(address_file, on_one_node=False)) as rendezvous:
-            while len(rendezvous.agents) < nodes:
-                rendezvous.admit()
-                if srun.poll() is not None:
-                    raise AsrflowError(f"srun ended with status {srun.returncode}: see above.")
+            if not rendezvous.wait_for(nodes, gives_up=lambda: srun.poll() is not None):
+                if srun.returncode is not None:
+                    raise AsrflowError(f"srun {describe_exit(srun.returncode)}: see above.")
+                srun.terminate()
+                raise not_heard_from(
+                    f"{nodes - len(rendezvous.agents)} that srun should start", address_file
+                )
             yield rendezvous.agents
     finally:
         with suppress(subprocess.TimeoutExpired):

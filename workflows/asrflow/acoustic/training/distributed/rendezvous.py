@@ -11,6 +11,7 @@ import secrets
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -62,7 +63,7 @@ class Rendezvous:
             scratch.touch(mode=0o600)
             scratch.write_text(json.dumps(address))
 
-    def admit(self) -> None:
+    def _admit(self) -> None:
         """Take in one agent, if one is waiting."""
         with suppress(TimeoutError):
             link = Link(self._server.accept()[0])
@@ -73,12 +74,12 @@ class Rendezvous:
             link.send(welcome=True)
             self.agents.append(Agent(**hello["agent"] | {"link": link}))
 
-    def wait_for(self, count: int) -> None:
+    def wait_for(self, count: int, gives_up: Callable[[], bool] = lambda: False) -> bool:
+        """Whether this many agents came in time."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
-        while len(self.agents) < count:
-            self.admit()
-            if time.monotonic() > deadline:
-                raise _not_met(f"{count - len(self.agents)} of the others", self._address_file)
+        while len(self.agents) < count and time.monotonic() < deadline and not gives_up():
+            self._admit()
+        return len(self.agents) >= count
 
     def close(self) -> None:
         self._server.close()
@@ -136,10 +137,10 @@ def _join(address_file: Path, agent: Agent) -> Link:
                 return link
             link.close()
         time.sleep(2 * POLL_SECONDS)
-    raise _not_met("the first", address_file)
+    raise not_heard_from("the first", address_file)
 
 
-def _not_met(whom: str, address_file: Path) -> UserError:
+def not_heard_from(whom: str, address_file: Path) -> UserError:
     return UserError(
         f"this command was started as several processes, and the one on {socket.gethostname()} "
         f"has not heard from {whom} in {TIMEOUT_SECONDS} s. All must have the same arguments and "
