@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
 from asrflow.base.settings import (
     AddedLater,
@@ -23,6 +23,15 @@ from asrflow.base.settings import (
 
 BelowOne = Annotated[NonNegative, Field(lt=1)]
 ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
+
+
+def _lowest_first(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError(f"should have the lower end first, as in [{ends[1]:g},{ends[0]:g}]")
+    return ends
+
+
+Range = Annotated[tuple[Number, Number], AfterValidator(_lowest_first)]
 
 
 class PreprocessorSettings(Settings):
@@ -132,10 +141,10 @@ class BatchSettings(Settings):
 class AugmentSettings(Settings):
     speeds: Annotated[list[Annotated[Positive, Field(ge=0.5, le=2)]], Field(min_length=1)] | Auto
     max_delay_seconds: Fraction
-    gain_db: tuple[Number, Number]
+    gain_db: Range
     noise_manifest: Annotated[UserPath | None, Unkeyed()]
     noise_probability: Fraction
-    noise_snr_db: tuple[Number, Number]
+    noise_snr_db: Range
 
 
 class CheckpointSettings(Settings):

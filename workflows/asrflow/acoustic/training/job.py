@@ -47,6 +47,9 @@ class ResolvedBatch(BatchSettings, _Resolved):
 
 class ResolvedAugment(AugmentSettings, _Resolved):
     speeds: list[float]
+    # In any order, since a job that an earlier release stored must still open.
+    gain_db: tuple[float, float]
+    noise_snr_db: tuple[float, float]
 
 
 class TrainJob(BaseModel):
