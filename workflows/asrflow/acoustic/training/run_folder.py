@@ -1,6 +1,7 @@
 """The files of a run in progress, in `runs/<key>/`."""
 
 import json
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -10,7 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.base.console import warn
 from asrflow.base.files import read_json, replacing, write_json
+
+# All that a run writes. A user may have saved other files among them.
+_OWN_FILE = re.compile(
+    r"(job|run|progress|result)\.json|rows\.npy|history\.jsonl|model\.nemo"
+    r"|train(\.rank\d+)?\.log|step-\d{8,}\.ckpt|best/step-\d{8,}\.pt"
+    r"|(best/)?\.[^/]+\.[0-9a-f]{8}\.partial"
+    r"|tensorboard/(events\.out\.tfevents\.[^/]+|hparams\.yaml)"
+)
 
 
 @dataclass(frozen=True)
@@ -46,13 +56,13 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """Whole checkpoints, oldest first."""
-        return sorted(self.path.glob("step-*.ckpt"))
+        return self._own_files("step-*.ckpt")
 
     def best_weights(self, step: int) -> Path:
         return self.path / "best" / f"step-{step:08}.pt"
 
     def all_best_weights(self) -> list[Path]:
-        return sorted(self.path.glob("best/step-*.pt"))
+        return self._own_files("best/*.pt")
 
     def write_job(self, job: TrainJob) -> None:
         write_json(self.job_file, job.model_dump(mode="json"))
@@ -75,7 +85,7 @@ class RunFolder:
 
     def rewind_to(self, step: int) -> None:
         """Drop what a killed run left after the checkpoint that it resumes from."""
-        for partial in self.path.rglob(".*.partial"):
+        for partial in self._own_files("**/.*.partial"):
             partial.unlink(missing_ok=True)
         kept = []
         for line in self.history.read_text().splitlines() if self.history.exists() else ():
@@ -84,6 +94,21 @@ class RunFolder:
                     kept.append(f"{line}\n")
         with replacing(self.history) as scratch:
             scratch.write_text("".join(kept))
+
+    def remove(self) -> None:
+        """Delete what the run wrote, and name whatever else keeps the folder in place."""
+        own = self._own_files("**/*")
+        for file in own:
+            file.unlink(missing_ok=True)
+        for folder in (self.path / "best", self.tensorboard, self.path):
+            with suppress(OSError):
+                folder.rmdir()
+        if own and (left := sorted(path.name for path in self.path.glob("*"))):
+            warn(f"{self.path} is kept for what training did not write there: {', '.join(left)}")
+
+    def _own_files(self, pattern: str) -> list[Path]:
+        found = sorted(self.path.glob(pattern))
+        return [path for path in found if _OWN_FILE.fullmatch(str(path.relative_to(self.path)))]
 
 
 def runs_folder(root: Path) -> Path:
