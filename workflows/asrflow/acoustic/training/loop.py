@@ -20,7 +20,7 @@ from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.distributed.trainer import join_ranks, make_trainer
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.memory import probe
+from asrflow.acoustic.training.memory import explaining_lack_of_memory, probe
 from asrflow.acoustic.training.optimiser import in_nemo_terms
 from asrflow.acoustic.training.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
@@ -37,6 +37,7 @@ _MOST_SKIPPED_STEPS_IN_A_ROW = 25
 def train(job: TrainJob, stop: StopRequest) -> None:
     rank, folder = Rank.from_environment(job), RunFolder(job.run_folder)
     with rank.applied(), join_ranks(rank), typecheck.disable_checks(), ExitStack() as cleanup:
+        cleanup.enter_context(explaining_lack_of_memory(job))
         saved = checkpoints.load_newest(folder)
         model = _starting_model(job, rank, resumes=bool(saved))
         if rank.device.type == "cpu" and job.trainer.fast_cpu_layers:

@@ -1,8 +1,10 @@
 """Trying the largest batches first, so that memory fails in the first minute or never."""
 
+import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +26,10 @@ _SHRINK = 0.8
 _RESERVED_COPIES_OF_THE_WEIGHTS = 4
 _GPU_MEMORY_KEPT_FREE = 0.08
 _LEAST_STEPS_A_TRIAL = 5
+# On a CPU, torch and oneDNN report a failed allocation as a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    "allocate memory|out of memory|bad_alloc|could not (create|execute) a primitive$"
+)
 
 
 @dataclass(frozen=True)
@@ -112,3 +118,19 @@ def _reserved_bytes(model: AcousticModel, device: torch.device) -> int:
     weights = sum(weight.nbytes for weight in model.nemo.parameters())
     total = torch.cuda.get_device_properties(device).total_memory
     return int(_RESERVED_COPIES_OF_THE_WEIGHTS * weights + _GPU_MEMORY_KEPT_FREE * total)
+
+
+@contextmanager
+def explaining_lack_of_memory(job: TrainJob) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        asked = job.batch.device_seconds
+        seconds = min(job.batch.seconds, _CPU_DEVICE_SECONDS if asked == "auto" else asked)
+        raise UserError(
+            f"training ran out of memory. Set batch.device_seconds={seconds / 4:.3g} or lower, "
+            "which splits each batch further and keeps the run. If single rows do not fit, lower "
+            "corpus.max_duration, choose a smaller model, or allow the process more memory."
+        ) from error
