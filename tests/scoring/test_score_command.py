@@ -218,7 +218,7 @@ def test_files_with_no_ids_are_compared_line_by_line(cli, write):
     reference = write("ref", ["good morning all", "", "hello there friend", "bye", "", "", ""])
     found = ["good morning all", "um", "hello their friend", "", ""]
     scores = cli("score", reference, write("hyp", found), "--format", "lines", "--json").json
-    assert counts_of(scores) == EXPECTED
+    assert (counts_of(scores), scores["rows"]) == (EXPECTED, 4)
     manifest = write("ref.json", [json.dumps({"audio_filepath": "a.wav", "text": "good day"})])
     assert score(manifest, write("hyp", ["good day", ""]), file_format="lines")["errors"] == 0
     with pytest.raises(UserError, match=r"has 6 lines and .* has 2"):

@@ -109,10 +109,8 @@ def align(reference: str, hypothesis: str, by_character: bool = False) -> list[t
         expected, found = list(_characters(expected)), list(_characters(found))
     if len(expected) * len(found) <= _MOST_CELLS_ALIGNED:
         return kaldialign.align(expected, found, GAP)
-    return [
-        pair
-        for _, start, end, found_start, found_end in Levenshtein.opcodes(
-            expected, found, score_hint=_FEW_EDITS
-        )
-        for pair in zip_longest(expected[start:end], found[found_start:found_end], fillvalue=GAP)
-    ]
+    pairs: list[tuple[str, str]] = []
+    for run in Levenshtein.opcodes(expected, found, score_hint=_FEW_EDITS):
+        sides = expected[run.src_start : run.src_end], found[run.dest_start : run.dest_end]
+        pairs += zip_longest(*sides, fillvalue=GAP)
+    return pairs

@@ -98,6 +98,7 @@ def transcript_of(
 
 def _text(record: dict[str, Any], is_hypothesis: bool, is_manifest: bool) -> str | None:
     own_names = _HYPOTHESIS_NAMES if is_hypothesis else _REFERENCE_NAMES
+    choices: list[tuple[str, ...]]
     if is_manifest:
         # A manifest's `text` is what was said. Taken for a hypothesis, it would score 0 %.
         choices = [own_names] if is_hypothesis else [TEXT_NAMES, own_names]

@@ -15,6 +15,7 @@ from asrflow.scoring.matching import (
     match_by_id,
     match_by_line,
     refuse_doubtful_ids,
+    without_surplus_lines,
 )
 from asrflow.scoring.tables import rate_names
 from asrflow.scoring.transcripts import FORMATS, read_transcripts
@@ -37,11 +38,12 @@ def score_files(
         )
     if file_format not in (None, *FORMATS):
         raise UserError(f"there is no format {file_format!r}. There are: {', '.join(FORMATS)}.")
-    reference, *systems = files = [
+    files = [
         TranscriptFile(path, read_transcripts(path, place > 0, file_format))
         for place, path in enumerate(paths)
     ]
     refuse_doubtful_ids(files)
+    reference, *systems = without_surplus_lines(files) if file_format == "lines" else files
     tidy, ids = normalise or str, distinct_ids(reference)
     said = [tidy(row.text) for row in reference.rows]
     if not (alphabet := "".join("".join(said).split())):

@@ -97,14 +97,18 @@ def _comparable_ids(*files: TranscriptFile) -> Iterator[list[list[str]]]:
                 yield sides
 
 
+def without_surplus_lines(files: Sequence[TranscriptFile]) -> list[TranscriptFile]:
+    """Cut to one length. An empty line is a row, except after the end of another file."""
+    shortest = min(files, key=lambda file: len(file.rows))
+    for file in files:
+        if any(row.text.strip() for row in file.rows[len(shortest.rows) :]):
+            raise UserError(
+                f"{file.path} has {len(file.rows):,} lines and {shortest.path} has "
+                f"{len(shortest.rows):,}, so they cannot be compared line by line. Give each "
+                "reference one hypothesis, an empty line where nothing was recognised."
+            )
+    return [TranscriptFile(file.path, file.rows[: len(shortest.rows)]) for file in files]
+
+
 def match_by_line(references: TranscriptFile, hypotheses: TranscriptFile) -> Matched:
-    """Empty lines are rows, except for those by which one file outlasts the other."""
-    shared = min(len(references.rows), len(hypotheses.rows))
-    if any(row.text.strip() for file in (references, hypotheses) for row in file.rows[shared:]):
-        raise UserError(
-            f"{references.path} has {len(references.rows):,} lines and {hypotheses.path} has "
-            f"{len(hypotheses.rows):,}, so they cannot be compared line by line. Give each "
-            "reference one hypothesis, an empty line where nothing was recognised."
-        )
-    texts = [row.text for row in hypotheses.rows[:shared]]
-    return Matched([*texts, *[""] * (len(references.rows) - shared)], [])
+    return Matched([row.text for row in hypotheses.rows], [])

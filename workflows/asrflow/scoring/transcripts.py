@@ -62,6 +62,8 @@ def _text_rows(file: TextFile, file_format: str | None) -> Iterator[_Row]:
     if file_format == "lines":
         return ((n, {"id": f"line {n}", "text": line}, False) for n, line in lines.items())
     if file_format in (None, "tsv") and (table := find_table(file, _is_header)):
+        if any(lines[number].strip() for number in range(1, table.header_line)):
+            note(f"{path}, line {table.header_line} is the header; what is above it is not scored.")
         return _table_rows(path, lines, table)
     lines = {
         number: line
