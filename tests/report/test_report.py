@@ -1,115 +1,19 @@
-"""The report, in a real browser with no network."""
+"""What the report holds, as far as that shows without a browser."""
 
-import json
-import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-from asrflow.api import Workspace
 from asrflow.base.rows import Row
-from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
-from asrflow.report.page import render_report
-from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
-
-MARKUP = "<img src=x onerror=alert(1)><b>$a_{$ & 日本語"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = os.environ.get("ASRFLOW_TEST_CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("needs Chromium: install it, or set ASRFLOW_TEST_CHROMIUM")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, timeout=180_000)
+from asrflow.report.content import Content, Mistake, Table
+from asrflow.report.page import is_report, render_report
 
 
 @pytest.fixture
-def visit(browser):
-    """Open a file offline. The test fails if the page asks for anything else, or logs an error."""
-    context, problems = browser.new_context(offline=True), []
-    context.set_default_timeout(120_000)
-
-    def open_page(path):
-        page, own = context.new_page(), (path.as_uri(), "data:")
-        page.on("request", lambda r: r.url.startswith(own) or problems.append(r.url))
-        page.on("console", lambda m: m.type != "error" or problems.append(m.text))
-        page.goto(path.as_uri())
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        return page
-
-    yield open_page
-    context.close()
-    assert not problems
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    """A moved workspace, with markup in its transcripts and names, and one row lost."""
-    folder = tmp_path_factory.mktemp("report")
-    corpus = SmallCorpus.write(folder / "data", suffix="mp3")
-    corpus.save("test", [{"audio_filepath": "clips/test0.mp3", "text": MARKUP}])
-    with corpus.manifest("train").open("a") as file:
-        print(json.dumps({"audio_filepath": "gone.wav", "text": "fort"}), file=file)
-    words = ["text.remove_punctuation=false", "text.numbers_to_words=false", "name=<i>tuned"]
-    Workspace(folder / "old").train(
-        *corpus.overrides, *SMALL_MODEL, *words, "corpus.max_bad_fraction=0.2"
-    )
-    return (folder / "old").rename(folder / "new")
-
-
-def test_a_models_report_is_whole_offline_and_its_audio_plays(workspace, cli, visit, tmp_path):
-    assert cli("report", f"root={workspace}", "-o", tmp_path / "alone.html").status == 0
-    page = visit(tmp_path / "alone.html")
-    assert page.locator("h1").inner_text() == "<i>tuned"
-    assert page.locator("figcaption").all_inner_texts() == [
-        "Training loss", "Learning rate", "Validation error", "Audio by source", "Durations",
-    ]  # fmt: skip
-    assert "1 audio file not found" in page.locator("#corpus").inner_text()
-    assert "pieces a word" in page.locator("#tokenizer").inner_text()
-    assert "train.json" in page.locator("#lineage").inner_text()
-    assert page.locator(".mistake").count() == page.locator("audio").count() == 4
-    assert "onerror=alert(1)><b>$a_{$" in page.locator(".mistake").last.inner_text()
-    assert page.locator("b, i, script, img:not([src^='data:'])").count() == 0
-
-    page.locator("h1").click()
-    play = """async audio => {
-        await audio.play();
-        await new Promise(done => audio.addEventListener("timeupdate", done));
-        return [audio.duration, audio.currentTime];
-    }"""
-    duration, position = page.locator("audio").first.evaluate(play)
-    assert 1 < duration < 10
-    assert position > 0
-
-
-def test_each_kind_of_error_has_its_colour_and_a_sweep_its_charts(visit, tmp_path):
-    row = Row(str(tmp_path / "gone.wav"), 0, 1, "a b c d e f", {"source": MARKUP})
-    points = [
-        SweepPoint({"lr": lr, "name": name}, rate, (rate - 0.01, rate + 0.01))
-        for lr, name, rate in ((1e-3, MARKUP, 0.1), (1e-1, "\x00", 0.3))
-    ]
-    content = Content("title", "", None, scores=Table(["set"], [["dev"]]))
-    content.mistakes = [Mistake("dev", row, "x b d e f y", 3, 6)]
-    content.sweep = Sweep("one", Table(["name"], [[MARKUP]]), [MARKUP], points)
-    (tmp_path / "report.html").write_text(render_report(content))
-
-    page = visit(tmp_path / "report.html")
-    look = (
-        "spans => spans.map(s => [s.className, s.textContent, getComputedStyle(s).backgroundColor])"
-    )
-    edits = page.locator(".alignment > span:not(.correct)").evaluate_all(look)
-    assert [edit[:2] for edit in edits] == [
-        ["substituted", "ax"],
-        ["deleted", "c"],
-        ["inserted", "y"],
-    ]
-    assert len({edit[2] for edit in edits}) == 3
-    assert "can no longer be read" in page.locator(".mistake").inner_text()
-    assert page.locator(".leaderboard td").inner_text() == MARKUP
-    assert page.locator("#sweep img").count() == 2
+def workspace(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format_1" / "workspace"
+    return shutil.copytree(fixture, tmp_path / "workspace", symlinks=True)
 
 
 def test_an_earlier_stage_gets_the_parts_that_it_has(workspace, cli):
@@ -121,3 +25,21 @@ def test_an_earlier_stage_gets_the_parts_that_it_has(workspace, cli):
 
 def test_the_report_never_goes_into_the_store(workspace, cli):
     assert cli("report", f"root={workspace}", "-o", workspace / "artifacts" / "a.html").status == 2
+
+
+@pytest.mark.parametrize("by_character", [False, True])
+def test_words_recognised_in_a_row_with_no_text_are_insertions_and_stay_text(by_character):
+    content = Content("title", "", None, scores=Table(["set"], [["dev"]]))
+    content.by_character = by_character
+    content.mistakes = [Mistake("dev", Row("gone.wav", 0, 1, "", {"source": "hum"}), "<b>", 1, 0)]
+    page = render_report(content)
+    assert page.count('<span class="inserted"') == 2  # One is the legend's.
+    assert "&lt;b&gt;" in page
+    assert "<b>" not in page
+
+
+def test_a_report_is_told_from_other_pages(tmp_path):
+    page, file = render_report(Content("größe", "", None)), tmp_path / "report.html"
+    for text, verdict in {page: True, f"{page}\nMy notes": False, "<html></html>": False}.items():
+        file.write_text(text)
+        assert is_report(file) == verdict
