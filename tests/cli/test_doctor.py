@@ -2,8 +2,8 @@ import pytest
 
 from asrflow.acoustic import diagnostics
 from asrflow.acoustic.diagnostics import Gpu, TorchFacts
-from asrflow.cli import doctor_checks as health
-from asrflow.cli.doctor_checks import GB, Driver
+from asrflow.workspace import doctor as health
+from asrflow.workspace.doctor import GB, Driver
 
 A100 = Gpu("A100", 80 * GB, has_bf16=True, error=None)
 

@@ -38,7 +38,7 @@ def test_a_bad_setting_is_refused_before_any_work(cli, tmp_path, override, messa
     result = cli("train", f"root={tmp_path}", override)
     assert result.status == 2
     assert message in result.err
-    assert "Traceback" not in result.err
+    assert len(result.err.splitlines()) == 1
     assert list(tmp_path.iterdir()) == []
 
 

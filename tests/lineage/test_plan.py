@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from asrflow.pipeline import plan as planning
+from asrflow.lineage import plan as planning
 from asrflow.store.store import Store
 from tests.support.small_corpus import SmallCorpus
 

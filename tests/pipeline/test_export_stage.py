@@ -10,9 +10,9 @@ from asrflow.base.files import digest_file, read_json_lines
 from asrflow.config.compose import compose_config
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
-from asrflow.pipeline.pinning import pinned_run
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import export, train
+from asrflow.pipeline.work import Work
 from asrflow.scoring.errors import count_errors
 from asrflow.tokenizer.loading import load_tokenizer
 from benchmarks.onnx_clients import transcripts
@@ -29,7 +29,7 @@ slow = pytest.mark.slow
 
 
 def pinned(root, *overrides):
-    return pinned_run("latest", compose_config([f"root={root}", *overrides]), overrides)
+    return Work.of("export", overrides).new_run(compose_config([f"root={root}", *overrides]))
 
 
 def exports_in(root):

@@ -134,16 +134,16 @@ def test_a_hub_model_is_fetched_before_the_job_starts(cli, slurm, root, trained,
         path.parent.mkdir(parents=True)
         shutil.copy(trained.train.path / "model.nemo", path)
 
-    monkeypatch.setattr("asrflow.acoustic.model.hub.download", download)
+    monkeypatch.setattr("asrflow.pipeline.refs.download", download)
     assert cli("submit", f"root={root}", "init_from=nvidia/some_model").status == 0
     (submission,) = Submission.all_in(root)
-    assert submission.order().config.init_from == f"{root}/cache/hub/nvidia--some_model.nemo"
+    assert submission.read_run().config.init_from == f"{root}/cache/hub/nvidia--some_model.nemo"
 
 
 def test_latest_is_fixed_at_submission(cli, slurm, trained, trained_copy):
     assert cli("submit", f"root={trained_copy}", "init_from=latest").status == 0
     (submission,) = Submission.all_in(trained_copy)
-    fixed = submission.order().config.init_from
+    fixed = submission.read_run().config.init_from
     assert fixed != "latest"
     assert resolve(Store(trained_copy), fixed, "train") == resolve(Store(trained_copy), "latest")
 

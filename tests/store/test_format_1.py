@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from asrflow.base.rows import SPLITS
-from asrflow.config.recorded import fix_auto_values, recorded_values
+from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
 from asrflow.lineage.plan import make_plan
-from asrflow.store.artifact import Artifact
+from asrflow.pipeline.work import Work
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 
@@ -37,11 +37,11 @@ def test_the_stores_commands_read_it(cli, root):
 def test_its_model_is_still_reused(root):
     """This fails when a key moves, as by a new setting that is not marked `AddedLater`."""
     store = Store(root)
-    values = recorded_values(resolve(store, "first")) | {"root": root}
+    made = [resolve(store, "first", stage).record for stage in ("train", "tokenizer")]
+    values = recorded_values(made[0]["config"], *(record["settings"] for record in made))
     values["corpus"] |= {split: root.parent / "data" / f"{split}.json" for split in SPLITS}
-    for stage in ("tokenizer", "train"):
-        fix_auto_values(values, resolve(store, "first", stage).record["settings"])
-    _, *steps = make_plan(typed_config(values), ("train", "lm", "evaluate"))
+    config = typed_config(values | {"root": root})
+    _, *steps = make_plan(Work(("train", "lm", "evaluate")), config)
     assert {step.stage: step.reasons for step in steps if step.action != "reuse"} == {}
 
 
@@ -55,5 +55,5 @@ def test_a_setting_that_the_record_lacks_takes_its_default(root):
     train = resolve(Store(root), "first")
     config = train.record["config"]
     older = {key: value for key, value in config.items() if key != "slurm"} | {"dropped_since": 1}
-    values = recorded_values(Artifact(train.path, {"config": older}))
+    values = recorded_values(older)
     assert typed_config(values).slurm.partition is None

@@ -8,10 +8,12 @@ import math
 import os
 import signal
 import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.pipeline.run import Run, StageResult
-from asrflow.pipeline.work import Work
+from asrflow.pipeline.graph import stages
 from asrflow.scoring.bootstrap import interval
 from asrflow.scoring.errors import count_rows, total
 from asrflow.store.artifact import Job
@@ -20,52 +22,53 @@ ROWS = 100
 KILLED, REFUSED, CRASHING, HANGING = 901, 902, 903, 904
 
 
-class ToyRun(Run):
-    def __init__(self, config, overrides):
-        super().__init__(config)
-
-    def need(self, stage):
-        if stage not in self.results:
-            config = self.config
+def toy_stages():
+    def pretending(name, build):
+        def prepare(run):
+            config = run.config
             settings = {"lr": config.model.optim.lr, "seed": config.seed}
-            inputs = {"train": self.need("train")} if stage == "evaluate" else {}
-            job = Job(stage, 1, settings, {}, getattr(self, f"_{stage}"), inputs)
-            self.results[stage] = StageResult(*self.obtain(job), seconds=0.0)
-            if not self.only_looking:
-                self.give_name(self.results[stage].artifact)
-        return self.results[stage].artifact
+            inputs = {"train": run.need("train")} if name == "evaluate" else {}
+            return Job(name, 1, settings, {}, partial(build, config), inputs)
 
-    def _train(self, folder):
-        seed, root = self.config.seed, self.config.root
-        with (root / "trained.txt").open("a") as log:
-            print(seed, os.getpid(), self.config.trainer.threads, file=log)
-        if seed == KILLED:
-            os.kill(os.getpid(), signal.SIGKILL)
-        if seed == REFUSED:
-            raise UserError("=this seed is refused")
-        if seed == CRASHING:
-            raise ZeroDivisionError("a bug")
-        while seed == HANGING and not (root / "go on").exists():
-            time.sleep(0.05)
-        return {}
+        return replace(stages()[name], prepare=prepare)
 
-    def _evaluate(self, folder):
-        lr = 1e-3 if self.config.model.optim.lr == "auto" else self.config.model.optim.lr
-        wrong = {
-            "dev": 5 + 40 * abs(math.log10(lr / 1e-3)),
-            "test": 50 - 10 * math.log10(lr / 1e-3),
-        }
-        metrics = {"leading_rate": "wer"}
-        for split, count in wrong.items():
-            texts = ["a x" if number < round(count) else "a b" for number in range(ROWS)]
-            lines = (json.dumps({"text": "a b", "pred_text": text}) + "\n" for text in texts)
-            (folder / f"{split}.jsonl").write_text("".join(lines))
-            rows = count_rows(["a b"] * ROWS, texts)
-            metrics[split] = total(rows).as_json() | {"wer_interval": interval(rows)}
-        return metrics
+    return {"train": pretending("train", _train), "evaluate": pretending("evaluate", _evaluate)}
 
 
-TOY_WORK = Work(("train", "evaluate"), ToyRun)
+def use_toy_stages(monkeypatch):
+    """In this process, and in those that it starts."""
+    for name, stage in toy_stages().items():
+        monkeypatch.setitem(stages(), name, stage)
+    for folder in (Path(__file__).parents[2], Path(__file__).with_name("toy_site")):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def _train(config, folder):
+    seed, root = config.seed, config.root
+    with (root / "trained.txt").open("a") as log:
+        print(seed, os.getpid(), config.trainer.threads, file=log)
+    if seed == KILLED:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if seed == REFUSED:
+        raise UserError("=this seed is refused")
+    if seed == CRASHING:
+        raise ZeroDivisionError("a bug")
+    while seed == HANGING and not (root / "go on").exists():
+        time.sleep(0.05)
+    return {}
+
+
+def _evaluate(config, folder):
+    lr = 1e-3 if config.model.optim.lr == "auto" else config.model.optim.lr
+    wrong = {"dev": 5 + 40 * abs(math.log10(lr / 1e-3)), "test": 50 - 10 * math.log10(lr / 1e-3)}
+    metrics = {"leading_rate": "wer"}
+    for split, count in wrong.items():
+        texts = ["a x" if number < round(count) else "a b" for number in range(ROWS)]
+        lines = (json.dumps({"text": "a b", "pred_text": text}) + "\n" for text in texts)
+        (folder / f"{split}.jsonl").write_text("".join(lines))
+        rows = count_rows(["a b"] * ROWS, texts)
+        metrics[split] = total(rows).as_json() | {"wer_interval": interval(rows)}
+    return metrics
 
 
 def trainings(root):

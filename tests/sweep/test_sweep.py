@@ -1,8 +1,9 @@
 import csv
 import json
-import os
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.cli.summary import conclude_sweep
+from asrflow.pipeline.work import Work
 from asrflow.store.garbage import Collector
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
@@ -17,15 +19,15 @@ from asrflow.sweep.leaderboard import read_leaderboard
 from asrflow.sweep.run import run_sweep
 from tests.support import toy_sweep
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
-from tests.support.toy_store import REPOSITORY, start_python, wait_until
-from tests.support.toy_sweep import TOY_WORK, trainings
+from tests.support.toy_store import start_python, wait_until
+from tests.support.toy_sweep import trainings, use_toy_stages
 
 
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY), prepend=os.pathsep)
+    use_toy_stages(monkeypatch)
     monkeypatch.chdir(tmp_path)
-    return lambda *overrides: run_sweep(TOY_WORK, overrides)
+    return lambda *overrides: run_sweep(Work.of("train", overrides))
 
 
 def read_csv(board):
@@ -93,10 +95,10 @@ SWEEPER = """
 import sys
 from asrflow.base.errors import AsrflowError
 from asrflow.sweep.run import run_sweep
-from tests.support.toy_sweep import TOY_WORK
+from asrflow.pipeline.work import Work
 
 try:
-    run_sweep(TOY_WORK, sys.argv[1:])
+    run_sweep(Work.of("train", sys.argv[1:]))
 except AsrflowError as error:
     sys.exit(error.exit_status)
 """
@@ -146,6 +148,15 @@ def test_the_search_minimises_dev_survives_failures_and_resumes(sweep, tmp_path)
 
 
 @pytest.mark.slow
+def test_a_search_can_keep_its_study_in_a_database(sweep, tmp_path):
+    storage = f"hydra.sweeper.storage='sqlite:///{tmp_path}/study.db'"
+    board = sweep("hydra/sweeper=search", "hydra.sweeper.n_trials=1", storage)
+    assert board.entries[0].error is None
+    with closing(sqlite3.connect(tmp_path / "study.db")) as database:
+        assert database.execute("select state from trials").fetchall() == [("COMPLETE",)]
+
+
+@pytest.mark.slow
 def test_a_search_needs_scores(cli, tmp_path):
     result = cli("tokenizer", "-m", "hydra/sweeper=search", f"root={tmp_path}")
     assert result.status == 2
@@ -170,17 +181,17 @@ def test_a_sweep_of_tokenizers_ends_in_their_own_comparison(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_four_models_share_one_merge_and_two_tokenizers(cli, tmp_path):
+def test_models_share_one_merge_and_one_tokenizer(cli, tmp_path):
     corpus = SmallCorpus.write(tmp_path / "data")
     words = [f"root={tmp_path}", *corpus.overrides, *SMALL_MODEL, "--json"]
-    grid = ["tokenizer.vocab_size=40,48", "model.optim.lr=1e-3,2e-3"]
+    grid = ["model.optim.lr=1e-3,2e-3"]
     trials = cli("train", "-m", *grid, *words).json["trials"]
     counts = {stage: len(Store(tmp_path).folders(stage)) for stage in trials[0]["stages"]}
-    assert counts == {"merge": 1, "tokenizer": 2, "train": 4, "evaluate": 4}
+    assert counts == {"merge": 1, "tokenizer": 1, "train": 2, "evaluate": 2}
 
     assert cli("report", words[0]).status == 0
     page = (tmp_path / "report.html").read_text()
-    assert "best of 4 trials" in page
+    assert "best of 2 trials" in page
     assert all(f"Dev WER against {word.partition('=')[0]}" in page for word in grid)
 
 

@@ -8,102 +8,194 @@ results["evaluate"].metrics["dev"]["wer"]
 """
 
 import os
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.settings import absolute
 from asrflow.config.compose import compose_config, compose_single_run
-from asrflow.config.overrides import quoted
+from asrflow.config.overrides import files_and_overrides, quoted
 from asrflow.config.schema import Config
+from asrflow.lineage.diff import differences
 from asrflow.lineage.plan import Step, make_plan
-from asrflow.pipeline.pinning import pinned_run
-from asrflow.pipeline.work import TARGETS, Work, command_overrides
+from asrflow.lineage.reproduce import reproduce
+from asrflow.lineage.tree import shown
+from asrflow.lineage.upkeep.gc import collect_garbage
+from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.transcribe import transcribe
+from asrflow.pipeline.unfinished import finish, resumed_run, snapshot
+from asrflow.pipeline.work import WHOLE_RUN, Work
 from asrflow.slurm.requeue import leading
+from asrflow.slurm.status import run_statuses
+from asrflow.slurm.submit import submit_one
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
+from asrflow.sweep.run import run_sweep
+from asrflow.workspace.doctor import doctor
+from asrflow.workspace.report import write_report
+from asrflow.workspace.riva_tools import obtain_riva_tools
+from asrflow.workspace.scaffold import init_workspace
 
 __all__ = ["Artifact", "AsrflowError", "Config", "Step", "UserError", "Workspace"]
 
 Results = dict[str, Artifact]
+Json = dict[str, Any]
 PathLike = str | os.PathLike[str]
+Ref = PathLike | Artifact
 
 
 class Workspace:
-    """Each stage method takes overrides as typed in a shell, and returns artifacts by stage."""
+    """A method for each command, with overrides as typed in a shell.
+
+    Those that run stages return artifacts by stage, and the others what `--json` prints.
+    """
 
     def __init__(self, root: PathLike = ".", config_dir: PathLike | None = None) -> None:
-        self.root = Path(os.path.abspath(os.path.expanduser(root)))
-        self._config_dir = None if config_dir is None else Path(config_dir).absolute()
+        self.root = absolute(root)
+        self._config_dir, self._store = _path(config_dir), Store(self.root)
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.root)!r})"
 
+    def stage(
+        self, name: str, *overrides: str, model: Ref = LATEST, force: bool = False
+    ) -> Results:
+        """`asrflow NAME`, for any stage. `model` is `--from`, for those that take it."""
+        work = Work.of(name, self._words(overrides), _ref(model), force)
+        run = work.new_run(compose_single_run(work.overrides, self._config_dir))
+        with leading(run.config):
+            return _results(run.complete(work.targets))
+
     def merge(self, *overrides: str) -> Results:
-        return self._command("merge", overrides)
+        return self.stage("merge", *overrides)
 
     def shard(self, *overrides: str) -> Results:
-        return self._command("shard", overrides)
+        return self.stage("shard", *overrides)
 
     def tokenizer(self, *overrides: str) -> Results:
-        return self._command("tokenizer", overrides)
+        return self.stage("tokenizer", *overrides)
 
     def train(self, *overrides: str) -> Results:
         """Merge, tokenizer, train and evaluate."""
-        return self._command("train", overrides)
+        return self.stage("train", *overrides)
 
     def run(self, *overrides: str) -> Results:
         """Every stage, through export."""
-        return self._command("run", overrides)
+        return self.stage(WHOLE_RUN, *overrides)
 
-    def lm(self, *overrides: str, model: PathLike | Artifact = LATEST) -> Results:
-        return self._from_model("lm", overrides, model)
+    def lm(self, *overrides: str, model: Ref = LATEST) -> Results:
+        return self.stage("lm", *overrides, model=model)
 
-    def evaluate(self, *overrides: str, model: PathLike | Artifact = LATEST) -> Results:
+    def evaluate(self, *overrides: str, model: Ref = LATEST) -> Results:
         """Score a trained model: a REF, a `.nemo` file or an artifact. Never starts training."""
-        return self._from_model("evaluate", overrides, model)
+        return self.stage("evaluate", *overrides, model=model)
 
-    def export(self, *overrides: str, model: PathLike | Artifact = LATEST) -> Results:
-        return self._from_model("export", overrides, model)
+    def export(self, *overrides: str, model: Ref = LATEST) -> Results:
+        return self.stage("export", *overrides, model=model)
 
-    def sweep(self, *overrides: str) -> list[dict[str, Any]]:
+    def resume(self, *overrides: str, run: str = LATEST) -> Results:
+        """Finish the unfinished run with this key or name."""
+        resumed, training = resumed_run(self.config(*overrides), run, overrides)
+        with leading(resumed.config):
+            return _results(finish(resumed, training))
+
+    def transcribe(
+        self,
+        *words: PathLike,
+        model: Ref = LATEST,
+        srt: PathLike | None = None,
+        manifest: PathLike | None = None,
+        force: bool = False,
+    ) -> Json:
+        """`words` are audio files, folders and manifests, with any overrides among them."""
+        paths, overrides = files_and_overrides(words)
+        asked = self.config(*overrides)
+        run = Work((), tuple(overrides), _ref(model)).new_run(asked)
+        return transcribe(
+            run,
+            paths,
+            with_lm=asked.decoding.uses_lm,
+            srt=_path(srt),
+            manifest=_path(manifest),
+            force=force,
+        ).as_json()
+
+    def sweep(self, *overrides: str) -> list[Json]:
         """`asrflow train -m`: the leaderboard's rows, best first."""
-        from asrflow.sweep.run import run_sweep
+        return run_sweep(Work.of("train", self._words(overrides)), self._config_dir).rows()
 
-        words = self._words("train", overrides)
-        return run_sweep(Work(TARGETS["train"]), words, self._config_dir).rows()
+    def submit(self, *overrides: str, export: bool = False) -> Json:
+        work = Work.of(WHOLE_RUN if export else "train", self._words(overrides))
+        return submit_one(work, self._config_dir)
 
-    def plan(self, *overrides: str, exact: bool = False) -> list[Step]:
-        """What `train` would reuse or build, and why."""
-        return make_plan(self.config(*overrides), TARGETS["train"], exact)
+    def plan(
+        self, *overrides: str, exact: bool = False, command: str = "train", model: Ref = LATEST
+    ) -> list[Step]:
+        """What the command would reuse or build, and why."""
+        work = Work.of(command, self._words(overrides), _ref(model))
+        return make_plan(work, compose_config(work.overrides, self._config_dir), exact)
 
     def config(self, *overrides: str) -> Config:
-        return compose_config(self._words("train", overrides), self._config_dir)
+        return compose_config(self._words(overrides), self._config_dir)
 
-    def get(self, ref: PathLike = LATEST) -> Artifact:
+    def get(self, ref: Ref = LATEST) -> Artifact:
         """The artifact that a REF stands for, checked for damage."""
-        return resolve(Store(self.root), os.fspath(ref))
+        return resolve(self._store, _ref(ref))
 
     def artifacts(self, stage: str = "*") -> list[Artifact]:
-        """Oldest first."""
-        return Store(self.root).artifacts(stage)
+        """`asrflow list`, oldest first."""
+        return self._store.artifacts(stage)
 
-    def _words(self, command: str, overrides: tuple[str, ...]) -> list[str]:
-        return [*command_overrides(command), *overrides, f"root={quoted(str(self.root))}"]
+    def show(self, ref: Ref = LATEST) -> Json:
+        return shown(self._store, self.get(ref))
 
-    def _command(self, command: str, overrides: tuple[str, ...]) -> Results:
-        return self._complete(Work(TARGETS[command]), self._words(command, overrides))
+    def diff(self, first: Ref, second: Ref) -> Json:
+        return differences(self._store, self.get(first), self.get(second)).as_json()
 
-    def _from_model(
-        self, stage: str, overrides: tuple[str, ...], model: PathLike | Artifact
-    ) -> Results:
-        ref = model.label if isinstance(model, Artifact) else os.fspath(model)
-        work = Work((stage,), partial(pinned_run, ref))
-        return self._complete(work, self._words(stage, overrides))
+    def reproduce(self, ref: Ref = LATEST, scratch: PathLike | None = None) -> Json:
+        return reproduce(self._store, self.get(ref), _path(scratch)).as_json()
 
-    def _complete(self, work: Work, words: list[str]) -> Results:
-        run = work.make_run(compose_single_run(words, self._config_dir), words)
-        with leading(run.config):
-            work.complete(run)
-        return {stage: result.artifact for stage, result in run.results.items()}
+    def verify(self, *refs: Ref) -> Json:
+        return asdict(verify_store(self._store, [*map(_ref, refs)]))
+
+    def gc(self, delete: bool = False, forget: Sequence[str] = ()) -> Json:
+        return collect_garbage(self._store, delete, forget).as_json()
+
+    def status(self) -> Json:
+        return {"runs": [*map(asdict, run_statuses(self.root))]}
+
+    def snapshot(self, run: PathLike = LATEST, output: PathLike | None = None) -> Json:
+        return snapshot(self.root, os.fspath(run), _path(output))
+
+    def report(
+        self, ref: Ref | None = None, output: PathLike | None = None, force: bool = False
+    ) -> Json:
+        return write_report(self._store, None if ref is None else _ref(ref), _path(output), force)
+
+    def init(self) -> Json:
+        return init_workspace(self.root)
+
+    def doctor(self) -> Json:
+        return doctor(self.root)
+
+    def riva_tools(self, python: str | None = None, reinstall: bool = False) -> Json:
+        return obtain_riva_tools(python, reinstall)
+
+    def _words(self, overrides: Sequence[str]) -> list[str]:
+        return [*overrides, f"root={quoted(str(self.root))}"]
+
+
+def _ref(ref: Ref) -> str:
+    return ref.label if isinstance(ref, Artifact) else os.fspath(ref)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else absolute(path)
+
+
+def _results(run: Run) -> Results:
+    return {stage: result.artifact for stage, result in run.results.items()}

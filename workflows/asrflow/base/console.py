@@ -1,10 +1,12 @@
 """Messages, tables and progress. Nothing here reads markup, so a user's text stays text."""
 
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from datetime import datetime
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -81,6 +83,20 @@ def format_seconds(seconds: float) -> str:
     if seconds < 7200:
         return f"{seconds / 60:.1f} min"
     return f"{seconds / 3600:,.1f} h"
+
+
+def format_bytes(size: int) -> str:
+    return f"{size} B" if size < 1000 else tqdm.format_sizeof(size, "B")
+
+
+def format_date(created: str) -> str:
+    """A record's time stamp, in local time."""
+    return datetime.fromisoformat(created).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    relative = os.path.relpath(path)
+    return os.fspath(path) if relative.startswith("..") else relative
 
 
 def format_rate(rate: float | None) -> str:

@@ -1,6 +1,7 @@
 """The base of all typed settings, and the rules for what enters an artifact's key."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,8 +18,13 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 # Absolute at once, so that a recorded config means the same from any folder.
-UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+UserPath = Annotated[Path, AfterValidator(absolute)]
 
 
 def as_list(value: Any) -> Any:
@@ -69,6 +75,8 @@ class Settings(BaseModel):
             if Unkeyed() in field.metadata or AddedLater(dumped[name]) in field.metadata:
                 continue
             value = getattr(self, name)
+            if isinstance(value, list) and value and isinstance(value[0], Settings):
+                dumped[name] = [item.keyed() for item in value]
             kept[name] = value.keyed() if isinstance(value, Settings) else dumped[name]
         return kept
 
@@ -80,3 +88,12 @@ class Choice:
     key: str
     value: Any
     reason: str
+
+
+def dotted_items(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of a nested mapping, under the keys that overrides use."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            yield from dotted_items(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -10,39 +10,62 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module, metadata
+from typing import NamedTuple
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
-# Command: (module in `commands`, summary). Only the chosen module is imported.
-COMMANDS = {
-    "merge": ("stage", "check the corpus and merge its sources"),
-    "shard": ("stage", "write the training audio as tar shards"),
-    "tokenizer": ("stage", "merge, then build the tokenizer"),
-    "train": ("stage", "merge, build the tokenizer, train and evaluate"),
-    "run": ("stage", "every stage, through export"),
-    "lm": ("from_model", "build n-gram language models for a trained model"),
-    "evaluate": ("from_model", "score a trained model on dev and test"),
-    "export": ("from_model", "write a trained model as ONNX and for Riva"),
-    "transcribe": ("transcribe", "turn audio files into text"),
-    "score": ("score", "score hypotheses against references, with no model"),
-    "plan": ("plan", "say what would be reused or built, and why"),
-    "list": ("listing", "list the workspace's artifacts"),
-    "show": ("show", "show an artifact and what made it"),
-    "diff": ("diff", "compare two artifacts"),
-    "reproduce": ("reproduce", "rebuild an artifact from its record, and compare"),
-    "verify": ("verify", "re-hash artifacts and report damage"),
-    "gc": ("gc", "show, or delete, the artifacts that nothing needs"),
-    "submit": ("submit", "send a run to Slurm and return"),
-    "status": ("status", "show unfinished runs"),
-    "snapshot": ("snapshot", "turn a checkpoint into a .nemo file"),
-    "report": ("report", "write an HTML report"),
-    "doctor": ("doctor", "check this machine"),
-    "init": ("init", "start a new workspace"),
-    "riva-tools": ("riva_tools", "install NVIDIA's packages that write .riva files"),
+
+class Command(NamedTuple):
+    module: str
+    """In `commands`. Only the chosen one is imported."""
+    description: str
+    example: str
+
+
+_WITHOUT_A_STAGE = {
+    "run": Command("stages", "every stage, through export", "corpus.train=train.json text=en"),
+    "resume": Command("resume", "finish an interrupted run", "first trainer.devices=2"),
+    "transcribe": Command("transcribe", "turn audio files into text", "--srt subtitles talk.mp3"),
+    "score": Command("score", "score hypotheses against references", "references.tsv system.tsv"),
+    "plan": Command("plan", "say what would be reused or built, and why", "--for run seed=1"),
+    "list": Command("listing", "list the workspace's artifacts", "train"),
+    "show": Command("show", "show an artifact and what made it", "first"),
+    "diff": Command("diff", "compare two artifacts", "first second"),
+    "reproduce": Command("reproduce", "rebuild an artifact from its record, and compare", "first"),
+    "verify": Command("verify", "re-hash artifacts and report damage", "first"),
+    "gc": Command("gc", "show, or delete, what nothing needs", "--forget first --delete"),
+    "submit": Command("submit", "send a run to Slurm and return", "slurm.partition=gpu"),
+    "status": Command("status", "show unfinished runs", "--follow"),
+    "snapshot": Command("snapshot", "turn a checkpoint into a .nemo file", "first -o early.nemo"),
+    "report": Command("report", "write an HTML report", "first -o first.html"),
+    "doctor": Command("doctor", "check this machine", "root=experiments"),
+    "init": Command("init", "start a new workspace", "experiments"),
+    "riva-tools": Command("riva_tools", "install NVIDIA's writer of .riva files", "--reinstall"),
 }
+
+
+def commands() -> dict[str, Command]:
+    from asrflow.pipeline.graph import stages  # Commands such as `score` start faster without it.
+
+    of_stages = {name: Command("stages", s.description, s.example) for name, s in stages().items()}
+    return of_stages | _WITHOUT_A_STAGE
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    command = _WITHOUT_A_STAGE.get(name) or commands()[name]
+    module = import_module(f"asrflow.cli.commands.{command.module}")
+    parser = argparse.ArgumentParser(
+        prog=f"asrflow {name}",
+        description=f"{command.description}\n\nexample:\n  asrflow {name} {command.example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(command=name, execute=module.execute)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    module.add_arguments(parser)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,17 +75,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Transcripts come in any script, whatever the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
-    command = _top_parser().parse_args(words[:1]).command
-    module_name, summary = COMMANDS[command]
     try:
-        module = import_module(f"asrflow.cli.commands.{module_name}")
-        parser = argparse.ArgumentParser(prog=f"asrflow {command}", description=summary)
-        parser.set_defaults(command=command)
-        parser.add_argument("--json", action="store_true", help="print one JSON object")
-        module.add_arguments(parser)
-        arguments = parser.parse_intermixed_args(words[1:])
+        if not words or words[0] not in _WITHOUT_A_STAGE:
+            _top_parser().parse_args(words[:1])
+        arguments = command_parser(words[0]).parse_intermixed_args(words[1:])
         with _stdout_to_stderr() if arguments.json else nullcontext():
-            outcome = module.execute(arguments)
+            outcome = arguments.execute(arguments)
         if arguments.json:
             print(json.dumps(outcome.json, indent=2), flush=True)
         return outcome.exit_status
@@ -77,6 +95,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         note(f"error: {error.strerror}" + (f": {error.filename}" if error.filename else ""))
         return 1
+    except MemoryError:
+        note(
+            "error: memory ran out. Give the command more, or fewer workers; finished work is kept."
+        )
+        return 1
     except KeyboardInterrupt:
         note("Interrupted. The same command carries on from the last finished step.")
         return 128 + signal.SIGINT
@@ -87,11 +110,12 @@ def _top_parser() -> argparse.ArgumentParser:
         prog="asrflow",
         description="From transcribed audio to a NeMo Conformer-CTC model.",
         epilog="commands:\n"
-        + "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items()),
+        + "\n".join(f"  {name:<12}{command.description}" for name, command in commands().items())
+        + "\n\nexample:\n  asrflow train --help",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=metadata.version("asrflow"))
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("command", choices=commands(), metavar="COMMAND")
     return parser
 
 

@@ -1,23 +1,16 @@
 """What a stage command prints at its end."""
 
-import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asrflow.base.console import format_seconds, say, say_table
-from asrflow.cli.outcome import Outcome
-from asrflow.pipeline.stages import stage_module
-
-if TYPE_CHECKING:
-    from asrflow.pipeline.run import Run
-    from asrflow.sweep.leaderboard import Entry, Leaderboard
+from asrflow.base.console import format_seconds, say, say_table, short_path
+from asrflow.cli.commands import Outcome
+from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.run import Run, StageResult
+from asrflow.sweep.leaderboard import CSV_FILE, Entry, Leaderboard
+from asrflow.sweep.table import leaderboard_table
 
 
-def short_path(path: os.PathLike[str]) -> str:
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
-
-
-def conclude(run: "Run") -> Outcome:
+def conclude(run: Run) -> Outcome:
     """The table of stages, then the scores if there are any, and the last stage's own summary."""
     say_table(
         ("stage", "status", "time", "path"),
@@ -34,21 +27,18 @@ def conclude(run: "Run") -> Outcome:
     last = list(run.results)[-1]
     for stage in dict.fromkeys(("evaluate", last)):
         if stage in run.results:
-            stage_module(stage).summarise(run.results[stage].artifact)
+            stage_named(stage).summarise(run.results[stage].artifact)
     return Outcome(run.as_json())
 
 
-def conclude_sweep(board: "Leaderboard") -> Outcome:
+def conclude_sweep(board: Leaderboard) -> Outcome:
     """The leaderboard, or the last stage's own comparison; then each failure. Status 1 if any."""
-    from asrflow.sweep.leaderboard import CSV_FILE
-    from asrflow.sweep.table import leaderboard_table
-
     say()
     failed = [entry for entry in board.entries if entry.error is not None]
     last = board.targets[-1]
     finished = [entry.artifacts[last] for entry in board.entries if entry.error is None]
-    if finished and hasattr(stage_module(last), "compare"):
-        stage_module(last).compare(finished)
+    if finished and (compare := stage_named(last).compare):
+        compare(finished)
     else:
         say_table(*leaderboard_table(board))
     for entry in failed:
@@ -61,9 +51,7 @@ def conclude_sweep(board: "Leaderboard") -> Outcome:
     return Outcome(result, exit_status=1 if failed else 0)
 
 
-def _trial_json(entry: "Entry", row: dict[str, Any]) -> dict[str, Any]:
-    from asrflow.pipeline.run import StageResult
-
+def _trial_json(entry: Entry, row: dict[str, Any]) -> dict[str, Any]:
     stages = {
         stage: StageResult(artifact, entry.reused[stage], artifact.record["seconds"]).as_json()
         for stage, artifact in entry.artifacts.items()

@@ -5,16 +5,22 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from asrflow.acoustic.model.config import network_config
-from asrflow.base.bundle import CONF_DIR
+from asrflow.acoustic.settings import ModelSettings
 from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config import recipe
+from asrflow.config.compose import shipped_values
 from asrflow.config.schema import Config, typed_config
 
-_FREE_WHEN_FINE_TUNING = ("dropout", "dropout_pre_encoder", "dropout_att", "att_context_size")
+_FREE_WHEN_FINE_TUNING = (
+    "dropout",
+    "dropout_pre_encoder",
+    "dropout_emb",
+    "dropout_att",
+    "att_context_size",
+    "dither",
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,8 @@ def resolve_training(
     config: Config, facts: recipe.CorpusFacts, parent: dict[str, Any] | None = None
 ) -> Resolved:
     """`parent` is the NeMo config of the model to fine-tune, which then gives the architecture."""
-    raw, choices = config.model_dump(mode="json"), []
+    model, choices = sized_model(config, None if parent else facts)
+    raw = config.model_dump(mode="json") | {"model": model.model_dump(mode="json")}
 
     def settle(choice: Choice) -> Any:
         *sections, name = choice.key.split(".")
@@ -38,14 +45,12 @@ def resolve_training(
             choices.append(choice)
         return section[name]
 
-    encoder = raw["model"]["encoder"]
-    if parent:
-        encoder = _inherit_encoder(encoder, parent["encoder"], str(config.init_from))
-    elif "auto" in encoder.values():
-        size = recipe.choose_size(facts, config.model.published_only)
-        choices.append(size)
-        preset = _encoder_of(size.value)
-        encoder.update({name: preset[name] for name in encoder if encoder[name] == "auto"})
+    inherited = {
+        section: _inherit(config, section, raw["model"][section], values)
+        for section, values in (parent or {}).items()
+        if section in ("preprocessor", "encoder")
+    }
+    encoder = inherited.get("encoder", raw["model"]["encoder"])
     seconds = settle(recipe.choose_batch_seconds(facts))
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], bool(parent)))
     settle(recipe.choose_weight_decay(optimiser))
@@ -69,10 +74,39 @@ def resolve_training(
             "Shorten it, or leave it at auto."
         )
     resolved = typed_config(raw)
-    network = network_config(resolved.model)
-    if parent:
-        network |= {"preprocessor": parent["preprocessor"], "encoder": encoder}
-    return Resolved(resolved, network, choices)
+    return Resolved(resolved, network_config(resolved.model) | inherited, choices)
+
+
+def sized_model(
+    config: Config, facts: recipe.CorpusFacts | None
+) -> tuple[ModelSettings, list[Choice]]:
+    """The model with the encoder of `model.size`, or else of the size that suits these facts."""
+    raw, choices = config.model_dump(mode="json"), []
+    named = config.conf_files and config.model.size in config.conf_files.models
+    if named and config.model.size != "auto" and "auto" in raw["model"]["encoder"].values():
+        _take_size(raw["model"], _preset(config, "auto"), _preset(config, config.model.size))
+    if facts and "auto" in raw["model"]["encoder"].values():
+        choices.append(size := recipe.choose_size(facts, config.model.published_only))
+        _take_size(raw["model"], _preset(config, "auto"), _preset(config, size.value))
+        if unset := [name for name, value in raw["model"]["encoder"].items() if value == "auto"]:
+            raise UserError(
+                f"conf/model/{size.value}.yaml gives model.encoder.{unset[0]} no value."
+            )
+    return typed_config(raw).model, choices
+
+
+def _preset(config: Config, size: str) -> dict[str, Any]:
+    own = config.conf_files.models.get(size) if config.conf_files else None
+    return own or shipped_values(f"model/{size}")["model"]
+
+
+def _take_size(asked: dict[str, Any], unsized: dict[str, Any], sized: dict[str, Any]) -> None:
+    """Each value that is still `auto`, or still that of `model=auto`, becomes the size's."""
+    for name, value in sized.items():
+        if isinstance(value, dict) and isinstance(asked.get(name), dict):
+            _take_size(asked[name], unsized.get(name, {}), value)
+        elif asked.get(name) in ("auto", unsized.get(name)):
+            asked[name] = value
 
 
 def _reshapes_output(encoder: dict[str, Any]) -> bool:
@@ -80,22 +114,18 @@ def _reshapes_output(encoder: dict[str, Any]) -> bool:
     return is_projected or bool(encoder.get("reduction"))
 
 
-def _encoder_of(preset: str) -> dict[str, Any]:
-    """A size's own `encoder` values, over those of the files that it builds on."""
-    own: Any = OmegaConf.to_container(OmegaConf.load(CONF_DIR / "model" / f"{preset}.yaml"))
-    bases = [_encoder_of(base) for base in own.get("defaults", []) if base != "_self_"]
-    return reduce(dict.__or__, [*bases, own["encoder"]])
-
-
-def _inherit_encoder(asked: dict[str, Any], parent: dict[str, Any], ref: str) -> dict[str, Any]:
-    defaults, encoder = _encoder_of("auto"), dict(parent)
+def _inherit(
+    config: Config, section: str, asked: dict[str, Any], parent: dict[str, Any]
+) -> dict[str, Any]:
+    defaults, values = _preset(config, "auto")[section], dict(parent)
     for name, value in asked.items():
         if value in (defaults[name], parent.get(name)):
             continue
         if name not in _FREE_WHEN_FINE_TUNING:
             raise UserError(
-                f"model.encoder.{name} is {value}, but init_from={ref} has {parent.get(name)}, and "
-                "the architecture comes from that model. Leave model and this key at auto."
+                f"model.{section}.{name} is {value}, but init_from={config.init_from} has "
+                f"{parent.get(name)}, and the architecture comes from that model. Leave model and "
+                "this key at their defaults."
             )
-        encoder[name] = value
-    return encoder
+        values[name] = value
+    return values

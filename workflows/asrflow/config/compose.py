@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,14 +18,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from asrflow.base.bundle import CONF_DIR
+from asrflow.base.bundle import CONF_DIR, DEMO_DIR
 from asrflow.base.errors import UserError
+from asrflow.base.rows import SPLITS
+from asrflow.base.settings import dotted_items
 from asrflow.config.overrides import override_key, quote_overrides
-from asrflow.config.schema import Config, dotted_items, suggest, typed_config
+from asrflow.config.recipe import SIZES
+from asrflow.config.schema import Config, suggest, typed_config
 
 CONFIG_NAME = "config"
 WORKSPACE_FILE = "workspace.yaml"
 _UNKNOWN_KEY = re.compile(r"Could not (?:override|delete from config\.) '([^']+)'")
+
+_USER = "user"
+
+OmegaConf.register_new_resolver("demo_dir", lambda: str(DEMO_DIR), replace=True)
 
 
 def workspace_conf(overrides: Sequence[str]) -> Path | None:
@@ -38,13 +46,17 @@ def workspace_conf(overrides: Sequence[str]) -> Path | None:
 
 
 @contextmanager
-def hydra_session(config_dir: Path | None = None, overrides: Sequence[str] = ()) -> Iterator[Hydra]:
+def hydra_session(
+    config_dir: Path | None = None, overrides: Sequence[str] = (), searches_workspace: bool = True
+) -> Iterator[Hydra]:
     """Hydra over `conf/`. The user's folders are searched first, so they can replace a file too."""
     if config_dir is not None and not config_dir.is_dir():
         raise UserError(f"--config-dir {config_dir} is not a folder.")
     search_path = create_config_search_path(f"file://{CONF_DIR}")
-    for folder in filter(None, (config_dir, workspace_conf(overrides))):
-        search_path.prepend("user", f"file://{folder.absolute()}", SearchPathQuery("main"))
+    for folder in filter(
+        None, (config_dir, workspace_conf(overrides) if searches_workspace else None)
+    ):
+        search_path.prepend(_USER, f"file://{folder.absolute()}", SearchPathQuery("main"))
     shared = GlobalHydra.instance()
     outer = shared.hydra
     shared.clear()
@@ -61,12 +73,26 @@ def hydra_session(config_dir: Path | None = None, overrides: Sequence[str] = ())
 def compose_config(overrides: Sequence[str] = (), config_dir: Path | None = None) -> Config:
     """The checked config for these overrides, as a user would type them."""
     with hydra_session(config_dir, overrides) as hydra:
-        return typed_config(plain_config(compose_one(hydra, quote_overrides(overrides))))
+        return typed_config(config_values(hydra, compose_one(hydra, quote_overrides(overrides))))
 
 
-def default_values() -> dict[str, Any]:
-    with hydra_session() as hydra:
-        return plain_config(compose_one(hydra, []))
+@cache
+def shipped_values(name: str = CONFIG_NAME) -> dict[str, Any]:
+    """One file of asrflow's own `conf/`, such as `model/auto`, with those that it builds on."""
+    with hydra_session(searches_workspace=False) as hydra:
+        return _plain(compose_one(hydra, [], name=name))
+
+
+def with_demo(config: Config) -> Config:
+    """With no corpus named, `experiment=demo` fills what is empty or `auto`."""
+    if any(getattr(config.corpus, split) for split in SPLITS):
+        return config
+    if not DEMO_DIR.is_dir():
+        raise UserError(f"the demo is missing from {DEMO_DIR}. Restore it, or set corpus.train.")
+    values = config.model_dump(mode="json")
+    for section, demo in shipped_values("experiment/demo").items():
+        values[section] |= {k: v for k, v in demo.items() if values[section][k] in ([], "auto")}
+    return typed_config(values)
 
 
 def compose_single_run(overrides: Sequence[str], config_dir: Path | None) -> Config:
@@ -80,31 +106,68 @@ def compose_single_run(overrides: Sequence[str], config_dir: Path | None) -> Con
                 raise UserError(f"{group}={choices[group]} is for sweeps. Add -m{other}.")
         if composed.hydra.sweeper.params or composed.hydra.mode == RunMode.MULTIRUN:
             raise UserError("this config describes a sweep (hydra.sweeper, hydra.mode). Add -m.")
-        return typed_config(plain_config(composed))
+        return typed_config(config_values(hydra, composed))
 
 
-def composed_tree(overrides: Sequence[str], config_dir: Path | None, part: str) -> dict[str, Any]:
-    """What Hydra's `--cfg PART` shows: the `job` config, its own `hydra` section, or `all`."""
+def compose_for_slurm(
+    overrides: Sequence[str], config_dir: Path | None
+) -> tuple[Config, dict[str, Any]]:
+    """The config, and the settings under `hydra.launcher`."""
     with hydra_session(config_dir, overrides) as hydra:
-        composed = compose_one(hydra, quote_overrides(overrides))
-        tree = {} if part == "hydra" else plain_config(composed)
-        if part != "job":
-            tree |= cast(
-                dict[str, Any], OmegaConf.to_container(hydra.get_sanitized_hydra_cfg(composed))
-            )
-    return tree
+        composed = compose_one(hydra, quote_overrides([*overrides, "hydra/launcher=slurm"]))
+        launcher = OmegaConf.to_container(composed.hydra.launcher, resolve=True)
+        return typed_config(config_values(hydra, composed)), cast(dict[str, Any], launcher)
 
 
-def plain_config(composed: DictConfig) -> dict[str, Any]:
-    """A composed config as plain values, without Hydra's own section."""
+def hydra_section(overrides: Sequence[str], config_dir: Path | None) -> dict[str, Any]:
+    """What Hydra's `--cfg hydra` shows."""
+    with hydra_session(config_dir, overrides) as hydra:
+        own = hydra.get_sanitized_hydra_cfg(compose_one(hydra, quote_overrides(overrides)))
+        return cast(dict[str, Any], OmegaConf.to_container(own))
+
+
+def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
+    """A composed config as `typed_config` takes it."""
+    values = _plain(composed)
+    search_path = hydra.config_loader.get_search_path().get_path()
+    folders = [Path(e.path.removeprefix("file://")) for e in search_path if e.provider == _USER]
+    from_files = _plain(compose_one(hydra, []), resolve=False) if folders else shipped_values()
+    sizes = ["auto", *SIZES] if any((folder / "model").is_dir() for folder in folders) else []
+    models = {
+        size: _plain(compose_one(hydra, [], name=f"model/{size}"))["model"]
+        for size in (*sizes, *_named_size(hydra, composed))
+    }
+    return values | {"conf_files": {"values": dict(dotted_items(from_files)), "models": models}}
+
+
+def _named_size(hydra: Hydra, composed: DictConfig) -> list[str]:
+    """The size that `model.size` gives to `model=auto`. In a model's own file it is a label."""
+    size, model = OmegaConf.select(composed, "model.size"), composed.hydra.runtime.choices["model"]
+    if size in (None, model):
+        return []
+    if model != "auto":
+        if "model.size" in map(override_key, composed.hydra.overrides.task):
+            raise UserError(f"model={model} and model.size={size} both name a size. Give one.")
+        return []
+    sizes = [name for name in hydra.config_loader.get_group_options("model") if name[0] != "_"]
+    if size not in sizes:
+        raise UserError(f"there is no model.size={size}. Choose from: {', '.join(sizes)}.")
+    return [size]
+
+
+def _plain(composed: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    """As plain values, without Hydra's own section."""
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+    values = OmegaConf.to_container(ours, resolve=resolve, throw_on_missing=resolve)
+    return cast(dict[str, Any], values)
 
 
-def compose_one(hydra: Hydra, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+def compose_one(
+    hydra: Hydra, overrides: list[str], mode: RunMode = RunMode.RUN, name: str = CONFIG_NAME
+) -> DictConfig:
     """The config with Hydra's own section, from overrides that are already quoted."""
     try:
-        return hydra.compose_config(CONFIG_NAME, overrides, mode, from_shell=False)
+        return hydra.compose_config(name, overrides, mode, from_shell=False)
     except UnicodeError as error:
         raise UserError(f"a config file is not UTF-8 ({error}). Save it as UTF-8.") from error
     except ValueError as error:
@@ -117,7 +180,7 @@ def _explain(error: Exception, hydra: Hydra) -> str:
         options = [option for option in error.options if not option.startswith("_")]
         return f"there is no {group}={wrong}. Choose from: {', '.join(options)}."
     if unknown := _UNKNOWN_KEY.search(str(error)):
-        keys = [*dict(dotted_items(plain_config(compose_one(hydra, []))))]
+        keys = [*dict(dotted_items(_plain(compose_one(hydra, []), resolve=False)))]
         groups = hydra.list_all_config_groups()
         return f"there is no setting {unknown[1]}. {suggest(unknown[1], [*keys, *groups])}"
     if "Ambiguous value" in str(error) or "Sweep parameters" in str(error):

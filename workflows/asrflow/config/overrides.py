@@ -1,7 +1,9 @@
 """Quoting what users type, where Hydra's grammar would reject or misread it."""
 
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -10,11 +12,23 @@ from hydra.errors import HydraException
 from asrflow.base.errors import UserError
 
 _SOURCE_LISTS = ("corpus.train", "corpus.dev", "corpus.test")
-_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from")
+_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "tokenizer.dir")
+_SETTING = re.compile(r"[+~]*[a-z_][a-z0-9_.]*=")
+
+
+def files_and_overrides(words: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
+    """A word that looks like a setting is one, unless a file has that name."""
+    texts = [word for word in words if isinstance(word, str)]
+    overrides = [word for word in texts if _SETTING.match(word) and not os.path.lexists(word)]
+    return [Path(word) for word in words if word not in overrides], overrides
 
 
 def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def is_within(key: str, sections: Sequence[str]) -> bool:
+    return any(f"{key.replace('/', '.')}.".startswith(f"{section}.") for section in sections)
 
 
 def quote_overrides(overrides: Sequence[str], sweeping: bool = False) -> list[str]:

@@ -18,6 +18,7 @@ _SIZES = (
     (500, "conformer_ctc_medium"),
     (math.inf, "conformer_ctc_large"),
 )
+SIZES = tuple(size for _, size in _SIZES)
 _VOCAB_SIZES = ((2, 40), (8, 64), (300, 128), (2000, 256), (math.inf, 1024))
 _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (8, (2, 10, 2)),

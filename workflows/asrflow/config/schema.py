@@ -1,7 +1,7 @@
 """The whole config as typed settings, checked before any work starts."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, field_validator
@@ -15,13 +15,31 @@ from asrflow.acoustic.settings import (
     TrainerSettings,
 )
 from asrflow.base.errors import UserError
-from asrflow.base.settings import Count, Settings, UserPath
+from asrflow.base.settings import AddedLater, Count, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
 from asrflow.corpus.settings import CorpusSettings, ShardSettings
 from asrflow.export.settings import ExportSettings
 from asrflow.lm.settings import LmSettings
 from asrflow.text.settings import TextSettings
 from asrflow.tokenizer.settings import TokenizerSettings
+
+# Settings that say how work is carried out, and so may differ each time that a run is taken up.
+HOW_IT_RUNS = (
+    *("hydra", "slurm", "root", "corpus.workers", "tokenizer.workers"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
+    *("trainer.log_every_n_steps", "trainer.wandb_project"),
+    *("batch.workers", "batch.device_seconds"),
+    *("checkpoint.every_n_steps", "checkpoint.every_n_minutes", "checkpoint.keep_last"),
+)
+
+
+class ConfFiles(Settings):
+    """What the config files said when a config was composed. It travels with a queued run."""
+
+    values: dict[str, Any]
+    """With no overrides, by dotted key: a later command tells from it which were edited."""
+    models: dict[str, dict[str, Any]]
+    """The sizes that `model=auto` can take, where they are not simply asrflow's own."""
 
 
 class Config(Settings):
@@ -43,6 +61,11 @@ class Config(Settings):
     decoding: DecodingSettings
     export: ExportSettings
     slurm: SlurmSettings
+    conf_files: Annotated[ConfFiles | None, AddedLater(None), Field(repr=False)]
+
+    def settings(self) -> dict[str, Any]:
+        """As JSON values, under the keys that overrides use."""
+        return self.model_dump(mode="json", exclude={"conf_files"})
 
     @field_validator("name")
     @classmethod
@@ -52,15 +75,6 @@ class Config(Settings):
                 "should be 1 to 100 bytes with no '/' or leading '.', and not 'latest'"
             )
         return name
-
-
-def dotted_items(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of a nested mapping, under the keys that overrides use."""
-    for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            yield from dotted_items(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:
@@ -84,6 +98,7 @@ def typed_config(raw: dict[str, Any]) -> Config:
 
 def _explain(error: ValidationError, raw: dict[str, Any]) -> Iterator[str]:
     expectations: dict[str, list[str]] = {}
+    raw = {name: value for name, value in raw.items() if name != "conf_files"}
     for problem in error.errors():
         key, found = _locate(problem["loc"], raw)
         if problem["type"] == "extra_forbidden":

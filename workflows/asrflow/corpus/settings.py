@@ -31,6 +31,8 @@ class Source(Settings):
     weight: Positive | None
     audio_root: UserPath | None
     encoding: str | None
+    ref: Annotated[Annotated[str, Field(coerce_numbers_to_str=True)] | None, Unkeyed()]
+    """An artifact in place of a path. The merge stage puts its manifest into `path`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -39,6 +41,10 @@ class Source(Settings):
             given = {"path": str(given)}
         if not isinstance(given, dict):
             raise ValueError("should be a path, or a mapping with `path`")
+        if given.get("ref") is not None:
+            if given.get("path", os.devnull) != os.devnull:
+                raise ValueError("should have `path` or `ref`, not both")
+            given = {**given, "path": os.devnull}
         if given.get("path") == "":
             raise ValueError("should be a path, and is empty")
         return {**{name: None for name in cls.model_fields if name != "path"}, **given}
@@ -96,7 +102,7 @@ class CorpusSettings(Settings):
         return self
 
     @property
-    def is_demo(self) -> bool:
+    def is_empty(self) -> bool:
         return not (self.train or self.dev or self.test)
 
 

@@ -5,31 +5,33 @@ from its recorded inputs, so that checking a score never costs a training run.
 """
 
 import os
-from dataclasses import dataclass, field
+import tempfile
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.rows import SPLITS
-from asrflow.config.recorded import fix_auto_values, recorded_values
+from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
 from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
-from asrflow.pipeline.pinning import MODEL_FILE, PinnedRun, find_model
-from asrflow.pipeline.run import Run, StageResult
+from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, resolve_ref
+from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import merge as merge_stage
-from asrflow.pipeline.stages import stage_module
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.changes import changes
 from asrflow.store.provenance import package_versions
 from asrflow.store.store import Store
 
-_FROM_SOURCES = ("merge", "shard", "tokenizer", "train")
-
 
 @dataclass
 class Reproduction:
+    stage: str
+    key: str
     changed_sources: list[str] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
     """How the job now differs from the recorded one. With any, it was not built."""
@@ -41,19 +43,29 @@ class Reproduction:
     def matches(self) -> bool:
         return bool(self.files) and not any(self.files.values())
 
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "matches": self.matches}
 
-def reproduce(store: Store, artifact: Artifact, scratch: Path) -> Reproduction:
-    result = Reproduction()
+
+def reproduce(store: Store, artifact: Artifact, scratch: Path | None = None) -> Reproduction:
+    """A `scratch` folder is kept, so that an interrupted rebuild resumes."""
+    if scratch is None:
+        with _temporary_folder(store) as folder:
+            return reproduce(store, artifact, Path(folder))
+    scratch = scratch.absolute()
+    if (scratch / "artifacts").resolve() == store.folder.resolve():
+        raise UserError(f"--scratch {scratch} is the workspace itself. Name another folder.")
+    result = Reproduction(artifact.stage, artifact.key)
     result.changed_packages = list(
         map(str, changes(artifact.record["packages"], package_versions()))
     )
     inputs = {label: store.input_of(artifact, label) for label in artifact.record["inputs"]}
-    if artifact.stage in _FROM_SOURCES:
+    if "merge" in (artifact.stage, *inputs) and not stage_named(artifact.stage).from_model:
         job = _job_from_sources(store, artifact, inputs, scratch, result)
     else:
         for merge in (each for each in inputs.values() if each.stage == "merge"):
             result.changed_sources += _look_at_sources(merge, scratch)
-        job = stage_module(artifact.stage).prepare(_run_over_inputs(store, artifact, inputs))
+        job = stage_named(artifact.stage).prepare(_run_over_inputs(store, artifact, inputs))
     if job is None:
         result.obstacles = ["its sources are not all there"]
     elif job.key != artifact.key:
@@ -71,10 +83,11 @@ def _job_from_sources(
     scratch: Path,
     result: Reproduction,
 ) -> Job | None:
-    merge = inputs.get("merge", artifact)
-    values = {**recorded_values(artifact), "root": scratch}
-    for made in filter(None, (artifact, inputs.get("tokenizer"))):
-        fix_auto_values(values, made.record["settings"])
+    merge = artifact if artifact.stage == "merge" else inputs["merge"]
+    keyed = (made.record["settings"] for made in (artifact, inputs.get("tokenizer")) if made)
+    values = {**recorded_values(artifact.record["config"], *keyed), "root": scratch}
+    if adopted := (inputs.get("tokenizer") or artifact).record["inputs"].get("tokenizer.dir"):
+        values["tokenizer"]["dir"] = store.folder / adopted["stage"] / adopted["key"]
     if artifact.stage == "train":
         _train_as_recorded(values, artifact, inputs.get("init_from"))
     if missing := _missing_sources(merge):
@@ -84,16 +97,17 @@ def _job_from_sources(
             return None
         note(f"Reading the same corpus at its new place, as {moved.label} did.")
         merge = moved
-    if artifact.stage == "merge" or missing:
+    # The scratch workspace has none of the artifacts that a source may name.
+    if artifact.stage == "merge" or missing or merge.record["inputs"]:
         values["corpus"] = _corpus_of(merge)
     run = Run(typed_config(values))
     merge_job = merge_stage.job_for(run, run.config.corpus)
     result.changed_sources += _changed_sources(merge, merge_job)
     if artifact.stage == "merge" and merge_job.key == merge.key:
         return merge_job
-    run.results["merge"] = StageResult(*run.obtain(merge_job), seconds=0.0)
+    run.given["merge"] = run.obtain(merge_job)[0]
     result.changed_sources += changed_rows(merge, run.need("merge"))
-    return merge_job if artifact.stage == "merge" else stage_module(artifact.stage).prepare(run)
+    return merge_job if artifact.stage == "merge" else stage_named(artifact.stage).prepare(run)
 
 
 def _train_as_recorded(values: dict[str, Any], train: Artifact, parent: Artifact | None) -> None:
@@ -114,9 +128,7 @@ def _train_as_recorded(values: dict[str, Any], train: Artifact, parent: Artifact
 
 def _corpus_of(merge: Artifact) -> dict[str, Any]:
     """A merge for scoring reads fewer sources than its config names."""
-    corpus = recorded_values(merge)["corpus"]
-    is_demo = not any(corpus[split] for split in SPLITS)
-    return corpus if is_demo else corpus | merge.record["settings"]["corpus"]
+    return recorded_values(merge.record["config"])["corpus"] | merge.record["settings"]["corpus"]
 
 
 def _missing_sources(merge: Artifact) -> list[str]:
@@ -140,37 +152,28 @@ def _changed_sources(merge: Artifact, job: Job) -> list[str]:
 def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
     if missing := _missing_sources(merge):
         return missing
-    run = Run(
-        typed_config({**recorded_values(merge), "root": scratch, "corpus": _corpus_of(merge)})
-    )
+    values = recorded_values(merge.record["config"])
+    run = Run(typed_config({**values, "root": scratch, "corpus": _corpus_of(merge)}))
     try:
         return _changed_sources(merge, merge_stage.job_for(run, run.config.corpus))
     except UserError as error:
         return [str(error)]
 
 
-class _RunOverInputs(Run):
-    inputs: dict[str, Artifact]
-
-    def need(self, stage: str) -> Artifact:
-        return self.inputs[stage]
-
-    def held_out(self, split: str) -> Artifact:
-        return self.inputs.get(f"{split}_merge", self.inputs["merge"])
-
-
-class _RunOverInputsAndFile(_RunOverInputs, PinnedRun):
-    """For a model that came as a `.nemo` file."""
-
-
 def _run_over_inputs(store: Store, artifact: Artifact, inputs: dict[str, Artifact]) -> Run:
-    values = {**recorded_values(artifact), "root": store.root}
-    fix_auto_values(values, artifact.record["settings"])
-    config, model_file = typed_config(values), artifact.metrics.get("model_file")
-    run = (
-        _RunOverInputsAndFile(config, find_model(store, model_file))
-        if model_file
-        else _RunOverInputs(config)
+    values = recorded_values(artifact.record["config"], artifact.record["settings"])
+    model_file = artifact.metrics.get("model_file")
+    found = resolve_ref(store, model_file, "train", "") if model_file else inputs.get("train")
+    held_out = {f"{split}_merge": inputs["merge"] for split in HELD_OUT if "merge" in inputs}
+    model = TrainedModel.of(store, found) if found else None
+    return Run(typed_config({**values, "root": store.root}), model, held_out | inputs)
+
+
+def _temporary_folder(store: Store) -> "tempfile.TemporaryDirectory[str]":
+    """Beside the store where possible: it has room for a model, and every node can reach it."""
+    cache = store.root / "cache"
+    if os.access(store.root, os.W_OK):
+        cache.mkdir(exist_ok=True)
+    return tempfile.TemporaryDirectory(
+        prefix="reproduce-", dir=cache if os.access(cache, os.W_OK) else None
     )
-    run.inputs = inputs
-    return run

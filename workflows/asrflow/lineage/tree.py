@@ -1,59 +1,14 @@
-"""What made an artifact, from records alone: a line for each, the tree, and the differences."""
+"""What made an artifact, from records alone: the tree, and its ancestor in each stage."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from asrflow.base.console import format_rate, format_seconds
-from asrflow.base.rows import SPLITS
-from asrflow.pipeline.stages import STAGES
-from asrflow.pipeline.stages.evaluate.results import SCORED_SPLITS, leading_rate
+from asrflow.base.settings import as_list, dotted_items
+from asrflow.pipeline.graph import headline, stages
+from asrflow.pipeline.stages.merge import amount
 from asrflow.store.artifact import Artifact
-from asrflow.store.changes import Change, changes
 from asrflow.store.store import Store
-
-# The settings that name files outside the store, by the stage that reads them.
-_FILE_SETTINGS = {
-    "tokenizer": ("tokenizer.dir", "tokenizer.data_file"),
-    "train": ("init_from", "augment.noise_manifest"),
-    "lm": ("lm.text",),
-    "export": ("export.word_arpa",),
-}
-
-
-def headline(artifact: Artifact) -> str:
-    """The few figures that tell one artifact of a stage from another."""
-    metrics = artifact.metrics
-    try:
-        match artifact.stage:
-            case "merge":
-                splits = [split for split in SPLITS if metrics[split]["rows"]]
-                return "; ".join(f"{split} {_amount(metrics[split])}" for split in splits)
-            case "tokenizer":
-                return f"{metrics['kind']}, {metrics['vocab_size']:,} pieces"
-            case "train":
-                return (
-                    f"{metrics['steps']:,} steps, validation WER {format_rate(metrics['val_wer'])}"
-                )
-            case "lm":
-                return f"perplexity {metrics['perplexity']:.1f}"
-            case "evaluate":
-                rate = leading_rate(artifact)
-                return ", ".join(
-                    f"{split} {rate.upper()} {format_rate(metrics[split][rate])}"
-                    for split in SCORED_SPLITS
-                    if metrics[split]
-                )
-            case "export":
-                return f"ONNX within {metrics['max_logit_difference']:.1e} of PyTorch"
-    except (KeyError, TypeError):
-        # A figure that was not measured, or a stage version that reports others.
-        return ""
-    return ""
-
-
-def _amount(facts: dict[str, Any]) -> str:
-    return f"{facts['rows']:,} rows, {format_seconds(3600 * facts['hours'])}"
 
 
 @dataclass
@@ -92,23 +47,17 @@ def lineage_tree(store: Store, artifact: Artifact) -> Node:
 
 
 def _files_read(artifact: Artifact) -> list[Node]:
-    if artifact.stage == "merge":
-        sources = artifact.metrics["sources"]
-        return [Node(source["path"], f"{source['split']}, {_amount(source)}") for source in sources]
-    files = [
+    record, stage = artifact.record, stages().get(artifact.stage)
+    sources = artifact.metrics["sources"] if artifact.stage == "merge" else ()
+    files = [Node(source["path"], f"{source['split']}, {amount(source)}") for source in sources]
+    files += [
         Node(str(path), key)
-        for key in _FILE_SETTINGS.get(artifact.stage, ())
-        if key not in artifact.record["inputs"]
-        for path in _paths_at(artifact.record["config"], key)
+        for key in (stage.file_settings if stage else ())
+        if key not in record["inputs"]
+        for path in as_list(dict(dotted_items(record["config"])).get(key))
     ]
     model_file = artifact.metrics.get("model_file")
     return [*files, Node(model_file, "model")] if model_file else files
-
-
-def _paths_at(config: Any, key: str) -> list[Any]:
-    for part in key.split("."):
-        config = config.get(part) if isinstance(config, dict) else None
-    return config if isinstance(config, list) else [config] if config else []
 
 
 def lineage_by_stage(store: Store, artifact: Artifact) -> dict[str, Artifact]:
@@ -121,56 +70,25 @@ def lineage_by_stage(store: Store, artifact: Artifact) -> dict[str, Artifact]:
     return by_stage
 
 
-def evaluation_of(store: Store, artifact: Artifact) -> Artifact | None:
-    """The evaluation, or one of the artifact's model: a named one first, then the newest."""
+def evaluations_of(store: Store, artifact: Artifact) -> list[Artifact]:
+    """The artifact's evaluation, or those of its model: named ones first, then the newest."""
     by_stage = lineage_by_stage(store, artifact)
-    if "evaluate" in by_stage or "train" not in by_stage:
-        return by_stage.get("evaluate")
+    if "evaluate" in by_stage:
+        return [by_stage["evaluate"]]
+    if "train" not in by_stage:
+        return []
     model = {"stage": "train", "key": by_stage["train"].key}
     scored = [e for e in store.artifacts("evaluate") if e.record["inputs"].get("train") == model]
     named = store.named()
-    return max(scored, key=lambda each: (each.label in named, each.created), default=None)
+    return sorted(scored, key=lambda each: (each.label in named, each.created), reverse=True)
 
 
-@dataclass(frozen=True)
-class Differences:
-    settings: list[Change]
-    data: list[Change]
-    """Digests of what was read."""
-    scores: list[Change]
-    software: list[Change]
-    evaluations: tuple[Artifact, Artifact] | None
+def evaluation_of(store: Store, artifact: Artifact) -> Artifact | None:
+    return next(iter(evaluations_of(store, artifact)), None)
 
 
-def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
-    """Between two artifacts, taking in what they were made from and how their models scored."""
-    sides = [lineage_by_stage(store, artifact) for artifact in (first, second)]
-    for side, artifact in zip(sides, (first, second), strict=True):
-        if evaluation := evaluation_of(store, artifact):
-            side["evaluate"] = evaluation
-    pairs = {stage: (old, sides[1][stage]) for stage, old in sides[0].items() if stage in sides[1]}
-
-    def gather(part: str) -> Iterator[tuple[str, Change]]:
-        for stage in (stage for stage in STAGES if stage in pairs):
-            for change in changes(*(artifact.record[part] for artifact in pairs[stage])):
-                yield stage, change
-
-    def under_stage(stage: str, change: Change) -> Change:
-        return Change(f"{stage}: {change.key}", change.old, change.new)
-
-    return Differences(
-        settings=list({change.key: change for _, change in gather("settings")}.values()),
-        data=[under_stage(*found) for found in gather("content")],
-        scores=[under_stage(stage, c) for stage, c in gather("metrics") if _is_main_figure(c)],
-        software=changes(*(_software(artifact) for artifact in (first, second))),
-        evaluations=pairs.get("evaluate"),
-    )
-
-
-def _is_main_figure(change: Change) -> bool:
-    are_numbers = all(isinstance(value, int | float) for value in (change.old, change.new))
-    return are_numbers and change.key.count(".") < 2
-
-
-def _software(artifact: Artifact) -> dict[str, Any]:
-    return {**artifact.record["packages"], "git": artifact.record["git"]}
+def shown(store: Store, artifact: Artifact) -> dict[str, Any]:
+    """The record, with where the artifact lies, its names and its lineage."""
+    tree = lineage_tree(store, artifact)
+    extras = {"path": str(artifact.path), "names": tree.names, "lineage": asdict(tree)}
+    return {**artifact.record, **extras}

@@ -1,24 +1,42 @@
 """The dev and test sets of a run that starts from a trained model."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
-from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages import merge as merge_stage
+from asrflow.base.rows import SPLITS
+from asrflow.pipeline.stages.merge import job_for, with_manifests
 from asrflow.store.artifact import Artifact, Job
+
+if TYPE_CHECKING:
+    from asrflow.pipeline.run import Run
 
 HELD_OUT = ("dev", "test")
 
 
-def for_trained_model(run: Run, split: str, trained_with: Artifact) -> Artifact:
+def held_out_merge(run: "Run", split: str, trained_with: Artifact | None) -> Artifact | None:
+    """The merge to score on. `trained_with` is None for a model that has no record here."""
+    corpus = run.config.corpus
+    if trained_with:
+        return _for_trained_model(run, split, trained_with)
+    if corpus.is_empty:
+        return None
+    if corpus.train:
+        return run.obtain(job_for(run, corpus))[0]
+    # The merge of the other split has an empty manifest for this one.
+    named = split if getattr(corpus, split) else "dev" if corpus.dev else "test"
+    return run.obtain(_job_for_one_split(run, named))[0]
+
+
+def _for_trained_model(run: "Run", split: str, trained_with: Artifact) -> Artifact:
     """The model's own merge while this split's sources are as they were; otherwise a new one.
 
     The training sources are never looked at, so they may have changed or gone.
     """
-    sources = getattr(run.config.corpus, split)
-    recorded = trained_with.record["config"]["corpus"][split]
-    as_recorded = [source.model_dump(mode="json") for source in sources] == recorded
+    sources = with_manifests(getattr(run.config.corpus, split), split, run.store)[0]
+    recorded = trained_with.record["settings"]["corpus"][split]
+    as_recorded = [source.keyed() for source in sources] == recorded
     if not sources:
         if not as_recorded:
             raise UserError(f"corpus.{split} is empty. Give it a path, or leave it as recorded.")
@@ -35,19 +53,9 @@ def for_trained_model(run: Run, split: str, trained_with: Artifact) -> Artifact:
     return run.obtain(job)[0]
 
 
-def for_model_file(run: Run, split: str) -> Artifact:
-    """With no record to start from, the corpus is what the run's own config says."""
-    corpus = run.config.corpus
-    if corpus.train or corpus.is_demo:
-        return run.obtain(merge_stage.job_for(run, corpus))[0]
-    # The merge of the other split has an empty manifest for this one.
-    given = split if getattr(corpus, split) else "dev" if corpus.dev else "test"
-    return run.obtain(_job_for_one_split(run, given))[0]
-
-
-def _job_for_one_split(run: Run, split: str) -> Job:
-    others: dict[str, list[object]] = {name: [] for name in ("train", *HELD_OUT) if name != split}
-    return merge_stage.job_for(run, run.config.corpus.model_copy(update=others))
+def _job_for_one_split(run: "Run", split: str) -> Job:
+    others: dict[str, list[object]] = {name: [] for name in SPLITS if name != split}
+    return job_for(run, run.config.corpus.model_copy(update=others))
 
 
 def rows_left_out(merge: Artifact, split: str) -> int:
@@ -57,6 +65,7 @@ def rows_left_out(merge: Artifact, split: str) -> int:
 
 def merge_inputs(merges: Mapping[str, Artifact]) -> dict[str, Artifact]:
     """As a job's inputs: the first under `merge`, and any other under `<split>_merge`."""
-    first = next(iter(merges.values()))
+    if (first := next(iter(merges.values()), None)) is None:
+        return {}
     others = {f"{split}_merge": other for split, other in merges.items() if other.key != first.key}
     return {"merge": first, **others}

@@ -2,25 +2,29 @@
 
 import os
 import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import format_table, note, warn
+from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
+from asrflow.config.compose import with_demo
 from asrflow.config.schema import Config
-from asrflow.pipeline.stages import stage_module
+from asrflow.pipeline.graph import stage_named, stages_towards
+from asrflow.pipeline.held_out import held_out_merge
+from asrflow.pipeline.refs import TrainedModel
+from asrflow.pipeline.stages.merge import with_lasting_refs
 from asrflow.store.artifact import Artifact, Job
-from asrflow.store.store import Store
-
-LINKED_BY_NAME = {"merge": "manifests", "tokenizer": "tokenizers"}
+from asrflow.store.store import Store, is_key
 
 
 @dataclass(frozen=True)
 class StageResult:
     artifact: Artifact
-    reused: bool
-    seconds: float
+    reused: bool = True
+    seconds: float = 0.0
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -40,40 +44,104 @@ class NotBuilt(Exception):
 
 
 class Run:
-    """Stages ask for what they read with `need`, so the graph is the calls that they make."""
+    """Stages ask it for what they read, and it reuses or builds that.
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    A run with a `model` starts from it, and never trains. What is `given`, under the labels of a
+    record's inputs, is taken as it is. Unless it `builds`, what is missing raises `NotBuilt`.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        model: TrainedModel | None = None,
+        given: Mapping[str, Artifact] | None = None,
+        *,
+        builds: bool = True,
+        gives_name: bool = True,
+        force: bool = False,
+    ) -> None:
         self.store = Store(config.root)
+        self.config = with_lasting_refs(config if model else with_demo(config), self.store)
+        self.given = dict(given or {})
+        self.builds = builds
+        self.targets: Sequence[str] = ()
         self.results: dict[str, StageResult] = {}
-        self.only_looking = False
-        """When set, nothing is built or named, and what is missing raises `NotBuilt`."""
+        self._model, self._gives_name, self._force = model, gives_name, force
+        self._missing: dict[str, NotBuilt] = {}
+        if model and model.artifact and model.merge and model.tokenizer:
+            self.results["train"] = StageResult(model.artifact)
+            self.given = {"merge": model.merge, "tokenizer": model.tokenizer} | self.given
 
     @property
     def cache_dir(self) -> Path:
         """For work that outlives one artifact, such as the checks of a source's audio."""
         return self.config.root / "cache"
 
-    def need(self, stage: str) -> Artifact:
-        if stage not in self.results:
-            started = time.monotonic() - self._seconds_spent()
-            module = stage_module(stage)
-            artifact, reused = self.obtain(module.prepare(self))
-            # A stage may report on data that is not in its key, and so may have changed.
-            if hasattr(module, "current"):
-                artifact = module.current(self, artifact)
-            seconds = time.monotonic() - self._seconds_spent() - started
-            self.results[stage] = StageResult(artifact, reused, seconds)
-            if not self.only_looking:
-                self.give_name(artifact)
-        return self.results[stage].artifact
+    @property
+    def model(self) -> TrainedModel:
+        """The model that the run starts from, or else the one that its config trains."""
+        return self._model or TrainedModel.of(self.store, self.need("train"))
+
+    @property
+    def model_file(self) -> TrainedModel | None:
+        """The model that the run starts from, if it was trained elsewhere."""
+        return self._model if self._model and not self._model.artifact else None
+
+    def complete(self, targets: Sequence[str]) -> "Run":
+        self.targets = targets
+        for stage in targets:
+            self.need(stage)
+        return self
+
+    def need(self, name: str) -> Artifact:
+        if name in self.results:
+            return self.results[name].artifact
+        if name in self.given:
+            return self.given[name]
+        if name in self._missing:
+            raise self._missing[name]
+        if self._model and name in stages_towards(["train"], self.config):
+            if name == "merge" and self.config.corpus.train:
+                return self.held_out("dev")["dev"]
+            raise UserError(f"{self._model.path} has no {name} artifact in {self.store.folder}.")
+        try:
+            return self.take(stage_named(name).prepare)
+        except NotBuilt as missing:
+            self._missing[name] = missing
+            raise
+
+    def take(self, prepare: Callable[["Run"], Job]) -> Artifact:
+        """Make this job's artifact the run's result for its stage."""
+        started = time.monotonic() - self._seconds_spent()
+        artifact, reused = self.obtain(prepare(self))
+        if refresh := stage_named(artifact.stage).refresh:
+            artifact = refresh(self, artifact)
+        seconds = time.monotonic() - self._seconds_spent() - started
+        self.results[artifact.stage] = StageResult(artifact, reused, seconds)
+        if self.builds:
+            self.give_name(artifact)
+        return artifact
+
+    def held_out(self, *splits: str) -> dict[str, Artifact]:
+        """For dev or test, the merge that holds it. Empty for a model file with no corpus."""
+        if self._model is None:
+            merge = self.need("merge")
+            return {split: self.given.get(f"{split}_merge", merge) for split in splits}
+        for split in splits:
+            if f"{split}_merge" not in self.given:
+                found = held_out_merge(self, split, self._model.merge)
+                if found is None:
+                    return {}
+                self.given[f"{split}_merge"] = found
+        return {split: self.given[f"{split}_merge"] for split in splits}
 
     def obtain(self, job: Job) -> tuple[Artifact, bool]:
+        """The job's artifact, and whether it was there already."""
         if found := self.store.find(job.stage, job.key):
-            if job.after_publishing and not self.only_looking:
+            if job.after_publishing and self.builds:
                 job.after_publishing()
             return found, True
-        if self.only_looking:
+        if not self.builds:
             raise NotBuilt(job)
         if job.choices:
             rows = [(choice.key, choice.value, choice.reason) for choice in job.choices]
@@ -83,17 +151,34 @@ class Run:
     def as_json(self) -> dict[str, Any]:
         return {stage: result.as_json() for stage, result in self.results.items()}
 
+    def give_name(self, artifact: Artifact) -> None:
+        if not self._gives_name:
+            return
+        if folder := stage_named(artifact.stage).linked_from:
+            self._link(self.config.root / folder / self.config.name, artifact)
+        if self._model and self._model.artifact:
+            self.store.give_name(self.config.name, self._model.artifact)
+        self.store.give_name(self.config.name, artifact)
+
+    def _link(self, link: Path, artifact: Artifact) -> None:
+        target = Path(os.path.relpath(artifact.path.resolve(), link.parent.resolve()))
+        if not link.is_symlink() and link.exists():
+            warn(f"{link} exists and is left alone; the {artifact.stage} is in {artifact.path}.")
+        elif link.is_symlink() and not (self._force or _is_ours(link, target)):
+            raise UserError(
+                f"name={self.config.name} would replace {link}, your link to {link.readlink()}. "
+                "Choose another name, or replace it with --force."
+            )
+        elif not link.is_symlink() or link.readlink() != target:
+            with replacing(link) as scratch:
+                scratch.symlink_to(target)
+
     def _seconds_spent(self) -> float:
         return sum(result.seconds for result in self.results.values())
 
-    def give_name(self, artifact: Artifact) -> None:
-        self.store.give_name(self.config.name, artifact)
-        if artifact.stage not in LINKED_BY_NAME:
-            return
-        link = self.config.root / LINKED_BY_NAME[artifact.stage] / self.config.name
-        target = os.path.relpath(artifact.path.resolve(), link.parent.resolve())
-        if link.exists() and not link.is_symlink():
-            warn(f"{link} exists and is left alone; the {artifact.stage} is in {artifact.path}.")
-        elif not link.is_symlink() or os.readlink(link) != target:
-            with replacing(link) as scratch:
-                scratch.symlink_to(target)
+
+def _is_ours(link: Path, target: Path) -> bool:
+    """Whether it leads into the folder of the same stage, or did before the store was moved."""
+    leads_to = link.readlink()
+    is_stale = leads_to.parent.name == target.parent.name and not link.exists()
+    return is_key(leads_to.name) and (leads_to.parent == target.parent or is_stale)

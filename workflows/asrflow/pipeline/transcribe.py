@@ -15,8 +15,8 @@ from asrflow.acoustic.settings import NO_LM, LmWeights
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.pipeline.pinning import PinnedRun
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
+from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.build import inference_device
 from asrflow.text.subtitles import Word, as_srt
 
@@ -65,7 +65,7 @@ class Transcription:
 
 
 def transcribe(
-    run: PinnedRun,
+    run: Run,
     paths: Sequence[Path],
     *,
     with_lm: bool = False,
@@ -106,7 +106,7 @@ def transcribe(
 
 @contextmanager
 def _transcriber(
-    run: PinnedRun, listed: Sequence[ListedRecording], with_lm: bool
+    run: Run, listed: Sequence[ListedRecording], with_lm: bool
 ) -> Iterator[Callable[[ListedRecording], TranscribedFile | FailedFile]]:
     settings = run.config.decoding
     arpa, weights = _language_model(run) if with_lm else (None, NO_LM)
@@ -136,7 +136,7 @@ def _transcriber(
             yield transcribe_one
 
 
-def _language_model(run: PinnedRun) -> tuple[Path, LmWeights]:
+def _language_model(run: Run) -> tuple[Path, LmWeights]:
     """The ARPA file, and its weights: as set, or else as dev chooses."""
     settings = run.config.decoding
     arpa = run.need("lm").path / "tokens.arpa"

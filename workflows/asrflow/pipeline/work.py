@@ -1,47 +1,101 @@
-"""What a stage command is asked to do, whatever config it is then given."""
+"""What a command asks for, in a form that a queued job or a sweep's trial can keep."""
 
-from collections.abc import Callable
+import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from asrflow.base.bundle import CONF_DIR
+from asrflow.base.files import read_json, write_json
+from asrflow.config.compose import with_demo
+from asrflow.config.overrides import override_key
 from asrflow.config.schema import Config
+from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.pinned import pinned_config
+from asrflow.pipeline.refs import TrainedModel, resolve_ref
 from asrflow.pipeline.run import NotBuilt, Run
+from asrflow.store.refs import LATEST
+from asrflow.store.store import Store
 
-TARGETS = {
-    "merge": ("merge",),
-    "shard": ("shard",),
-    "tokenizer": ("tokenizer",),
-    "train": ("train", "evaluate"),
-    "run": ("train", "lm", "evaluate", "export"),
-}
-
-
-def command_overrides(command: str) -> list[str]:
-    """What goes before the user's overrides: the command's own file in `conf/command/`."""
-    return [f"command={command}"] if command in ("run", "shard") else []
-
-
-def unpinned_run(config: Config, overrides: list[str]) -> Run:
-    return Run(config)
+# The one command that is no stage's own.
+WHOLE_RUN = "run"
+_WHOLE_RUN_TARGETS = ("train", "lm", "evaluate", "export")
+_WORK_FILE = "work.json"
 
 
 @dataclass(frozen=True)
 class Work:
     targets: tuple[str, ...]
-    make_run: Callable[[Config, list[str]], Run] = unpinned_run
-    """From a config and the overrides that gave it. A sweep pickles it for its trials."""
+    overrides: tuple[str, ...] = ()
+    ref: str | None = None
+    """The trained model to start from."""
+    force: bool = False
 
-    def complete(self, run: Run) -> Run:
-        for stage in self.targets:
-            run.need(stage)
-        return run
+    @classmethod
+    def of(
+        cls, command: str, overrides: Sequence[str], ref: str = LATEST, force: bool = False
+    ) -> "Work":
+        """What `asrflow COMMAND` does. Its file in `conf/command/` goes before the overrides."""
+        has_file = (CONF_DIR / "command" / f"{command}.yaml").is_file()
+        words = (f"command={command}", *overrides) if has_file else tuple(overrides)
+        if command == WHOLE_RUN:
+            return cls(_WHOLE_RUN_TARGETS, words, None, force)
+        stage = stage_named(command)
+        return cls((command, *stage.followed_by), words, ref if stage.from_model else None, force)
 
-    def is_finished(self, run: Run) -> bool:
-        """Whether the store has it all, which `run.results` then holds. Builds nothing."""
-        run.only_looking = True
+    def new_run(self, asked: Config, builds: bool = True) -> Run:
+        """`asked` is what the overrides compose to."""
+        if self.ref is None:
+            return Run(asked, builds=builds, force=self.force)
+        store, keys = Store(asked.root), [override_key(word) for word in self.overrides]
+        model = TrainedModel.of(store, resolve_ref(store, self.ref, "train", "--from "))
+        config = pinned_config(model, asked, keys)
+        if model.artifact is None and "evaluate" in self.targets:
+            config = with_demo(config)
+        # A name that has moved on to a newer model stays with it, unless it is asked for.
+        named = store.names().get(config.name, {}).get("train")
+        gives_name = "name" in keys or bool(model.artifact and model.artifact.key == named)
+        return Run(config, model, builds=builds, gives_name=gives_name, force=self.force)
+
+    def finished_run(self, asked: Config) -> Run | None:
+        """The run, if the store has all of it. Builds nothing."""
         try:
-            self.complete(run)
+            return self.new_run(asked, builds=False).complete(self.targets)
         except NotBuilt:
-            return False
-        finally:
-            run.only_looking = False
-        return True
+            return None
+
+    def save(self, folder: Path) -> None:
+        work = {"targets": self.targets, "overrides": self.overrides, "from": self.ref}
+        write_json(folder / _WORK_FILE, {**work, "force": self.force})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Work":
+        if not (folder / _WORK_FILE).exists():
+            return _from_format_1(folder / "work.pickle")
+        work = read_json(folder / _WORK_FILE)
+        return cls(tuple(work["targets"]), tuple(work["overrides"]), work["from"], work["force"])
+
+
+class _Format1Unpickler(pickle.Unpickler):
+    """Format 1 pickled a record and a function, from modules that are gone. Nothing is imported."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _Pickled
+
+
+class _Pickled:
+    def __init__(self, *arguments: object) -> None:
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+def _from_format_1(path: Path) -> Work:
+    with path.open("rb") as file:
+        work, overrides = _Format1Unpickler(file).load()
+    # With `--from`, the function is a `partial` whose state has the REF as its one argument.
+    make_run = work.state["make_run"]
+    ref = make_run.state[1][0] if isinstance(make_run, _Pickled) else None
+    return Work(work.state["targets"], tuple(overrides), ref)

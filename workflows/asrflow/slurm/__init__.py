@@ -1,1 +1,1 @@
-"""Running on many devices and nodes, and under Slurm."""
+"""Sending runs to Slurm, and following them there."""

@@ -31,10 +31,15 @@ def has_slurm() -> bool:
     return bool(shutil.which("sbatch") and shutil.which("srun"))
 
 
-def ask_slurm(*command: str) -> str:
+def ask_slurm(*command: str, env: dict[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE_SECONDS,
+            env=env,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise AsrflowError(f"{command[0]} could not be run: {error}") from error

@@ -11,8 +11,8 @@ from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
+from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages import stage_module
 from asrflow.slurm.record import Submission
 from asrflow.slurm.script import CARRY_ON
 
@@ -23,8 +23,8 @@ def prepare(folders: Sequence[str]) -> None:
     with _interruptible():
         for submission in submissions:
             with _recording_failure(submission):
-                if (order := submission.order()).trains:
-                    job = stage_module("train").prepare(run := order.new_run())
+                if (queued := submission.read_run()).trains:
+                    job = stage_named("train").prepare(run := queued.new_run())
                     submission.record(train_key=job.key, built=_built(submission, run))
                 else:
                     _finish(submission)
@@ -35,7 +35,7 @@ def train(folder: str) -> None:
     submission = Submission(Path(folder))
     if submission.jobs().get("train") not in (None, os.environ["SLURM_JOB_ID"]):
         return  # the run was submitted again while this job waited
-    with _interruptible(), first_process_only(submission.order().config.root):
+    with _interruptible(), first_process_only(submission.read_run().config.root):
         if not _has_failed(submission):
             with _recording_failure(submission):
                 _finish(submission)
@@ -43,11 +43,11 @@ def train(folder: str) -> None:
 
 
 def _finish(submission: Submission) -> None:
-    order = submission.order()
-    run = order.work.complete(order.new_run())
-    for stage in order.work.targets:
+    queued = submission.read_run()
+    run = queued.new_run().complete(queued.work.targets)
+    for stage in queued.work.targets:
         artifact = run.results[stage].artifact
-        stage_module(stage).summarise(artifact)
+        stage_named(stage).summarise(artifact)
         note(f"{stage}: {artifact.path}")
     submission.record(state="finished", built=_built(submission, run))
 
@@ -63,7 +63,7 @@ def _has_failed(submission: Submission) -> bool:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """In place of submitit's handlers, which ignore SIGTERM and requeue without a checkpoint."""
+    """A signal ends the job with the status that has its script requeue it."""
     try:
         with handling(STOP_SIGNALS, interrupt):
             yield

@@ -1,15 +1,16 @@
 """A run that was sent to Slurm: its folder `slurm/<digest>/`, and how it is getting on."""
 
 import os
-import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from asrflow.base.files import digest_json, read_json, write_json
-from asrflow.config.schema import Config, dotted_items, typed_config
+from asrflow.base.settings import dotted_items
+from asrflow.config.recorded import recorded_values
+from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import QueueEntry
@@ -19,23 +20,22 @@ _RESOURCE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes",
 
 
 @dataclass(frozen=True)
-class Order:
+class QueuedRun:
     """What a job is to do. It is frozen, so an edit to `conf/` cannot change a waiting run."""
 
     config: Config
     work: Work
-    overrides: Sequence[str] = ()
 
     @property
     def trains(self) -> bool:
         return "train" in self.work.targets
 
     def new_run(self) -> Run:
-        return self.work.make_run(self.config, list(self.overrides))
+        return self.work.new_run(self.config)
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobState:
     state: str
     """One of `ENDED`; or `preparing`, `pending`, `running` or another state of Slurm's."""
     job_id: str
@@ -46,7 +46,7 @@ class Standing:
 
 def resource_settings(config: Config) -> dict[str, Any]:
     """The settings that say where a run goes, not what it makes."""
-    items = dotted_items(config.model_dump(mode="json"))
+    items = dotted_items(config.settings())
     return {key: value for key, value in items if key.startswith(_RESOURCE_KEYS)}
 
 
@@ -55,13 +55,12 @@ class Submission:
     folder: Path
 
     @classmethod
-    def of(cls, order: Order) -> "Submission":
+    def of(cls, queued: QueuedRun) -> "Submission":
         """The same wherever the run is to go, so that no run can be in the queue twice."""
-        items = dotted_items(order.config.model_dump(mode="json"))
+        items = dotted_items(queued.config.settings())
         settings = {key: value for key, value in items if not key.startswith(_RESOURCE_KEYS)}
-        pinned = getattr(order.work.make_run, "args", ())
-        digest = digest_json([settings, order.work.targets, repr(pinned)])
-        return cls(order.config.root / "slurm" / digest[:12])
+        digest = digest_json([settings, queued.work.targets, queued.work.ref])
+        return cls(queued.config.root / "slurm" / digest[:12])
 
     @classmethod
     def all_in(cls, root: Path) -> list["Submission"]:
@@ -69,15 +68,15 @@ class Submission:
         files = sorted(root.glob("slurm/*/jobs.json"), key=os.path.getmtime)
         return [cls(file.parent) for file in files]
 
-    def write_order(self, order: Order) -> None:
+    def write_run(self, queued: QueuedRun) -> None:
         for stale in ("jobs.json", "outcome.json"):
             (self.folder / stale).unlink(missing_ok=True)
-        write_json(self.folder / "config.json", order.config.model_dump(mode="json"))
-        (self.folder / "work.pickle").write_bytes(pickle.dumps((order.work, order.overrides)))
+        write_json(self.folder / "config.json", queued.config.model_dump(mode="json"))
+        queued.work.save(self.folder)
 
-    def order(self) -> Order:
-        work, overrides = pickle.loads((self.folder / "work.pickle").read_bytes())
-        return Order(typed_config(self._read("config.json")), work, overrides)
+    def read_run(self) -> QueuedRun:
+        config = typed_config(recorded_values(self._read("config.json")))
+        return QueuedRun(config, Work.load(self.folder))
 
     def name(self) -> str:
         return self._read("config.json")["name"]
@@ -97,7 +96,7 @@ class Submission:
     def outcome(self) -> dict[str, Any]:
         return self._read("outcome.json")
 
-    def standing(self, queue: Mapping[str, QueueEntry] | None) -> Standing:
+    def job_state(self, queue: Mapping[str, QueueEntry] | None) -> JobState:
         """`queue` is None where Slurm could not be asked."""
         jobs, outcome = self.jobs(), self.outcome()
         is_prepared = "train_key" in outcome
@@ -114,7 +113,7 @@ class Submission:
         else:
             state, detail = "stopped", "cancelled or killed; submit it again to carry on"
         log = folder / f"{job_id}_0_log.out"
-        return Standing(state, job_id, detail, log, outcome.get("train_key"))
+        return JobState(state, job_id, detail, log, outcome.get("train_key"))
 
     def _read(self, name: str) -> dict[str, Any]:
         with suppress(FileNotFoundError):

@@ -1,19 +1,21 @@
-"""Writing and submitting one batch job, with submitit."""
+"""Writing and submitting the script of one batch job."""
 
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.errors import UserError
+from asrflow.base.errors import AsrflowError, UserError
 from asrflow.config.schema import Config
+from asrflow.slurm.client import ask_slurm
 from asrflow.slurm.resources import Resources
 
+# Queued scripts name it, so it can never move.
+ENTRY_POINT = "asrflow.slurm"
 # A job's tasks end with this status when they were interrupted and have more to do.
 CARRY_ON = os.EX_TEMPFAIL
 
@@ -38,7 +40,7 @@ _FOR_TRAINING_ONLY = re.compile(r"gres.*|.*gpu.*|exclusive|nodelist|switches")
 
 
 @dataclass(frozen=True)
-class BatchJob:
+class BatchScript:
     config: Config
     resources: Resources
     folder: Path
@@ -46,54 +48,59 @@ class BatchJob:
     after: str | None = None
     """For a training job, the job that runs the earlier stages."""
 
-    def submit(self, function: Callable[..., object], *arguments: object) -> str:
-        """Have every task call `function`. Returns the job's number."""
-        import submitit
-
+    def submit(self, part: str, *submissions: Path) -> str:
+        """Have every task run this part of these submissions. Returns the job's number."""
         if re.search(r"[%\\\n]", str(self.folder)):
             raise UserError(
                 f"Slurm cannot write logs under {self.config.root}: its path has a %, a \\ "
                 "or a line break. Choose another root=."
             )
-        executor = submitit.SlurmExecutor(self.folder, python=self._python())
-        executor.update_parameters(**self._parameters())
+        script = self.folder / f"{part}.sh"
+        script.write_text(self._script(part, submissions), errors="surrogateescape")
         try:
-            with _outside_any_job():
-                return executor.submit(function, *arguments).job_id
-        except submitit.core.utils.FailedJobError as error:
+            answer = ask_slurm("sbatch", str(script), env=_outside_any_job())
+        except AsrflowError as error:
             raise UserError(
-                f"Slurm refused the job ({self.resources}):\n{str(error).strip()}\n"
+                f"Slurm refused the job ({self.resources}):\n{error}\n"
                 "Check the slurm.* settings, trainer.num_nodes and trainer.devices."
             ) from error
+        if not (job_id := re.search(r"job (\d+)", answer)):
+            raise AsrflowError(f"sbatch gave no job number, but: {answer.strip()}")
+        return job_id[1]
 
-    def _parameters(self) -> dict[str, Any]:
+    def _script(self, part: str, submissions: Sequence[Path]) -> str:
+        limits = {"limit": self.config.slurm.max_requeues, "carry_on": CARRY_ON}
+        srun = [
+            *("srun", "--unbuffered", f"--output={self.folder}/%j_%t_log.out"),
+            *(f"--cpus-per-task={self.resources.cpus_per_task}", "--kill-on-bad-exit=0"),
+            *("--export=ALL", *self._pyxis_options(), *self._python()),
+            *("-m", ENTRY_POINT, part, *map(str, submissions)),
+        ]
+        options = (
+            f"#SBATCH --{name}" + ("" if value is True else f"={shlex.quote(str(value))}")
+            for name, value in (self._options(part) | self._further_options()).items()
+            if value is not None
+        )
+        lines = ["#!/bin/bash", *options, *self.config.slurm.setup, _BEFORE_SRUN.format(**limits)]
+        return "\n".join([*lines, shlex.join(srun), _AFTER_SRUN.format(**limits), ""])
+
+    def _options(self, part: str) -> dict[str, Any]:
         slurm, resources = self.config.slurm, self.resources
-        part = "train" if self.after else "prepare"
-        script = {"limit": slurm.max_requeues, "carry_on": CARRY_ON}
         return {
-            "job_name": re.sub(r"[^\w.-]", "_", f"asrflow-{part}-{self.config.name}"),
+            "job-name": re.sub(r"[^\w.-]", "_", f"asrflow-{part}-{self.config.name}"),
             "partition": resources.partition,
             "account": slurm.account,
             "qos": slurm.qos,
             "constraint": slurm.constraint if self.after else None,
             "nodes": resources.nodes,
-            "ntasks_per_node": resources.tasks_per_node,
-            "cpus_per_task": resources.cpus_per_task,
+            "ntasks-per-node": resources.tasks_per_node,
+            "cpus-per-task": resources.cpus_per_task,
             "mem": f"{round(slurm.mem_gb * 1024)}M" if slurm.mem_gb else None,
             "time": resources.minutes,
             # A warning as early as the limit is long would leave no time to work.
-            "signal_delay_s": min(slurm.signal_delay_s, resources.minutes * 60 // 4),
-            "wckey": None,
-            "stderr_to_stdout": True,
-            "additional_parameters": self._further_options(),
-            "setup": [*slurm.setup, _BEFORE_SRUN.format(**script)],
-            "srun_args": [
-                f"--cpus-per-task={resources.cpus_per_task}",
-                "--kill-on-bad-exit=0",
-                "--export=ALL",
-                *self._pyxis_options(),
-            ],
-            "teardown": [_AFTER_SRUN.format(**script)],
+            "signal": f"USR2@{min(slurm.signal_delay_s, resources.minutes * 60 // 4)}",
+            "output": self.folder / "%j_0_log.out",
+            "open-mode": "append",
         }
 
     def _further_options(self) -> dict[str, Any]:
@@ -124,22 +131,21 @@ class BatchJob:
             f"--container-workdir={os.getcwd()}",
         ]
 
-    def _python(self) -> str:
+    def _python(self) -> list[str]:
         container = self.config.slurm.container
-        command = [container.python if container.image else sys.executable, "-P"]
+        command = [container.python if container.image else sys.executable, "-P", "-u"]
         if container.image and container.runtime != "pyxis":
             gpus = ["--nv"] if self.resources.gpus_per_node else []
             binds = [f"--bind={mount}" for mount in self._mounts()]
             command = [container.runtime, "exec", *gpus, *binds, container.image, *command]
-        return shlex.join(command)
+        return command
 
 
-@contextmanager
-def _outside_any_job() -> Iterator[None]:
+def _outside_any_job() -> dict[str, str]:
     """A job submitted from inside another would inherit its tasks, cores and memory."""
-    names = [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"]
-    hidden = {name: os.environ.pop(name) for name in names if "SLURM_JOB_ID" in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
+    in_a_job = "SLURM_JOB_ID" in os.environ
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (in_a_job and name.startswith("SLURM_") and name != "SLURM_CONF")
+    }

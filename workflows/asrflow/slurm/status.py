@@ -38,9 +38,9 @@ def run_statuses(root: Path) -> list[RunStatus]:
     statuses: list[RunStatus] = []
     # Newest first, since a run folder belongs to the last job that was sent for it.
     for submission in reversed(submissions):
-        standing = submission.standing(queue)
-        key = standing.train_key
-        status = RunStatus(submission.name(), standing.state, key)
+        job = submission.job_state(queue)
+        key = job.train_key
+        status = RunStatus(submission.name(), job.state, key)
         if key and (folder := folders.get(key)):
             if folder.is_active and not status.is_active:
                 continue  # it has been taken up outside Slurm
@@ -51,9 +51,7 @@ def run_statuses(root: Path) -> list[RunStatus]:
         elif key and (model := store.find("train", key)):
             steps, val_wer = model.metrics["steps"], model.metrics["val_wer"]
             status = replace(status, step=steps, max_steps=steps, val_wer=val_wer)
-        statuses.append(
-            replace(status, job_id=standing.job_id, detail=standing.detail, log=str(standing.log))
-        )
+        statuses.append(replace(status, job_id=job.job_id, detail=job.detail, log=str(job.log)))
     return [*folders.values(), *reversed(statuses)]
 
 
@@ -81,6 +79,6 @@ def _of_folder(folder: RunFolder, store: Store) -> RunStatus | None:
         max_steps=job["trainer"]["max_steps"],
         val_wer=known.get("val_wer"),
         seconds_left=known.get("seconds_left"),
-        detail="" if is_running else "the command that started it carries on",
+        detail="" if is_running else f"`asrflow resume {folder.key[:8]}` carries on",
         log=str(folder.log()),
     )

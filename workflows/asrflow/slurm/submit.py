@@ -3,18 +3,23 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import note, warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.rows import SPLITS
+from asrflow.config.compose import compose_for_slurm
 from asrflow.config.schema import Config, typed_config
-from asrflow.pipeline.parent import find_parent
-from asrflow.slurm import in_job
+from asrflow.pipeline.refs import lasting_ref, resolve_ref
+from asrflow.pipeline.stages.merge import with_lasting_refs
+from asrflow.pipeline.stages.train import find_parent
+from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds, queue
-from asrflow.slurm.record import ENDED, Order, Submission
+from asrflow.slurm.record import ENDED, QueuedRun, Submission
 from asrflow.slurm.resources import Resources, for_earlier_stages, for_training
-from asrflow.slurm.script import BatchJob
+from asrflow.slurm.script import BatchScript
+from asrflow.store.store import Store
 
 
 def with_launcher_settings(config: Config, launcher: Mapping[str, Any]) -> Config:
@@ -31,70 +36,90 @@ def with_launcher_settings(config: Config, launcher: Mapping[str, Any]) -> Confi
     return typed_config(raw)
 
 
-def submit(orders: Sequence[Order]) -> list[Submission]:
+def submit_one(work: Work, config_dir: Path | None) -> dict[str, str]:
+    """`asrflow submit`: the numbers of the run's two jobs, and its folder."""
+    config = with_launcher_settings(*compose_for_slurm(work.overrides, config_dir))
+    (submission,) = submit([QueuedRun(config, work)])
+    jobs = submission.jobs()
+    return {
+        "job_id": jobs["train"],
+        "prepare_job_id": jobs["prepare"],
+        "path": str(submission.folder),
+    }
+
+
+def submit(runs: Sequence[QueuedRun]) -> list[Submission]:
     """Queue these runs, which all ask for the same resources, unless they are queued already."""
     if not has_slurm():
         raise UserError(
             "sbatch and srun are not on the PATH. Submit from a node of a Slurm cluster, "
             "or train on this machine with `asrflow train`."
         )
-    orders = [_settled_here(order) for order in orders]
-    submissions = [Submission.of(order) for order in orders]
-    new = dict(zip(submissions, orders, strict=True))
+    runs = [_settled_here(queued) for queued in runs]
+    submissions = [Submission.of(queued) for queued in runs]
+    new = dict(zip(submissions, runs, strict=True))
     if earlier := [submission for submission in new if submission.jobs()]:
-        queued = queue()
+        in_queue = queue()
         for submission in earlier:
-            if (standing := submission.standing(queued)).state not in ENDED:
-                note(f"This run is in the queue already, as job {standing.job_id}.")
+            if (job := submission.job_state(in_queue)).state not in ENDED:
+                note(f"This run is in the queue already, as job {job.job_id}.")
                 del new[submission]
     if new:
         _submit_new(new)
     return submissions
 
 
-def _settled_here(order: Order) -> Order:
+def _settled_here(queued: QueuedRun) -> QueuedRun:
     """A job may have no network, `latest` may move while it waits, and a typo need not wait."""
-    config = order.config
+    config, work, store = queued.config, queued.work, Store(queued.config.root)
     for split in SPLITS:
         for source in getattr(config.corpus, split):
             if not source.path.exists():
                 raise UserError(f"corpus.{split}: {source.path} does not exist. Check the path.")
-    if not (order.trains and config.init_from):
-        return order
-    parent = find_parent(order.new_run(), config.init_from)
-    fixed = f"train/{parent.artifact.key}" if parent.artifact else str(parent.path)
-    return replace(order, config=config.model_copy(update={"init_from": fixed}))
+    config = with_lasting_refs(config, store)
+    if work.ref:
+        work = replace(work, ref=lasting_ref(resolve_ref(store, work.ref, "train", "--from ")))
+    elif config.tokenizer.dir:
+        found = resolve_ref(store, str(config.tokenizer.dir), "tokenizer", "tokenizer.dir=")
+        tokenizer = config.tokenizer.model_copy(update={"dir": Path(lasting_ref(found))})
+        config = config.model_copy(update={"tokenizer": tokenizer})
+    if queued.trains and config.init_from:
+        parent, _ = find_parent(queued.new_run())
+        config = config.model_copy(
+            update={"init_from": lasting_ref(parent.artifact or parent.path)}
+        )
+    return QueuedRun(config, work)
 
 
-def _submit_new(orders: dict[Submission, Order]) -> None:
-    first = next(iter(orders.values()))
+def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
+    first = next(iter(runs.values()))
     slurm = first.config.slurm
     cpu = for_earlier_stages(slurm, _kinds(slurm.cpu_partition or slurm.partition))
     if first.trains:
         gpu = for_training(first.config.trainer, slurm, _kinds(slurm.partition))
-        _submit_chain(orders, cpu, gpu)
+        _submit_chain(runs, cpu, gpu)
         return
-    for submission, order in orders.items():
-        submission.write_order(order)
-        job_id = _submit_preparation([submission], order.config, cpu)
+    for submission, queued in runs.items():
+        submission.write_run(queued)
+        job_id = _submit_preparation([submission], queued.config, cpu)
         submission.write_jobs(job_id, None, submission.folder)
         note(f"Submitted job {job_id}: {cpu}.")
 
 
-def _submit_chain(orders: dict[Submission, Order], cpu: Resources, gpu: Resources) -> None:
-    for submission, order in orders.items():
+def _submit_chain(runs: dict[Submission, QueuedRun], cpu: Resources, gpu: Resources) -> None:
+    for submission, queued in runs.items():
         # A job that was given GPUs must fail, not train on the CPU, if torch cannot use them.
         accelerator = "gpu" if gpu.gpus_per_node else "cpu"
-        trainer = order.config.trainer.model_copy(update={"accelerator": accelerator})
-        config = order.config.model_copy(update={"trainer": trainer})
-        submission.write_order(replace(order, config=config))
-    first = next(iter(orders))
-    prepare = _submit_preparation(list(orders), orders[first].config, cpu)
+        trainer = queued.config.trainer.model_copy(update={"accelerator": accelerator})
+        config = queued.config.model_copy(update={"trainer": trainer})
+        submission.write_run(replace(queued, config=config))
+    first = next(iter(runs))
+    prepare = _submit_preparation(list(runs), runs[first].config, cpu)
     training: dict[Submission, str] = {}
     try:
-        for submission, order in orders.items():
-            job = BatchJob(order.config, gpu, submission.folder, after=prepare)
-            training[submission] = job.submit(in_job.train, str(submission.folder))
+        for submission, queued in runs.items():
+            script = BatchScript(queued.config, gpu, submission.folder, after=prepare)
+            training[submission] = script.submit("train", submission.folder)
     except BaseException:
         with suppress(AsrflowError):
             ask_slurm("scancel", prepare, *training.values())
@@ -106,8 +131,8 @@ def _submit_chain(orders: dict[Submission, Order], cpu: Resources, gpu: Resource
 
 
 def _submit_preparation(submissions: list[Submission], config: Config, cpu: Resources) -> str:
-    folders = [str(submission.folder) for submission in submissions]
-    return BatchJob(config, cpu, submissions[0].folder).submit(in_job.prepare, folders)
+    folders = [submission.folder for submission in submissions]
+    return BatchScript(config, cpu, folders[0]).submit("prepare", *folders)
 
 
 def _kinds(partitions: str | None) -> list[NodeKind] | None:

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from asrflow.base.console import note
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
+from asrflow.sweep import on_slurm
 from asrflow.sweep.child import execute_in_child
 from asrflow.sweep.settings import describe_settings
 from asrflow.sweep.trial import Trial
@@ -19,9 +20,7 @@ _IN_PLACE = ("hydra.job.chdir=false", "hydra.output_subdir=null")
 
 def refuse_unlaunchable(configs: Sequence[Config], launcher: Launcher) -> None:
     if _is_submitit(launcher, "slurm"):
-        from asrflow.sweep import on_slurm as slurm_sweep
-
-        slurm_sweep.refuse_mixed_resources(configs)
+        on_slurm.refuse_mixed_resources(configs)
 
 
 def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str]) -> None:
@@ -35,9 +34,7 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
             execute_in_child(trial)
             trial.artifacts()  # The next trial takes its name, and `gc` may run meanwhile.
     elif _is_submitit(launcher, "slurm"):
-        from asrflow.sweep import on_slurm as slurm_sweep
-
-        slurm_sweep.launch_trials(trials, launcher)
+        on_slurm.launch_trials(trials, launcher)
     else:
         if _is_submitit(launcher, "local"):
             _share_cores(trials)

@@ -10,11 +10,12 @@ from typing import Any
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing, write_json
-from asrflow.pipeline.stages.evaluate.results import (
+from asrflow.pipeline.evaluations import (
     SCORED_SPLITS,
     compare_evaluations,
     leading_rate,
 )
+from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.store import Store
@@ -153,8 +154,6 @@ def _read_entry(folder: Path, targets: list[str], store: Store) -> Entry:
 def _test_gaps(ranked: list[Entry]) -> None:
     if len(ranked) < 2:
         return
-    from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
-
     best = ranked[0].artifacts["evaluate"]
     tested = [
         (comparison.p_value, entry)

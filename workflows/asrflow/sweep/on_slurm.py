@@ -15,8 +15,8 @@ from asrflow.config.schema import Config
 from asrflow.slurm.client import queue_if_reachable
 from asrflow.slurm.record import (
     ENDED,
-    Order,
-    Standing,
+    JobState,
+    QueuedRun,
     Submission,
     resource_settings,
 )
@@ -39,11 +39,11 @@ def refuse_mixed_resources(configs: Sequence[Config]) -> None:
 
 def launch_trials(trials: Sequence[Trial], launcher: Any) -> None:
     """Return when every trial has a result."""
-    orders = [
-        Order(with_launcher_settings(trial.config, launcher.params), trial.work, trial.overrides)
+    runs = [
+        QueuedRun(with_launcher_settings(trial.config, launcher.params), trial.work)
         for trial in trials
     ]
-    waiting = list(zip(trials, submit(orders), strict=True))
+    waiting = list(zip(trials, submit(runs), strict=True))
     note("Waiting. The jobs go on if this command is stopped, and running it again finds them.")
     told: dict[int, str] = {}
     started = time.monotonic()
@@ -51,26 +51,26 @@ def launch_trials(trials: Sequence[Trial], launcher: Any) -> None:
         time.sleep(min(1 + (time.monotonic() - started) / 20, _LONGEST_PAUSE_SECONDS))
         queue = queue_if_reachable()
         for trial, submission in list(waiting):
-            standing = submission.standing(queue)
-            if told.get(trial.number) != standing.state:
-                told[trial.number] = standing.state
-                note(f"Trial {trial.number}: job {standing.job_id}, {standing.state}.")
-            if standing.state in ENDED:
+            job = submission.job_state(queue)
+            if told.get(trial.number) != job.state:
+                told[trial.number] = job.state
+                note(f"Trial {trial.number}: job {job.job_id}, {job.state}.")
+            if job.state in ENDED:
                 waiting.remove((trial, submission))
-                _settle(trial, submission, standing)
+                _settle(trial, submission, job)
 
 
-def _settle(trial: Trial, submission: Submission, standing: Standing) -> None:
-    if standing.state != "finished":
-        trial.fail(f"{standing.detail} (log: {standing.log})")
+def _settle(trial: Trial, submission: Submission, job: JobState) -> None:
+    if job.state != "finished":
+        trial.fail(f"{job.detail} (log: {job.log})")
         return
-    run = submission.order().new_run()
+    queued = submission.read_run()
     try:
-        if not trial.work.is_finished(run):
+        if (run := queued.work.finished_run(queued.config)) is None:
             raise AsrflowError("its input has changed since its job ran")
     except AsrflowError as error:
         trial.fail(str(error))
         return
-    for stage in submission.outcome()["built"]:
+    for stage in run.results.keys() & submission.outcome()["built"]:
         run.results[stage] = replace(run.results[stage], reused=False)
     trial.succeed(run)

@@ -5,10 +5,12 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
+from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
@@ -18,9 +20,9 @@ from omegaconf import DictConfig
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.config.compose import compose_one, hydra_session, plain_config
+from asrflow.config.compose import compose_one, config_values, hydra_session
 from asrflow.config.overrides import quote_overrides, quoted
-from asrflow.pipeline.stages.evaluate.results import leading_rate
+from asrflow.pipeline.evaluations import leading_rate
 from asrflow.pipeline.work import Work
 from asrflow.store.store import Store
 from asrflow.sweep.launch import hydra_task, launch_trials, refuse_unlaunchable
@@ -34,15 +36,15 @@ from asrflow.sweep.settings import differing_keys, settings_of
 from asrflow.sweep.trial import Trial
 
 
-def run_sweep(work: Work, overrides: Sequence[str], config_dir: Path | None = None) -> Leaderboard:
+def run_sweep(work: Work, config_dir: Path | None = None) -> Leaderboard:
     """Run every trial, save the leaderboard, and give each `name` to its best trial."""
-    words = quote_overrides(overrides, sweeping=True)
-    with hydra_session(config_dir, overrides) as hydra:
+    words = quote_overrides(work.overrides, sweeping=True)
+    with hydra_session(config_dir, work.overrides) as hydra:
         folder = _unused_folder(compose_one(hydra, words, RunMode.MULTIRUN).hydra.sweep.dir)
         words.append(f"hydra.sweep.dir={quoted(str(folder))}")
         config = compose_one(hydra, words, RunMode.MULTIRUN)
         try:
-            trials = _sweep(work, HydraContext(hydra.config_loader, Callbacks(config)), config)
+            trials = _sweep(work, hydra, config)
         finally:
             if not (folder / SWEEP_FILE).exists():
                 _remove_unused(folder)
@@ -52,7 +54,8 @@ def run_sweep(work: Work, overrides: Sequence[str], config_dir: Path | None = No
     return board
 
 
-def _sweep(work: Work, context: HydraContext, config: DictConfig) -> "_Trials":
+def _sweep(work: Work, hydra: Hydra, config: DictConfig) -> "_Trials":
+    context = HydraContext(hydra.config_loader, Callbacks(config))
     sweeper: Any = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=hydra_task, config=config
     )
@@ -61,7 +64,7 @@ def _sweep(work: Work, context: HydraContext, config: DictConfig) -> "_Trials":
     if owner is not sweeper and "evaluate" not in work.targets:
         raise UserError("a search needs a dev WER, which this command lacks. Use `asrflow train`.")
     logging.getLogger("optuna").setLevel(logging.WARNING)
-    owner.launcher = trials = _Trials(work, context, config, owner.launcher)
+    owner.launcher = trials = _Trials(work, hydra, config, owner.launcher)
     sweeper.sweep(arguments=list(config.hydra.overrides.task))
     if not trials.all:
         raise UserError("the sweep has no trials. Check its ranges, and hydra.sweeper.n_trials.")
@@ -76,11 +79,11 @@ class _Trials:
     def __init__(
         self,
         work: Work,
-        context: HydraContext,
+        hydra: Hydra,
         config: DictConfig,
         launcher: Launcher,
     ) -> None:
-        self._work, self._context, self._config = work, context, config
+        self._work, self._hydra, self._config = work, hydra, config
         self._launcher, self._folder = launcher, Path(config.hydra.sweep.dir)
         self.all: list[Trial] = []
 
@@ -107,14 +110,15 @@ class _Trials:
         return [self._answer(trial) for trial in trials]
 
     def _compose(self, number: int, overrides: list[str]) -> Trial:
-        composed = self._context.config_loader.load_sweep_config(self._config, overrides)
+        composed = self._hydra.config_loader.load_sweep_config(self._config, overrides)
         composed.hydra.job.id, composed.hydra.job.num = str(number), number
         # For interpolations such as ${hydra:job.num}.
         shared = HydraConfig.instance()
         outer = shared.cfg
         shared.set_config(composed)
         try:
-            return Trial(self._folder / str(number), overrides, plain_config(composed), self._work)
+            work = replace(self._work, overrides=tuple(overrides))
+            return Trial(self._folder / str(number), config_values(self._hydra, composed), work)
         finally:
             shared.cfg = outer
 
@@ -126,7 +130,7 @@ class _Trials:
 
     def _answer(self, trial: Trial) -> JobReturn:
         """A failed trial counts as the worst possible: a sweeper that hears of one gives up."""
-        answer = JobReturn(trial.overrides, status=JobStatus.COMPLETED)
+        answer = JobReturn(list(trial.overrides), status=JobStatus.COMPLETED)
         answer.return_value = math.inf
         if (scores := trial.artifacts().get("evaluate")) and scores.metrics["dev"]:
             answer.return_value = scores.metrics["dev"][leading_rate(scores)]
@@ -153,7 +157,7 @@ def _remove_unused(folder: Path) -> None:
 
 def _problem_with(trial: Trial) -> UserError | None:
     try:
-        trial.new_run()
+        trial.work.new_run(trial.config)
     except UserError as error:
         return error
     return None
@@ -161,9 +165,8 @@ def _problem_with(trial: Trial) -> UserError | None:
 
 def _settle_from_store(trial: Trial) -> bool:
     """Give the trial its result here if nothing is left to build, or if its input is bad."""
-    run = trial.new_run()
     try:
-        if not trial.work.is_finished(run):
+        if (run := trial.work.finished_run(trial.config)) is None:
             return False
     except AsrflowError as error:
         trial.fail(str(error))
@@ -181,7 +184,6 @@ def _name_the_best(board: Leaderboard, trials: list[Trial]) -> None:
             trial = by_number[entry.number]
             best_by_name.setdefault(trial.config.name, trial)
     for trial in best_by_name.values():
-        run = trial.new_run()
-        if trial.work.is_finished(run):
+        if run := trial.work.finished_run(trial.config):
             for result in run.results.values():
                 run.give_name(result.artifact)

@@ -1,6 +1,5 @@
 """One trial of a sweep: a folder with its frozen config, and later its result."""
 
-import pickle
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,27 +17,23 @@ from asrflow.store.store import Store
 
 TRIAL_FILE = "trial.json"
 RESULT_FILE = "result.json"
-_WORK_FILE = "work.pickle"
 
 
 @dataclass(frozen=True)
 class Trial:
     folder: Path
-    overrides: list[str]
     raw_config: dict[str, Any]
     work: Work
 
     @classmethod
     def load(cls, folder: Path) -> "Trial":
-        frozen = read_json(folder / TRIAL_FILE)
-        work = pickle.loads((folder / _WORK_FILE).read_bytes())
-        return cls(folder, frozen["overrides"], frozen["config"], work)
+        return cls(folder, read_json(folder / TRIAL_FILE)["config"], Work.load(folder))
 
     def save(self) -> None:
         write_json(
             self.folder / TRIAL_FILE, {"overrides": self.overrides, "config": self.raw_config}
         )
-        (self.folder / _WORK_FILE).write_bytes(pickle.dumps(self.work))
+        self.work.save(self.folder)
 
     @property
     def number(self) -> int:
@@ -49,16 +44,13 @@ class Trial:
         return typed_config(self.raw_config)
 
     @property
-    def targets(self) -> tuple[str, ...]:
-        return self.work.targets
-
-    def new_run(self) -> Run:
-        return self.work.make_run(self.config, self.overrides)
+    def overrides(self) -> tuple[str, ...]:
+        return self.work.overrides
 
     def execute(self) -> None:
         """Run the stages in this process. A failure is the trial's result; a signal is not."""
         try:
-            self.succeed(self.work.complete(self.new_run()))
+            self.succeed(self.work.new_run(self.config).complete(self.work.targets))
         except Interrupted:
             raise
         except AsrflowError as error:

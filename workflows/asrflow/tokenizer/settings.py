@@ -1,5 +1,6 @@
 """The `tokenizer` section of the config."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
@@ -13,6 +14,7 @@ from asrflow.base.settings import (
     Settings,
     Unkeyed,
     UserPath,
+    absolute,
 )
 
 Kind = Literal["bpe", "unigram", "char", "word", "wpe"]
@@ -43,11 +45,17 @@ def _one_word(symbol: str) -> str:
 Limit = Annotated[PositiveInt | None, BeforeValidator(lambda value: None if value == -1 else value)]
 Symbol = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_one_word)]
 Symbols = Annotated[list[Symbol], OneOrMany]
+# What is no path here may be a name or a key, and so stays as it was typed.
+PathOrRef = Annotated[
+    Path,
+    BeforeValidator(str),
+    AfterValidator(lambda path: absolute(path) if absolute(path).exists() else path),
+]
 
 
 class TokenizerSettings(Settings):
     kind: Kind
-    dir: Annotated[UserPath | None, Unkeyed()]
+    dir: Annotated[PathOrRef | None, Unkeyed()]
     data_file: Annotated[list[UserPath], OneOrMany, Unkeyed()]
     vocab_size: Annotated[PositiveInt, Field(lt=2**31)] | Auto
     lower_case: StrictBool

@@ -19,7 +19,7 @@ def download(name: str, path: Path) -> None:
         # NeMo passes on whatever the hub's client raises.
         except Exception as error:
             raise UserError(
-                f"init_from={name} is no file, no artifact of this workspace, and could not be "
+                f"{name} is no file, no artifact of this workspace, and could not be "
                 f"downloaded ({first_line(error)}). With no network, give a .nemo file."
             ) from error
         save_nemo(model, path)

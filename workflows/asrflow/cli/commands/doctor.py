@@ -1,12 +1,11 @@
 """`asrflow doctor`."""
 
 import argparse
-from dataclasses import asdict
 
 from asrflow.base.console import note, say, say_table
-from asrflow.cli.doctor_checks import check_machine
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.workspace import add_words, split_root
+from asrflow.cli.arguments import add_words, split_root
+from asrflow.cli.commands import Outcome
+from asrflow.workspace.doctor import doctor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Outcome:
     root, _ = split_root(arguments, at_most=0)
     note("Checking this machine; importing NeMo takes a while.")
-    checks = list(check_machine(root))
-    say_table(("check", "status", "found"), [(c.name, c.status, c.found) for c in checks])
-    for check in checks:
-        if check.remedy:
-            say(f"{check.name}: {check.remedy}")
-    is_ok = all(check.status != "failed" for check in checks)
-    return Outcome({"ok": is_ok, "checks": list(map(asdict, checks))}, exit_status=int(not is_ok))
+    result = doctor(root)
+    header = ("name", "status", "found")
+    say_table(
+        ("check", *header[1:]), [[check[key] for key in header] for check in result["checks"]]
+    )
+    for check in result["checks"]:
+        if check["remedy"]:
+            say(f"{check['name']}: {check['remedy']}")
+    return Outcome(result, exit_status=int(not result["ok"]))

@@ -2,10 +2,9 @@
 
 import argparse
 
-from asrflow.base.console import say, say_table
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.units import format_bytes
-from asrflow.cli.workspace import add_words, open_store
+from asrflow.base.console import format_bytes, say, say_table
+from asrflow.cli.arguments import add_words, open_store
+from asrflow.cli.commands import Outcome
 from asrflow.lineage.upkeep.gc import collect_garbage
 
 _MOST_LINES = 50

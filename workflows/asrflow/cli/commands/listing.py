@@ -2,13 +2,10 @@
 
 import argparse
 
-from asrflow.base.console import say, say_table
-from asrflow.base.errors import UserError
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.units import format_bytes, format_date
-from asrflow.cli.workspace import add_words, open_store
-from asrflow.lineage.tree import headline
-from asrflow.pipeline.stages import STAGES
+from asrflow.base.console import format_bytes, format_date, say, say_table
+from asrflow.cli.arguments import add_words, open_store
+from asrflow.cli.commands import Outcome
+from asrflow.pipeline.graph import headline, stage_named
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     store, stages = open_store(arguments, at_most=1)
-    if stages and stages[0] not in STAGES:
-        raise UserError(f"there is no stage {stages[0]!r}. Choose from: {', '.join(STAGES)}.")
-    artifacts, named = store.artifacts(*stages), store.named()
+    artifacts, named = store.artifacts(*(stage_named(name).name for name in stages)), store.named()
     if artifacts:
         say_table(
             ("stage", "key", "names", "created", "size", "what"),

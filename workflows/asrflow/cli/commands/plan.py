@@ -4,20 +4,22 @@ import argparse
 from dataclasses import asdict
 
 from asrflow.base.console import say, say_table
-from asrflow.cli.commands.stage import add_config_arguments
-from asrflow.cli.outcome import Outcome
+from asrflow.cli.arguments import add_config_arguments, add_model_argument
+from asrflow.cli.commands import Outcome
 from asrflow.config.compose import compose_config
 from asrflow.lineage.plan import make_plan
-from asrflow.pipeline.work import TARGETS, command_overrides
+from asrflow.pipeline.graph import stages
+from asrflow.pipeline.work import WHOLE_RUN, Work
 from asrflow.store.changes import format_value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_model_argument(parser)
     parser.add_argument(
         "--for",
         dest="planned",
-        choices=TARGETS,
+        choices=[*stages(), WHOLE_RUN],
         default="train",
         help="the command to plan (default: train)",
     )
@@ -29,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
-    overrides = [*command_overrides(arguments.planned), *arguments.overrides]
-    config = compose_config(overrides, arguments.config_dir)
-    steps = make_plan(config, TARGETS[arguments.planned], arguments.exact)
+    work = Work.of(arguments.planned, arguments.overrides, arguments.ref)
+    steps = make_plan(work, compose_config(work.overrides, arguments.config_dir), arguments.exact)
     rows: list[tuple[str, ...]] = []
     for step in steps:
         first, *further = step.reasons or [""]

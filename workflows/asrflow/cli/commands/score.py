@@ -3,9 +3,9 @@
 import argparse
 
 from asrflow.base.console import say
-from asrflow.cli.file_arguments import files_and_overrides
-from asrflow.cli.outcome import Outcome
+from asrflow.cli.commands import Outcome
 from asrflow.config.compose import compose_config
+from asrflow.config.overrides import files_and_overrides
 from asrflow.scoring.files import score_files
 from asrflow.scoring.tables import format_analysis, format_comparison, format_scores
 from asrflow.scoring.transcripts import FORMATS

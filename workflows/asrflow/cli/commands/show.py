@@ -1,14 +1,19 @@
 """`asrflow show`."""
 
 import argparse
-from dataclasses import asdict
 
-from asrflow.base.console import format_seconds, say, say_table
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.summary import short_path
-from asrflow.cli.units import format_bytes, format_date
-from asrflow.cli.workspace import add_words, open_store
-from asrflow.lineage.tree import evaluation_of, headline, lineage_tree
+from asrflow.base.console import (
+    format_bytes,
+    format_date,
+    format_seconds,
+    say,
+    say_table,
+    short_path,
+)
+from asrflow.cli.arguments import add_words, open_store
+from asrflow.cli.commands import Outcome
+from asrflow.lineage.tree import evaluation_of, lineage_tree, shown
+from asrflow.pipeline.graph import headline
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value, leaves
 from asrflow.store.refs import LATEST, resolve
@@ -23,15 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Outcome:
     store, refs = open_store(arguments, at_most=1)
     artifact = resolve(store, refs[0] if refs else LATEST)
-    tree = lineage_tree(store, artifact)
-    say("\n".join(tree.lines()) + "\n")
+    say("\n".join(lineage_tree(store, artifact).lines()) + "\n")
     evaluation = evaluation_of(store, artifact)
     if evaluation and evaluation.label != artifact.label:
         say(f"scored   {headline(evaluation)} ({evaluation.label})")
     _say_origin(artifact)
     _say_details(artifact)
-    extras = {"path": str(artifact.path), "names": tree.names, "lineage": asdict(tree)}
-    return Outcome({**artifact.record, **extras})
+    return Outcome(shown(store, artifact))
 
 
 def _say_origin(artifact: Artifact) -> None:

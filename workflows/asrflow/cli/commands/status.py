@@ -5,10 +5,9 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from asrflow.base.console import format_rate, format_seconds, say, say_table
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.summary import short_path
-from asrflow.cli.workspace import add_words, open_store
+from asrflow.base.console import format_rate, format_seconds, say, say_table, short_path
+from asrflow.cli.arguments import add_words, open_store
+from asrflow.cli.commands import Outcome
 from asrflow.slurm.status import RunStatus, run_statuses
 
 _SECONDS_BETWEEN_LOOKS = 15

@@ -1,21 +1,15 @@
 """`asrflow submit`."""
 
 import argparse
-from typing import Any
+import shlex
+from pathlib import Path
 
-from omegaconf import OmegaConf
-
-from asrflow.base.console import say
+from asrflow.base.console import say, short_path
 from asrflow.base.errors import UserError
-from asrflow.cli.commands.stage import add_config_arguments
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.summary import short_path
-from asrflow.config.compose import compose_one, hydra_session, plain_config
-from asrflow.config.overrides import quote_overrides
-from asrflow.config.schema import typed_config
-from asrflow.pipeline.work import TARGETS, Work, command_overrides
-from asrflow.slurm.record import Order
-from asrflow.slurm.submit import submit, with_launcher_settings
+from asrflow.cli.arguments import add_config_arguments
+from asrflow.cli.commands import Outcome
+from asrflow.pipeline.work import WHOLE_RUN, Work
+from asrflow.slurm.submit import submit_one
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,23 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Outcome:
     if arguments.multirun:
         raise UserError("send a sweep to Slurm with `asrflow train -m hydra/launcher=slurm`.")
-    command = "run" if arguments.export else "train"
-    overrides = [*command_overrides(command), *arguments.overrides]
-    if "hydra/launcher=slurm" not in overrides:
-        overrides.append("hydra/launcher=slurm")
-    with hydra_session(arguments.config_dir, overrides) as hydra:
-        composed = compose_one(hydra, quote_overrides(overrides))
-        config = typed_config(plain_config(composed))
-        launcher: Any = OmegaConf.to_container(composed.hydra.launcher, resolve=True)
-    order = Order(with_launcher_settings(config, launcher), Work(TARGETS[command]))
-    (submission,) = submit([order])
-    jobs = submission.jobs()
-    root = short_path(config.root)
+    work = Work.of(WHOLE_RUN if arguments.export else "train", arguments.overrides)
+    jobs = submit_one(work, arguments.config_dir)
+    root = short_path(Path(jobs["path"]).parents[1])
     say(
-        f"Logs: {short_path(submission.folder)}\n"
-        f"Follow: asrflow status{'' if root == '.' else f' root={root}'}\n"
-        f"Cancel: scancel {jobs['prepare']} {jobs['train']}"
+        f"Logs: {short_path(jobs['path'])}\n"
+        f"Follow: asrflow status{'' if root == '.' else f' root={shlex.quote(root)}'}\n"
+        f"Cancel: scancel {jobs['prepare_job_id']} {jobs['job_id']}"
     )
-    return Outcome(
-        {"job_id": jobs["train"], "prepare_job_id": jobs["prepare"], "path": str(submission.folder)}
-    )
+    return Outcome(jobs)

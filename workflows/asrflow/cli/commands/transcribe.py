@@ -5,12 +5,12 @@ from pathlib import Path
 
 from asrflow.base.console import note, say
 from asrflow.base.errors import UserError
-from asrflow.cli.commands.from_model import add_model_argument
-from asrflow.cli.file_arguments import files_and_overrides
-from asrflow.cli.outcome import Outcome
+from asrflow.cli.arguments import add_model_argument
+from asrflow.cli.commands import Outcome
 from asrflow.config.compose import compose_config
-from asrflow.pipeline.pinning import pinned_run
+from asrflow.config.overrides import files_and_overrides
 from asrflow.pipeline.transcribe import FailedFile, TranscribedFile, transcribe
+from asrflow.pipeline.work import Work
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
             say()
 
     result = transcribe(
-        pinned_run(arguments.ref, asked, overrides),
+        Work((), tuple(overrides), arguments.ref).new_run(asked),
         paths,
         # Only on request, whatever decoding the model was first evaluated with.
         with_lm=asked.decoding.uses_lm,

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 
 from asrflow.base.console import say
-from asrflow.cli.outcome import Outcome
-from asrflow.cli.workspace import add_words, open_store
+from asrflow.cli.arguments import add_words, open_store
+from asrflow.cli.commands import Outcome
 from asrflow.lineage.upkeep.verify import verify_store
 
 _MOST_LINES = 10

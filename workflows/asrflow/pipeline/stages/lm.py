@@ -11,8 +11,8 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json_lines
 from asrflow.base.rows import merged_manifest
 from asrflow.config.schema import Config
+from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import merge_inputs
-from asrflow.pipeline.pinning import PinnedRun, scoring_split
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
@@ -24,7 +24,7 @@ def prepare(run: Run) -> Job:
     from asrflow.lm.text import choose_pruning
 
     config, settings = run.config, run.config.lm
-    model_file = run.model if isinstance(run, PinnedRun) and not run.model.artifact else None
+    model_file = run.model_file
     if model_file and not settings.text and not config.corpus.train:
         raise UserError(
             f"{model_file.path} was not trained in this workspace, so its training text is not "
@@ -34,11 +34,9 @@ def prepare(run: Run) -> Job:
         raise UserError(f"lm.text: {missing[0]} is not a file. Give files with a sentence a line.")
 
     merges = {"train": run.need("merge")} if not model_file or config.corpus.train else {}
-    if merges or not config.corpus.is_demo:
-        # Test is read only to keep its sentences out of the further text.
-        for split in ("dev", "test") if settings.text else ("dev",):
-            merges[split] = scoring_split(run, split)[0]
-    inputs = merge_inputs(merges) if merges else {}
+    # Test is read only to keep its sentences out of the further text.
+    merges |= run.held_out("dev", "test") if settings.text else run.held_out("dev")
+    inputs = merge_inputs(merges)
     content = {f"{name} text": merge.metrics[name]["text_digest"] for name, merge in merges.items()}
     keyed = {"lm": settings.keyed()}
     if settings.text:
@@ -163,3 +161,17 @@ def summarise(artifact: Artifact) -> None:
         ],
     )
     say(f"From {metrics['sentences']:,} sentences. `asrflow evaluate decoding=beam_lm` uses it.")
+
+
+STAGE = Stage(
+    name="lm",
+    description="build n-gram language models for a trained model",
+    example="--from first lm.text=sentences.txt",
+    prepare=prepare,
+    headline=lambda lm: f"perplexity {lm.metrics['perplexity']:.1f}",
+    summarise=summarise,
+    needs=("merge", "tokenizer"),
+    settings=("lm",),
+    file_settings=("lm.text",),
+    from_model=True,
+)

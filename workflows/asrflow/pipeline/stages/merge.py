@@ -1,26 +1,36 @@
 """The merge stage: sources in, three checked manifests out."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.console import format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
+from asrflow.base.rows import SPLITS, merged_manifest
+from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, restore_missing
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.summary import print_summary, warn_of_surprises
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.store import Store
 
 if TYPE_CHECKING:
     from asrflow.pipeline.run import Run
 
 VERSION = 1
+# The manifest of an artifact that can be a source.
+ROWS_FILE = "manifest.json"
+_LABEL = re.compile(r"\w+/[0-9a-f]{16}")
 
 
 def prepare(run: "Run") -> Job:
     corpus = run.config.corpus
-    if not corpus.train and not corpus.is_demo:
+    if not corpus.train:
         raise UserError(
             "corpus.train is not set, and the demo never mixes with your dev or test data. Set "
             "corpus.train too, or score a trained model with `asrflow evaluate --from REF`."
@@ -30,10 +40,7 @@ def prepare(run: "Run") -> Job:
 
 def job_for(run: "Run", corpus: CorpusSettings) -> Job:
     """The merge of these sources under the run's text settings. `corpus.train` may be empty."""
-    if corpus.is_demo:
-        corpus = _with_demo(corpus)
-    workers = worker_count(corpus)
-    scans = scan_sources(corpus, run.config.text.language, run.cache_dir, workers)
+    (corpus, scans, inputs), workers = scan_corpus(run, corpus), worker_count(corpus)
     converts = not (run.config.shard.enabled and corpus.train)
     converted_audio = run.store.folder / "converted"
 
@@ -61,14 +68,69 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
         settings | {"shard": {"enabled": not converts}},
         _content(scans),
         build,
+        inputs,
     )
     if (built := run.store.folder / "merge" / job.key / LISTING_NAME).exists():
         restore_missing(built, converted_audio, workers)
     return job
 
 
-def summarise(artifact: Artifact) -> None:
-    print_summary(artifact.metrics, artifact.path)
+def scan_corpus(
+    run: "Run", corpus: CorpusSettings
+) -> tuple[CorpusSettings, list[Scan], dict[str, Artifact]]:
+    """The corpus with a path for each REF, its sources as they are now, and those artifacts."""
+    inputs: dict[str, Artifact] = {}
+    for split in SPLITS:
+        sources, artifacts = with_manifests(getattr(corpus, split), split, run.store)
+        corpus, inputs = corpus.model_copy(update={split: sources}), inputs | artifacts
+    scans = scan_sources(corpus, run.config.text.language, run.cache_dir, worker_count(corpus))
+    return corpus, scans, inputs
+
+
+def with_lasting_refs(config: Config, store: Store) -> Config:
+    """Each `{ref:REF}` as `stage/key`, so that its record never depends on where a name points."""
+
+    def lasting(source: Source) -> Source:
+        if source.ref is None or _LABEL.fullmatch(source.ref):
+            return source
+        return source.model_copy(update={"ref": lasting_ref(_find_rows(store, source.ref))})
+
+    corpus = {split: [*map(lasting, getattr(config.corpus, split))] for split in SPLITS}
+    return config.model_copy(update={"corpus": config.corpus.model_copy(update=corpus)})
+
+
+def with_manifests(
+    sources: Sequence[Source], split: str, store: Store
+) -> tuple[list[Source], dict[str, Artifact]]:
+    """The sources with a path for each REF, and those artifacts under labels for a job's inputs."""
+    with_paths, inputs = [], {}
+    for number, source in enumerate(sources, 1):
+        if source.ref is not None:
+            found = path = _find_rows(store, source.ref)
+            if isinstance(found, Artifact):
+                inputs[f"corpus.{split} {number}"] = found
+                is_merge = found.stage == "merge"
+                path = merged_manifest(found.path, split) if is_merge else found.path / ROWS_FILE
+            source = source.model_copy(update={"path": path})
+        with_paths.append(source)
+    return with_paths, inputs
+
+
+def _find_rows(store: Store, ref: str) -> Artifact | Path:
+    """A name stands for the newest of its artifacts that holds rows."""
+    named = (store.peek(stage, key) for stage, key in store.names().get(ref, {}).items())
+    newest = max(filter(_holds_rows, filter(None, named)), key=lambda a: a.created, default=None)
+    found = resolve_ref(store, newest.label if newest else ref, None, "the source ref:")
+    if isinstance(found, Artifact) and not _holds_rows(found):
+        raise UserError(
+            f"the source ref:{ref} is {found.label}, which holds no rows. Name a merge, as in "
+            f"merge/latest, or an artifact that has a {ROWS_FILE}."
+        )
+    return found
+
+
+def _holds_rows(artifact: Artifact) -> bool:
+    return artifact.stage == "merge" or ROWS_FILE in artifact.record["files"]
 
 
 def worker_count(corpus: CorpusSettings) -> int:
@@ -83,12 +145,24 @@ def _content(scans: list[Scan]) -> dict[str, str]:
     return content
 
 
-def _with_demo(corpus: CorpusSettings) -> CorpusSettings:
-    patterns = {"train": "train_*.json", "dev": "dev.json", "test": "test.json"}
-    demo = {
-        split: [Source.model_validate(path) for path in sorted(DEMO_DIR.glob(pattern))]
-        for split, pattern in patterns.items()
-    }
-    if not all(demo.values()):
-        raise UserError(f"the demo is missing from {DEMO_DIR}. Restore it, or set corpus.train.")
-    return corpus.model_copy(update=demo)
+def amount(facts: Metrics) -> str:
+    """Of a split or a source."""
+    return f"{facts['rows']:,} rows, {format_seconds(3600 * facts['hours'])}"
+
+
+def _headline(merge: Artifact) -> str:
+    splits = (split for split in SPLITS if merge.metrics[split]["rows"])
+    return "; ".join(f"{split} {amount(merge.metrics[split])}" for split in splits)
+
+
+STAGE = Stage(
+    name="merge",
+    description="check the corpus and merge its sources",
+    example="corpus.train=a.json,b.csv corpus.test=test.json text=en",
+    prepare=prepare,
+    headline=_headline,
+    summarise=lambda merge: print_summary(merge.metrics, merge.path),
+    settings=("corpus", "text"),
+    is_quick=True,
+    linked_from="manifests",
+)

@@ -1,20 +1,18 @@
 """The shard stage: the training audio in a few large files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from asrflow.base.console import say, say_table
 from asrflow.base.rows import merged_manifest
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import worker_count
 from asrflow.store.artifact import Artifact, Job, Metrics
-
-if TYPE_CHECKING:
-    from asrflow.pipeline.run import Run
 
 VERSION = 1
 
 
-def prepare(run: "Run") -> Job:
+def prepare(run: Run) -> Job:
     merge, settings = run.need("merge"), run.config.shard
     train = merge.metrics["train"]
 
@@ -44,3 +42,15 @@ def summarise(artifact: Artifact) -> None:
         ],
     )
     say(f"For stock NeMo, {artifact.path / 'metadata.yaml'} has the train_ds settings.")
+
+
+STAGE = Stage(
+    name="shard",
+    description="write the training audio as tar shards",
+    example="corpus.train=train.json shard.rows_per_shard=5000",
+    prepare=prepare,
+    headline=lambda shard: f"{shard.metrics['shards']:,} shards",
+    summarise=summarise,
+    needs=("merge",),
+    settings=("shard",),
+)

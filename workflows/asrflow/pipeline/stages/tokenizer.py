@@ -3,15 +3,19 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrflow.base.console import say, warn
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file, digest_json, read_json, write_json
+from asrflow.base.files import cached_json, digest_file, digest_json
 from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.base.settings import Choice
+from asrflow.config.auto import sized_model
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.refs import resolve_ref
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.tokenizer import report
@@ -77,7 +81,9 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerReq
         alphabet = spoken | _data_file_alphabet(run, digests)
     choices = []
     if size == "auto":
-        subwords = choose_vocab_size(CorpusFacts.of(train), run.config.model)
+        facts = CorpusFacts.of(train)
+        model, _ = sized_model(run.config, None if run.config.init_from else facts)
+        subwords = choose_vocab_size(facts, model)
         choices.append(adapt_vocab_size(subwords, settings, len(alphabet), len(alphabet - spoken)))
         size = choices[-1].value
     if coverage == "auto":
@@ -107,18 +113,22 @@ def _data_sources(run: Run) -> list["TextInput"]:
 
 def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:
     name = digest_json([VERSION, digests, run.config.text.keyed()])
-    cached = run.cache_dir / "tokenizer" / f"alphabet-{name}.json"
-    if not cached.is_file():
+
+    def count() -> list[str]:
         from asrflow.tokenizer.counting import count_text
 
         counts = count_text(_data_sources(run), run.config.tokenizer.workers, characters_only=True)
-        write_json(cached, sorted(counts.words))
-    return set(read_json(cached))
+        return sorted(counts.words)
+
+    return set(cached_json(run.cache_dir / "tokenizer" / f"alphabet-{name}.json", count))
 
 
-def _adopting_job(run: Run, source: Path) -> Job:
+def _adopting_job(run: Run, ref: Path) -> Job:
+    found = resolve_ref(run.store, str(ref), "tokenizer", "tokenizer.dir=")
+    source = found if isinstance(found, Path) else ref if ref.is_file() else found.path
     files, settings = tokenizer_files(source), run.config.tokenizer
     merge = run.need("merge")
+    inputs = {"merge": merge} | ({} if isinstance(found, Path) else {"tokenizer.dir": found})
 
     def build(folder: Path) -> Metrics:
         if settings.vocab_size != "auto" or settings.data_file:
@@ -128,7 +138,7 @@ def _adopting_job(run: Run, source: Path) -> Job:
 
     content = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     content["training text"] = merge.metrics["train"]["text_digest"]
-    return Job("tokenizer", VERSION, {}, content, build, {"merge": merge})
+    return Job("tokenizer", VERSION, {}, content, build, inputs)
 
 
 def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
@@ -164,7 +174,7 @@ def _fit(run: Run, folder: Path, split: str) -> dict[str, Any] | None:
     return {"digest": merge.metrics[split]["digest"], **fit}
 
 
-def current(run: Run, artifact: Artifact) -> Artifact:
+def _refresh(run: Run, artifact: Artifact) -> Artifact:
     """The artifact, with its metrics brought up to this run's corpus.
 
     Only the training text is in the key, so the sets that were measured when the tokenizer was
@@ -177,17 +187,11 @@ def current(run: Run, artifact: Artifact) -> Artifact:
             metrics[split] = None
         elif (metrics[split] or {}).get("digest") != now["digest"]:
             cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now['digest']}.json"
-            if not cached.is_file():
-                write_json(cached, _fit(run, artifact.path, split))
-            metrics[split] = read_json(cached)
+            metrics[split] = cached_json(cached, partial(_fit, run, artifact.path, split))
     return replace(artifact, record={**artifact.record, "metrics": metrics})
 
 
-def summarise(artifact: Artifact) -> None:
-    say(report.format_report(artifact.metrics))
-
-
-def compare(artifacts: Sequence[Artifact]) -> None:
+def _compare(artifacts: Sequence[Artifact]) -> None:
     """One table of a sweep's tokenizers, each named by its key and the settings that vary."""
     settings = [artifact.record["settings"].get("tokenizer", {}) for artifact in artifacts]
     varying = [
@@ -201,3 +205,20 @@ def compare(artifacts: Sequence[Artifact]) -> None:
         for artifact, options in zip(artifacts, settings, strict=True)
     ]
     say(report.format_comparison(labels, [artifact.metrics for artifact in artifacts]) + "\n")
+
+
+STAGE = Stage(
+    name="tokenizer",
+    description="merge, then build the tokenizer",
+    example="corpus.train=train.json tokenizer=spe_unigram tokenizer.vocab_size=256",
+    prepare=prepare,
+    headline=lambda made: f"{made.metrics['kind']}, {made.metrics['vocab_size']:,} pieces",
+    summarise=lambda made: say(report.format_report(made.metrics)),
+    needs=("merge",),
+    settings=("tokenizer",),
+    file_settings=("tokenizer.dir", "tokenizer.data_file"),
+    is_quick=True,
+    linked_from="tokenizers",
+    refresh=_refresh,
+    compare=_compare,
+)

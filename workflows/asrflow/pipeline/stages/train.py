@@ -1,9 +1,8 @@
 """The train stage: from the merged corpus and a tokenizer to `model.nemo`."""
 
-import shutil
-from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.model.config import config_in_nemo
 from asrflow.acoustic.training.job import (
     ResolvedAugment,
     ResolvedBatch,
@@ -11,30 +10,30 @@ from asrflow.acoustic.training.job import (
     ResolvedTrainer,
     TrainJob,
 )
-from asrflow.acoustic.training.run_folder import RunFolder, runs_folder, unfinished_runs
-from asrflow.base.console import format_rate, say, warn
-from asrflow.base.files import read_json
-from asrflow.base.rows import merged_manifest
+from asrflow.acoustic.training.run_folder import runs_folder
+from asrflow.base.console import format_rate, say
+from asrflow.base.errors import UserError
+from asrflow.base.rows import SAMPLE_RATE, merged_manifest
 from asrflow.config.auto import Resolved, resolve_training
 from asrflow.config.recipe import CorpusFacts
-from asrflow.config.schema import dotted_items
-from asrflow.pipeline.parent import find_parent
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.refs import TrainedModel, resolve_ref
 from asrflow.pipeline.run import Run
-from asrflow.store.artifact import Artifact, Job, Metrics, job_key
+from asrflow.pipeline.training import training_job
+from asrflow.store.artifact import Artifact, Job, job_key
 from asrflow.text.scripts import is_unspaced
 
 VERSION = 1
 
 
 def prepare(run: Run) -> Job:
-    parent = find_parent(run, run.config.init_from) if run.config.init_from else None
+    parent, parent_network = find_parent(run) if run.config.init_from else (None, None)
     merge = run.need("merge")
-    facts = CorpusFacts.of(merge.metrics["train"])
-    resolved = resolve_training(run.config, facts, parent.nemo_config if parent else None)
-    config = resolved.config
-    tokenizer = run.need("tokenizer")
+    resolved = resolve_training(run.config, CorpusFacts.of(merge.metrics["train"]), parent_network)
+    config, tokenizer = resolved.config, run.need("tokenizer")
     inputs = {"merge": merge, "tokenizer": tokenizer}
-    if config.shard.enabled:
+    # Shards do not enter the key, so a run that only looks can do without them.
+    if config.shard.enabled and run.builds:
         inputs["shard"] = run.need("shard")
 
     sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
@@ -63,10 +62,9 @@ def prepare(run: Run) -> Job:
         content["init_from"] = parent.digest
         if parent.artifact:
             inputs["init_from"] = parent.artifact
-    folder = RunFolder(runs_folder(config.root) / job_key("train", VERSION, settings, content))
     job = TrainJob(
         name=config.name,
-        run_folder=folder.path,
+        run_folder=runs_folder(config.root) / job_key("train", VERSION, settings, content),
         seed=config.seed,
         train_manifest=merged_manifest(merge.path, "train"),
         dev_manifest=merged_manifest(merge.path, "dev"),
@@ -84,30 +82,23 @@ def prepare(run: Run) -> Job:
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
     )
+    return training_job(run, job, VERSION, inputs, resolved.choices)
 
-    def build(artifact_folder: Path) -> Metrics:
-        from asrflow.acoustic.training.data.index import write_row_index
-        from asrflow.acoustic.training.distributed.launch import run_training
 
-        if not folder.checkpoints():
-            _mention_unfinished_runs(config.root, job)
-        left_out = write_row_index(job, config.corpus.max_bad_fraction)
-        folder.write_job(job)
-        if not folder.result_file.exists():
-            run_training(job)
-        shutil.copyfile(folder.model, artifact_folder / folder.model.name)
-        # A log that somebody tidied away must not cost the model.
-        for log in filter(Path.exists, (folder.history, folder.log(), folder.tensorboard)):
-            copy = shutil.copytree if log.is_dir() else shutil.copyfile
-            copy(log, artifact_folder / log.name)
-        return read_json(folder.result_file) | {"unalignable_rows": left_out}
-
-    def remove_run_folder() -> None:
-        shutil.rmtree(folder.path, ignore_errors=True)
-
-    return Job(
-        "train", VERSION, settings, content, build, inputs, resolved.choices, remove_run_folder
-    )
+def find_parent(run: Run) -> tuple[TrainedModel, dict[str, Any]]:
+    """The model that `init_from` names, and its NeMo config."""
+    ref = str(run.config.init_from)
+    parent = TrainedModel.of(run.store, resolve_ref(run.store, ref, "train", "init_from="))
+    network = config_in_nemo(parent.path)
+    targets = [network.get(part, {}).get("_target_", "none") for part in ("encoder", "decoder")]
+    encoder, decoder = (target.rpartition(".")[2] for target in targets)
+    rate = network.get("preprocessor", {}).get("sample_rate", SAMPLE_RATE)
+    if (encoder, decoder, rate) != ("ConformerEncoder", "ConvASRDecoder", SAMPLE_RATE):
+        raise UserError(
+            f"init_from={ref} has encoder {encoder} and decoder {decoder}, at {rate} Hz. "
+            f"Only Conformer-CTC and FastConformer-CTC models for {SAMPLE_RATE} Hz can be tuned."
+        )
+    return parent, network
 
 
 def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
@@ -126,31 +117,9 @@ def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
     }
 
 
-def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:
-    """A small edit makes a new key, and nobody should lose days of training to that unawares."""
-    new = _comparable(job.keyed)
-    for other in unfinished_runs(root):
-        try:
-            old, progress = _comparable(read_json(other.job_file)["keyed"]), other.read_progress()
-        except FileNotFoundError:
-            continue
-        if progress is None or not other.checkpoints():
-            continue
-        differences = [
-            f"  {key}: {old.get(key)} there, {new.get(key)} here"
-            for key in {**old, **new}
-            if old.get(key) != new.get(key)
-        ]
-        warn(
-            f"starting a new run, while {other.path} is unfinished at step {progress.step:,} of "
-            f"{progress.max_steps:,}. It is kept, and its own settings resume it. What differs:\n"
-            + "\n".join(differences or ["  the version of the train stage"])
-        )
-
-
-def _comparable(keyed: dict[str, Any]) -> dict[str, Any]:
-    contents = {label: f"content {digest[:8]}" for label, digest in keyed["content"].items()}
-    return dict(dotted_items(keyed["settings"])) | contents
+def _headline(train: Artifact) -> str:
+    steps, val_wer = train.metrics["steps"], train.metrics["val_wer"]
+    return f"{steps:,} steps, validation WER {format_rate(val_wer)}"
 
 
 def summarise(artifact: Artifact) -> None:
@@ -159,3 +128,18 @@ def summarise(artifact: Artifact) -> None:
         f"{metrics['steps']:,} steps at {metrics['audio_seconds_per_second']:,.0f} s of audio a "
         f"second. The model is {metrics['final_model']}: dev WER {format_rate(metrics['val_wer'])}."
     )
+
+
+STAGE = Stage(
+    name="train",
+    description="merge, build the tokenizer, train and evaluate",
+    example="corpus.train=train.json corpus.dev=dev.json corpus.test=test.json name=first",
+    prepare=prepare,
+    headline=_headline,
+    summarise=summarise,
+    needs=("merge", "tokenizer"),
+    needs_if={"shard": lambda config: config.shard.enabled},
+    settings=("seed", "model", "trainer", "batch", "augment", "checkpoint"),
+    file_settings=("init_from", "augment.noise_manifest"),
+    followed_by=("evaluate",),
+)

@@ -4,12 +4,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.console import say, warn
+from asrflow.base.console import format_rate, say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
 from asrflow.base.rows import merged_manifest
+from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
-from asrflow.pipeline.pinning import model_of, scoring_split
 from asrflow.pipeline.run import Run
 from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -19,8 +19,9 @@ _SHOWN_TRANSCRIPTS = 3
 
 
 def prepare(run: Run) -> Job:
-    config, model = run.config, model_of(run)
-    merges = {split: scoring_split(run, split)[0] for split in HELD_OUT}
+    config, model = run.config, run.model
+    if not (merges := run.held_out(*HELD_OUT)):
+        raise UserError(f"there is no dev set to score {model.path} on. Give corpus.dev=.")
     settings: dict[str, Any] = {"decoding": config.decoding.keyed()}
     content = {"model": model.digest}
     inputs = merge_inputs(merges)
@@ -84,10 +85,10 @@ def summarise(artifact: Artifact) -> None:
     ):
         say(f"  ref  {record['text']}\n  hyp  {record['pred_text']}\n")
     for split, scores in splits.items():
-        _warn_of_doubts(artifact, split, scores)
+        _warn_of_caveats(artifact, split, scores)
 
 
-def explain_errors(artifact: Artifact) -> None:
+def _explain_errors(artifact: Artifact) -> None:
     """Where the errors are: on test, or on dev if there is no test set."""
     by_character = artifact.metrics["leading_rate"] == "cer"
     path = artifact.path / "analysis.json"
@@ -103,7 +104,7 @@ def _describe_weights(decoding: dict[str, Any]) -> str:
     return f"LM weight {weight:g}, insertion bonus {bonus:g}."
 
 
-def _warn_of_doubts(artifact: Artifact, split: str, scores: Metrics) -> None:
+def _warn_of_caveats(artifact: Artifact, split: str, scores: Metrics) -> None:
     if left_out := scores["rows_left_out"]:
         source = (
             artifact.record["inputs"].get(f"{split}_merge") or artifact.record["inputs"]["merge"]
@@ -119,3 +120,24 @@ def _warn_of_doubts(artifact: Artifact, split: str, scores: Metrics) -> None:
             f"{split} rows, so this score flatters it. They are marked trained_on in "
             f"{artifact.path / split}.jsonl."
         )
+
+
+def _headline(evaluation: Artifact) -> str:
+    rate, metrics = evaluation.metrics["leading_rate"], evaluation.metrics
+    splits = (split for split in HELD_OUT if metrics[split])
+    return ", ".join(f"{s} {rate.upper()} {format_rate(metrics[s][rate])}" for s in splits)
+
+
+STAGE = Stage(
+    name="evaluate",
+    description="score a trained model on dev and test",
+    example="--from first corpus.test=other.json decoding=beam_lm",
+    prepare=prepare,
+    headline=_headline,
+    summarise=summarise,
+    needs=("train",),
+    needs_if={"lm": lambda config: config.decoding.uses_lm},
+    settings=("decoding",),
+    from_model=True,
+    explain=_explain_errors,
+)

@@ -14,7 +14,7 @@ from asrflow.base.files import read_json_lines, write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
 from asrflow.pipeline.held_out import rows_left_out
-from asrflow.pipeline.pinning import TrainedModel
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.errors import ErrorCounts, count_errors

@@ -10,27 +10,24 @@ from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
 from asrflow.export.riva.language import choose_language_code
 from asrflow.export.riva.lexicon import ARPA_NAME
 from asrflow.export.riva.tools import find_tools
+from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
-from asrflow.pipeline.pinning import TrainedModel, model_of, scoring_split
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
 
 VERSION = 1
-_DEMO_LANGUAGE = "de"
 
 
 def prepare(run: Run) -> Job:
     config, own_arpa = run.config, run.config.export.word_arpa
     if own_arpa and not own_arpa.is_file():
         raise UserError(f"export.word_arpa={own_arpa}: there is no such file. Check the path.")
-    model = model_of(run)
+    model = run.model
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
-    merges = {}
-    # The demo's scores would say nothing about a model from elsewhere.
-    if model.artifact or not config.corpus.is_demo:
-        merges = {split: scoring_split(run, split)[0] for split in HELD_OUT}
+    if merges := run.held_out(*HELD_OUT):
         inputs |= merge_inputs(merges)
         content["dev"] = merges["dev"].metrics["dev"]["digest"]
 
@@ -79,8 +76,7 @@ def prepare(run: Run) -> Job:
 
 def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
     config, choices = run.config, []
-    is_demo = model.artifact is not None and not config.corpus.train
-    language = config.text.language or (_DEMO_LANGUAGE if is_demo else None)
+    language = config.text.language
     if config.export.language_code == "auto":
         choices.append(choose_language_code(language))
     if config.export.decoder == "auto":
@@ -123,3 +119,18 @@ def summarise(artifact: Artifact) -> None:
         say(f"Left out: {gap}")
     for warning in metrics["warnings"]:
         warn(warning)
+
+
+STAGE = Stage(
+    name="export",
+    description="write a trained model as ONNX and for Riva",
+    example="--from first export.language_code=de-DE",
+    prepare=prepare,
+    headline=lambda made: f"ONNX within {made.metrics['max_logit_difference']:.1e} of PyTorch",
+    summarise=summarise,
+    needs=("train", "evaluate"),
+    needs_if={"lm": lambda config: not config.export.word_arpa},
+    settings=("export",),
+    file_settings=("export.word_arpa",),
+    from_model=True,
+)

@@ -21,7 +21,7 @@ from asrflow.export.riva.lexicon import ARPA_NAME, Lexicon, copy_arpa, write_lex
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
 from asrflow.export.riva.tools import RivaTools
 from asrflow.export.settings import ExportSettings
-from asrflow.pipeline.pinning import MODEL_FILE, TrainedModel
+from asrflow.pipeline.refs import MODEL_FILE, TrainedModel
 from asrflow.store.artifact import Artifact, Metrics
 
 

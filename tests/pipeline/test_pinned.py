@@ -7,8 +7,8 @@ import pytest
 
 from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import compose_config
-from asrflow.pipeline.pinning import pinned_run, scoring_split
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.work import Work
 from asrflow.store.artifact import Job
 from asrflow.store.integrity import sealed
 from tests.support.scoring import rows_of, write_manifest
@@ -16,7 +16,7 @@ from tests.support.scoring import rows_of, write_manifest
 
 def pin(root, *overrides, ref="latest"):
     overrides = [f"root={root}", *overrides]
-    return pinned_run(ref, compose_config(overrides), overrides)
+    return Work.of("evaluate", overrides, ref).new_run(compose_config(overrides))
 
 
 @pytest.fixture
@@ -119,8 +119,8 @@ def test_an_edited_manifest_is_noticed_and_a_moved_one_costs_nothing(cli, own, t
 def test_a_dev_set_that_was_not_named_stays_the_models(trained, trained_copy, tmp_path):
     test = write_manifest(tmp_path / "test.json", rows_of(trained, "test", 2))
     run = pin(trained_copy, f"corpus.test={test}", ref=trained.train.key)
-    assert scoring_split(run, "dev")[0].key == trained.train.record["inputs"]["merge"]["key"]
-    assert scoring_split(run, "test")[0].metrics["test"]["rows"] == 2
+    assert run.held_out("dev")["dev"].key == trained.train.record["inputs"]["merge"]["key"]
+    assert run.held_out("test")["test"].metrics["test"]["rows"] == 2
 
 
 def test_test_audio_that_was_trained_on_is_reported(cli, own, trained, tmp_path):

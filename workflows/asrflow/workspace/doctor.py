@@ -6,10 +6,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.requirements import Requirement
 
@@ -37,6 +37,11 @@ class Check:
 class Driver:
     version: str
     gpus: int
+
+
+def doctor(root: Path) -> dict[str, Any]:
+    checks = list(check_machine(root))
+    return {"ok": all(c.status != "failed" for c in checks), "checks": list(map(asdict, checks))}
 
 
 def check_machine(root: Path) -> Iterator[Check]:

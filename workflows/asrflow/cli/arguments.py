@@ -1,11 +1,27 @@
-"""`root=DIR`, for the commands that read a workspace and compose no config."""
+"""Arguments that several commands share."""
 
 import argparse
-import os
 from pathlib import Path
 
 from asrflow.base.errors import UserError
+from asrflow.base.settings import absolute
+from asrflow.store.refs import LATEST
 from asrflow.store.store import Store
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="ref",
+        default=LATEST,
+        metavar="REF",
+        help="a key or its prefix, a name, or a .nemo file (default: the newest trained model)",
+    )
 
 
 def add_words(parser: argparse.ArgumentParser, metavar: str = "", meaning: str = "") -> None:
@@ -30,7 +46,7 @@ def split_root(arguments: argparse.Namespace, at_most: int | None) -> tuple[Path
     root = roots[-1] if roots else "."
     if len(root) > 1 and root[0] == root[-1] and root[0] in "'\"":
         root = root[1:-1]
-    return Path(os.path.abspath(os.path.expanduser(root))), others
+    return absolute(root), others
 
 
 def open_store(arguments: argparse.Namespace, at_most: int | None) -> tuple[Store, list[str]]:

@@ -1,4 +1,4 @@
-"""Gathering a report's content from the store."""
+"""The HTML report: choosing its subject, and gathering its content from the store."""
 
 import heapq
 from array import array
@@ -6,19 +6,44 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import format_rate, format_seconds
+from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
+from asrflow.base.outputs import OutputFiles
 from asrflow.base.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
-from asrflow.pipeline.stages.evaluate.results import SCORED_SPLITS, leading_rate, scored_rows
+from asrflow.pipeline.evaluations import SCORED_SPLITS, leading_rate, scored_rows
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
+from asrflow.report.page import is_report, render_report
 from asrflow.scoring.errors import count_row
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
+from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
-from asrflow.sweep.leaderboard import Leaderboard, read_leaderboard
+from asrflow.sweep.leaderboard import SWEEP_FILE, Leaderboard, newest_sweep, read_leaderboard
 from asrflow.sweep.table import leaderboard_table, with_interval
 
 MISTAKES_FOR_EACH_SET = 10
+
+
+def write_report(store: Store, ref: str | None, output: Path | None, force: bool) -> dict[str, Any]:
+    output = (output or store.root / "report.html").absolute()
+    if output.is_dir() or output.resolve().is_relative_to(store.folder.resolve()):
+        raise UserError(f"--output {output}: name a file, outside {store.folder}.")
+    outputs = OutputFiles(store.root / "cache", force, is_ours_without_receipt=is_report)
+    outputs.check(output)
+    artifact, sweep = _subject(store, ref)
+    outputs.write(output, render_report(report_content(store, artifact, sweep)))
+    return {"path": str(output), "sweep": sweep and str(sweep)}
+
+
+def _subject(store: Store, ref: str | None) -> tuple[Artifact | None, Path | None]:
+    for folder in (Path(ref), store.root / "sweeps" / ref) if ref else ():
+        if (folder / SWEEP_FILE).is_file():
+            return None, folder.absolute()
+    artifact = resolve(store, ref or LATEST)
+    if ref is None and (sweep := newest_sweep(store.root, artifact, or_later=True)):
+        return None, sweep
+    return artifact, newest_sweep(store.root, artifact)
 
 
 def report_content(store: Store, artifact: Artifact | None, sweep: Path | None) -> Content:

@@ -1,27 +1,30 @@
-"""`asrflow merge`, `shard`, `tokenizer`, `train` and `run`, with Hydra's own flags."""
+"""The command of each stage, and `asrflow run`, with Hydra's own flags."""
 
 import argparse
-from pathlib import Path
+from typing import Any
 
 import yaml
 
 from asrflow.base.console import say
 from asrflow.base.errors import UserError
-from asrflow.cli.outcome import Outcome
+from asrflow.cli.arguments import add_config_arguments, add_model_argument
+from asrflow.cli.commands import Outcome
 from asrflow.cli.summary import conclude, conclude_sweep
-from asrflow.config.compose import compose_single_run, composed_tree
-from asrflow.config.schema import suggest, typed_config
-from asrflow.pipeline.work import TARGETS, Work, command_overrides
+from asrflow.config.compose import compose_config, compose_single_run, hydra_section
+from asrflow.config.schema import suggest
+from asrflow.pipeline.graph import stages
+from asrflow.pipeline.work import Work
 from asrflow.slurm.requeue import leading
-
-
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
+from asrflow.store.refs import LATEST
+from asrflow.sweep.run import run_sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    if (stage := stages().get(parser.get_default("command"))) and stage.from_model:
+        add_model_argument(parser)
+    parser.set_defaults(ref=LATEST)
     add_config_arguments(parser)
+    parser.add_argument("--force", action="store_true", help="replace your own link of this name")
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="sweep over values such as KEY=1,2"
     )
@@ -33,29 +36,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
-    arguments.overrides = [*command_overrides(arguments.command), *arguments.overrides]
-    return carry_out(arguments, Work(TARGETS[arguments.command]))
-
-
-def carry_out(arguments: argparse.Namespace, work: Work) -> Outcome:
-    """Print the config, sweep or run once, as the flags say."""
-    overrides, config_dir = arguments.overrides, arguments.config_dir
+    work = Work.of(arguments.command, arguments.overrides, arguments.ref, arguments.force)
     if arguments.cfg:
         return _show_config(arguments, work)
     if arguments.multirun:
-        from asrflow.sweep.run import run_sweep
-
-        return conclude_sweep(run_sweep(work, overrides, config_dir))
-    run = work.make_run(compose_single_run(overrides, config_dir), overrides)
+        return conclude_sweep(run_sweep(work, arguments.config_dir))
+    run = work.new_run(compose_single_run(work.overrides, arguments.config_dir))
     with leading(run.config):
-        return conclude(work.complete(run))
+        outcome = conclude(run.complete(work.targets))
+    if (stage := stages().get(arguments.command)) and stage.explain:
+        stage.explain(run.need(stage.name))
+    return outcome
 
 
 def _show_config(arguments: argparse.Namespace, work: Work) -> Outcome:
-    tree = composed_tree(arguments.overrides, arguments.config_dir, arguments.cfg)
+    tree: dict[str, Any] = {}
     if arguments.cfg != "hydra":
-        config = typed_config({key: value for key, value in tree.items() if key != "hydra"})
-        tree |= work.make_run(config, arguments.overrides).config.model_dump(mode="json")
+        tree |= work.new_run(compose_config(work.overrides, arguments.config_dir)).config.settings()
+    if arguments.cfg != "job":
+        tree |= hydra_section(work.overrides, arguments.config_dir)
     shown = tree
     for part in arguments.package.split(".") if arguments.package else ():
         if not isinstance(shown, dict) or part not in shown:

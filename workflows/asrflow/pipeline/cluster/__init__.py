@@ -1,0 +1,1 @@
+"""Jobs that were queued in format 1 start from here."""

@@ -1,0 +1,82 @@
+"""The one reading of a REF: in `--from`, `init_from`, `tokenizer.dir` and a corpus's sources."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from asrflow.acoustic.model.hub import download
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file
+from asrflow.base.settings import absolute
+from asrflow.pipeline.graph import stages
+from asrflow.store.artifact import RECORD_NAME, Artifact
+from asrflow.store.refs import resolve
+from asrflow.store.store import Store
+
+MODEL_FILE = "model.nemo"
+# Hugging Face's `owner/name`, or a name in NeMo's own catalogue.
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|stt_\w+")
+
+
+def resolve_ref(store: Store, ref: str, stage: str | None, setting: str) -> Artifact | Path:
+    """The artifact of `stage` that `ref` stands for, or else a file or folder outside the store.
+
+    A REF is a key or its prefix, a name, `latest`, `STAGE/` and one of those, a path, or the
+    name of a published model. `setting` is where it was typed, for messages.
+    """
+    path = absolute(ref)
+    if path.exists() and path.resolve().is_relative_to(store.folder.resolve()):
+        label = "/".join(path.resolve().relative_to(store.folder.resolve()).parts[:2])
+        if (store.folder / label / RECORD_NAME).is_file():
+            return resolve(store, label, stage)
+    if path.suffix == ".nemo" and not path.is_file():
+        raise UserError(f"{setting}{ref} does not exist: there is no such file. Check the path.")
+    # A bare word is first taken for a name or a key; only a tokenizer may be a folder.
+    is_there = path.is_file() or (path.is_dir() and stage == "tokenizer")
+    if is_there and (path.suffix or "/" in ref or path.is_dir()):
+        return path
+    try:
+        return resolve(store, ref, stage)
+    except UserError as error:
+        if is_there:
+            return path
+        if stage is None or not _HUB_NAME.fullmatch(ref) or _is_local(ref):
+            subject = f"{setting}{ref} " + (
+                "is a folder" if path.is_dir() else "does not exist as a path"
+            )
+            raise UserError(f"{subject}, and {error}") from error
+    # Fetched once, before any rank starts, since compute nodes may have no network.
+    fetched = store.root / "cache" / "hub" / f"{ref.replace('/', '--')}.nemo"
+    if not fetched.exists():
+        download(ref, fetched)
+    return fetched
+
+
+def _is_local(ref: str) -> bool:
+    """Whether what stands before the slash is a stage or a folder, and so no owner on the hub."""
+    first = ref.partition("/")[0]
+    return first in stages() or os.path.isdir(first)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A `.nemo` file. The artifacts are None for one that was not trained in this workspace."""
+
+    path: Path
+    digest: str
+    artifact: Artifact | None = None
+    tokenizer: Artifact | None = None
+    merge: Artifact | None = None
+
+    @classmethod
+    def of(cls, store: Store, found: Artifact | Path) -> "TrainedModel":
+        if isinstance(found, Path):
+            return cls(found, digest_file(found))
+        sources = (store.input_of(found, "tokenizer"), store.input_of(found, "merge"))
+        return cls(found.path / MODEL_FILE, found.digest(MODEL_FILE), found, *sources)
+
+
+def lasting_ref(found: Artifact | Path) -> str:
+    """A REF that will mean the same later, whatever becomes of names and `latest`."""
+    return str(found) if isinstance(found, Path) else found.label
