@@ -94,6 +94,7 @@ def test_a_bad_line_costs_only_itself(data, merge):
         (4, "malformed row"),
         (5, "not valid JSON"),
         (6, "no audio path"),
+        (7, "not valid JSON"),
     ]
     assert {row["file"] for row in merged.rejected} == {str(manifest)}
 

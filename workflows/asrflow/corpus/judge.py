@@ -56,6 +56,8 @@ class Judge:
     def _judge(
         self, row: RawRow, state: int, frames: int, rate: int, channels: int, digest: bytes
     ) -> Utterance | tuple[str, str]:
+        if rate and not row.problem and (row.unsure_time or row.channel_is_label):
+            row.settle(frames / rate, channels)
         if row.problem:
             return row.problem
         if state in FAULTS:

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from asrflow.base.records import Flaw
 
+# By how much a clip that is already cut may differ in length from its stated times.
+_PADDING_SECONDS = 1.0
+
 
 class Broken(StrEnum):
     """Why a row cannot be used in any split. These count towards `corpus.max_bad_fraction`."""
@@ -31,7 +34,7 @@ class Broken(StrEnum):
 
 
 class Filtered(StrEnum):
-    """Why a sound row is left out of training."""
+    """Why a row that is not broken is left out."""
 
     TOO_SHORT = "shorter than corpus.min_duration"
     TOO_LONG = "longer than corpus.max_duration"
@@ -41,6 +44,9 @@ class Filtered(StrEnum):
     ALPHABET = "characters outside text.alphabet"
     DUPLICATE = "duplicate of an earlier row"
     HELD_OUT = "audio is also in dev or test"
+    OTHER_SPLIT = "belongs to another split"
+    SKIPME = "marked with _skipme"
+    COMMENT = "commented out"
 
 
 class RawRow(Struct, array_like=True, gc=False):
@@ -55,7 +61,26 @@ class RawRow(Struct, array_like=True, gc=False):
     speaker: str | int | None = None
     extras: dict[str, Any] | None = None
     channel: int | None = None
-    problem: tuple[Broken, str] | None = None
+    problem: tuple[str, str] | None = None
+    """A `Broken` or `Filtered` reason, and a detail."""
+    channel_is_label: bool = False
+    """The channel may only tell which side of a call a mono clip was cut from."""
+    unsure_time: str | None = None
+    """A field that may place the row in its file, or in a recording that the file was cut from."""
+
+    def settle(self, file_seconds: float, file_channels: int) -> None:
+        """Decide by the audio file what the row's fields leave open."""
+        if self.channel_is_label and file_channels == 1:
+            self.channel = None
+        if self.unsure_time is None or self.duration is None:
+            return
+        longer_by = file_seconds - self.duration
+        if self.offset is None:
+            if longer_by > _PADDING_SECONDS / 2:
+                detail = f"{self.unsure_time}; the file has {file_seconds:.2f} s"
+                self.problem = Broken.BAD_TIME, detail
+        elif abs(longer_by) <= (_PADDING_SECONDS if self.offset > longer_by else 0.1):
+            self.offset = self.duration = None
 
 
 class Clip(Struct, array_like=True, gc=False):

@@ -9,11 +9,13 @@ from asrflow.base.settings import (
     Auto,
     Fraction,
     NonNegative,
+    OneOrMany,
     Positive,
     PositiveInt,
     Settings,
     Unkeyed,
     UserPath,
+    as_list,
 )
 
 Format = Literal[
@@ -59,13 +61,7 @@ class Source(Settings):
         return encoding
 
 
-def _as_list(given: Any) -> Any:
-    if given is None or given == "":
-        return []
-    return given if isinstance(given, list | tuple) else [given]
-
-
-Sources = Annotated[list[Source], BeforeValidator(_as_list)]
+Sources = Annotated[list[Source], OneOrMany]
 
 
 class CorpusSettings(Settings):
@@ -76,7 +72,7 @@ class CorpusSettings(Settings):
     duration_tolerance: NonNegative
     max_bad_fraction: Fraction
     allow_commands: StrictBool
-    min_duration: NonNegative
+    min_duration: Annotated[NonNegative, BeforeValidator(lambda low: 0 if low is None else low)]
     max_duration: Positive | None
     min_chars_per_second: NonNegative | None
     max_chars_per_second: Positive | None
@@ -88,7 +84,7 @@ class CorpusSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _paths_are_set(cls, given: Any) -> Any:
-        sources = _as_list(given.get("train")) if isinstance(given, dict) else []
+        sources = as_list(given.get("train")) if isinstance(given, dict) else []
         if any(isinstance(source, dict) and source.get("path", "") is None for source in sources):
             raise ValueError("a source's path is null. An experiment preset needs data_dir=FOLDER")
         return given

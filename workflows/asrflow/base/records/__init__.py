@@ -20,6 +20,11 @@ TEXT_NAMES = (
     *("text", "sentence", "transcript", "transcription", "normalized_text", "raw_text"),
     *("wrd", "words", "txt"),
 )
+SPEAKER_NAMES = ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name")
+# What pandas, databases and spreadsheets write for no value. "null" and "none" are words.
+_NO_VALUE = frozenset(
+    ("nan", "NaN", "<NA>", "N/A", "\\N", "#N/A", "#NAME?", "#REF!", "#VALUE!", "#ERROR!")
+)
 
 
 class Flaw(StrEnum):
@@ -57,16 +62,25 @@ def keys_named(keys: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]
 
 
 def text_key(record: dict[str, Any], keys: Iterable[str]) -> str | None:
-    """The first of `keys` whose field is not empty."""
+    """The first of `keys` whose field has a value; failing that, one with an empty string."""
+    empty = None
     for key in keys:
-        if record[key] is not None and record[key] != "":
+        if record[key] == "":
+            empty = empty or key
+        elif record[key] is not None:
             return key
-    return None
+    return empty
+
+
+def as_text(value: Any) -> str | None:
+    """A field's value as a transcript, which may be empty. None if it is no transcript."""
+    if type(value) is not str:
+        if type(value) not in (int, float):
+            return None
+        value = str(value)
+    return None if value in _NO_VALUE else value
 
 
 def text_of(record: dict[str, Any], names: tuple[str, ...] = TEXT_NAMES) -> str | None:
-    """The record's transcript, which may be empty. None where it has no field that holds one."""
-    keys = keys_named(tuple(record), names)
-    if (key := text_key(record, keys)) is None:
-        return "" if any(record[key] == "" for key in keys) else None
-    return str(record[key]) if type(record[key]) in (str, int, float) else None
+    key = text_key(record, keys_named(tuple(record), names))
+    return None if key is None else as_text(record[key])

@@ -20,10 +20,10 @@ from asrflow.base.textfile import (
 )
 
 _LENIENT = json.JSONDecoder(strict=False)
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?://|#)[^\n]*)*+")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\]\ufeff\x1a]+|\[(?!\s*\[\s*\[)|(?://|#)[^\n]*)*+")
 _COMMENTS = r"(?:\s+|(?://|#)[^\n]*)*+"
 _SPANS_LINES = re.compile(_COMMENTS + r'(?:\[|\{\s*\n\s*")')
-_STARTS_JSON = re.compile(_COMMENTS + r'(?:\[\s*)*\{\s*"')
+_STARTS_JSON = re.compile(_COMMENTS + r'(?:(?:\[\s*)*\{\s*"|\[\s*"[^\n]*"\s*[,\]]|\[\s*\[\s*\[)')
 
 
 def is_json(file: TextFile) -> bool:
@@ -66,6 +66,7 @@ def _untidy_line(line: str) -> Iterator[Record]:
 def _stream(file: TextFile) -> Iterator[tuple[int, Record]]:
     """Values that may span lines. A syntax error ends it: where the next row starts is unknown."""
     chunks, text, position, number, has_more = file.chunks(), "", 0, 1, True
+    has_objects = False
     while True:
         if has_more and len(text) - position <= LONGEST_LINE:
             more = "".join(islice(chunks, 2 * LONGEST_LINE // CHUNK_CHARACTERS))
@@ -91,7 +92,11 @@ def _stream(file: TextFile) -> Iterator[tuple[int, Record]]:
             ) from error
         if position - start > LONGEST_LINE:
             raise line_too_long(file.path, number, text[start:])
-        yield number, _checked(value, text[start:position])
+        record = _checked(value, text[start:position])
+        if not isinstance(value, dict) and isinstance(record, BadRecord) and not has_objects:
+            raise record.error(file.path, number)
+        has_objects = True
+        yield number, record
         number += text.count("\n", start, position)
 
 
@@ -100,7 +105,7 @@ def _skip(text: str, position: int) -> int:
 
 
 def _cause(error: Exception) -> str:
-    return error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too large"
+    return str(getattr(error, "msg", "too deep or too large")).removesuffix(" at")
 
 
 def _checked(value: Any, written: str) -> Record:

@@ -9,13 +9,17 @@ from itertools import islice
 
 from asrflow.base.errors import UserError
 from asrflow.base.records import BadRecord, Flaw, Record, plain_name
-from asrflow.base.textfile import TextFile, excerpt, is_undecoded
+from asrflow.base.textfile import LONGEST_LINE, TextFile, excerpt, is_undecoded
 
+COMMENT_STARTS = ("//", "#")
+_MOST_COLUMNS = 4096
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
 _LINES_IN_A_CELL = 20
 _ESCAPED = re.compile(r'"(?:[^"]|"")*+"')
 _NAMES_A_FILE = re.compile(r'\.(?:wav|flac|mp3|ogg|opus|m4a)"?\s*$', re.IGNORECASE)
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,13 @@ class Table:
     columns: tuple[str, ...]
     has_literal_quotes: bool
     """Tab-separated corpora rarely escape anything: a quote there is part of the sentence."""
+    keeps_quotes_around_commas: bool = False
+    """Otherwise those are a spreadsheet's, which quotes a cell with a comma even between tabs."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those of its records."""
+        return tuple(filter(None, map(excerpt, self.columns)))
 
     @property
     def names(self) -> set[str]:
@@ -41,7 +52,8 @@ def find_table(file: TextFile, is_header: Callable[[tuple[str, ...]], object]) -
             columns = [cell.strip() for cell in _parse([line.lstrip("\ufeff")], delimiter) or ()]
             while columns and not columns[-1]:
                 columns.pop()
-            if is_header(tuple(columns)):
+            has_another = len(columns) == 1 and any(mark in columns[0] for mark in _DELIMITERS)
+            if not has_another and is_header(tuple(columns)):
                 is_literal = delimiter in "\t|" and '"' not in line
                 return Table(number, delimiter, tuple(columns), is_literal)
     return None
@@ -54,8 +66,14 @@ def table_records(file: TextFile, table: Table) -> Iterator[tuple[int, Record]]:
         raise UserError(
             f"{file.path}, line {table.header_line} has two columns named {twice!r}. Rename one."
         )
+    if len(table.columns) > _MOST_COLUMNS:
+        raise UserError(f"{file.path} has over {_MOST_COLUMNS:,} columns. Keep only those in use.")
+    lines = file.lines()
+    for number, title in islice(lines, table.header_line):
+        if number < table.header_line and _names_a_file(title.split(table.delimiter)):
+            yield number, BadRecord(Flaw.MALFORMED, f"it is above the header: {excerpt(title)}")
     columns, padding = list(map(excerpt, table.columns)), [""] * len(table.columns)
-    for number, cells in _split_rows(islice(file.lines(), table.header_line, None), table):
+    for number, cells in _split_rows(lines, table):
         cells = [cell.strip() for cell in cells]
         if not any(cells) or tuple(cells[: len(columns)]) == table.columns:
             continue
@@ -87,7 +105,7 @@ def _split_rows(lines: Iterator[tuple[int, str]], table: Table) -> Iterator[tupl
     while numbered := (ahead.popleft() if ahead else next(lines, None)):
         number, line = numbered
         cells = line.rstrip("\x1a").split(delimiter)
-        if line.startswith(("// ", "# ")) or (len(cells) == 1 and line.startswith(("//", "#"))):
+        if len(cells) == 1 and line.startswith(COMMENT_STARTS) and not _names_a_file(cells):
             continue
         if '"' not in line:
             yield number, cells
@@ -97,19 +115,22 @@ def _split_rows(lines: Iterator[tuple[int, str]], table: Table) -> Iterator[tupl
             ahead.extend(islice(lines, _LINES_IN_A_CELL - len(ahead)))
             parsed = _continued(line, ahead, table)
         elif table.has_literal_quotes and len(cells) <= width:
-            parsed = None
+            parsed = None if table.keeps_quotes_around_commas else list(map(_unquoted, cells))
         yield number, parsed or list(map(unescaped, cells))
 
 
 def _continued(line: str, ahead: deque[tuple[int, str]], table: Table) -> list[str] | None:
     """The cells of a row that has a line break within quotes, taking its lines out of `ahead`."""
+    opened = line[line.rfind(f'{table.delimiter}"') + 1 :]
+    if _names_a_file(opened.split(table.delimiter)[1:]):
+        return None
     lines = [line]
     for _, following in ahead:
         cells = following.split(table.delimiter)
         is_full = table.has_literal_quotes and len(cells) >= len(table.columns)
         if is_full and '"' not in cells[0]:
             return None
-        if '"' not in cells[0][1:] and any(map(_NAMES_A_FILE.search, cells)):
+        if '"' not in cells[0][1:] and _names_a_file(cells):
             return None
         lines.append(following)
         if parsed := _parse(lines, table.delimiter):
@@ -117,6 +138,15 @@ def _continued(line: str, ahead: deque[tuple[int, str]], table: Table) -> list[s
                 ahead.popleft()
             return parsed
     return None
+
+
+def _unquoted(cell: str) -> str:
+    is_quoted = ("," in cell or ";" in cell) and _ESCAPED.fullmatch(cell)
+    return cell[1:-1].replace('""', '"') if is_quoted else unescaped(cell)
+
+
+def _names_a_file(cells: list[str]) -> bool:
+    return any(map(_NAMES_A_FILE.search, cells))
 
 
 def _parse(lines: list[str], delimiter: str) -> list[str] | None:

@@ -1,10 +1,13 @@
 """Audio that a shell command writes, as in Kaldi's pipes. Runs only where the user allows it."""
 
+import glob
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from asrflow.base.files import digest_json, replacing
@@ -14,6 +17,8 @@ from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
 _ROWS_AT_ONCE = 256
+# Between the parts of an option, of `file.ark:3`, or of a command that is quoted for `sh -c`.
+_PARTS = re.compile(r"[\s=:,<|;]+")
 
 
 def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> Iterator[RawRow]:
@@ -23,8 +28,7 @@ def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> I
 
     def run(command: str) -> Path | str:
         """The output's path, or what went wrong."""
-        inputs = [os.path.join(folder, word) for word in _words(command)]
-        stamps = [reading.watch(file) for file in inputs if os.path.isfile(file)]
+        stamps = [reading.watch(file) for file in _files_named(command, folder)]
         output = reading.made_audio / f"{digest_json([command, str(folder), stamps])[:32]}.wav"
         try:
             if not output.exists():
@@ -63,8 +67,16 @@ def _run_into(output: Path, command: str, folder: Path) -> None:
         )
 
 
-def _words(command: str) -> list[str]:
+def _files_named(command: str, folder: Path) -> list[str]:
+    """Its inputs, also as in `<x.wav`, `x.wav|sox`, `if=x.wav`, `~/x.wav` and `x*.wav`."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
     try:
-        return shlex.split(command)
+        words = list(lexer)
     except ValueError:
-        return command.split()
+        words = command.split()
+    words = [word for before, word in pairwise(["", *words]) if not before.endswith(">")]
+    words += [part for word in words for part in _PARTS.split(word) if part and part != word]
+    names = [os.path.expanduser(os.path.expandvars(word)) for word in words if "\0" not in word]
+    names += [n for name in names if "*" in name for n in sorted(glob.glob(name, root_dir=folder))]
+    return list(filter(os.path.isfile, (os.path.join(folder, name) for name in names)))

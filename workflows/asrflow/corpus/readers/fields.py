@@ -1,23 +1,33 @@
 """From a record with named fields, in a manifest or a table, to a `RawRow`."""
 
-import math
-import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from asrflow.base.records import AUDIO_NAMES, TEXT_NAMES, BadRecord, keys_named, text_key
+from asrflow.base.records import (
+    AUDIO_NAMES,
+    SPEAKER_NAMES,
+    TEXT_NAMES,
+    BadRecord,
+    as_text,
+    keys_named,
+    plain_name,
+    text_key,
+)
+from asrflow.base.records.channels import CHANNEL_NAMES, SELECTOR, channel_in
+from asrflow.base.records.times import (
+    DURATION_NAMES,
+    LONGEST_SECONDS,
+    TimeKeys,
+    seconds_in,
+    segment_of,
+    time_keys,
+    unclear_time,
+)
 from asrflow.corpus.readers.paths import Locate
 from asrflow.corpus.records import Broken, RawRow
 
-# In order of preference.
-_DURATION_NAMES = ("duration", "duration_s", "duration_sec", "duration_seconds")
-_OFFSET_NAMES = ("offset", "start", "start_time", "start_s", "begin")
-_END_NAMES = ("end", "end_time", "end_s", "stop")
-_SPEAKER_NAMES = ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name")
-_NO_VALUE = ("", "null", "none", "nan", "n/a", "na", "-")
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d*)?)")
-_LONGEST_SECONDS = 1e9
+_SEGMENT = TimeKeys("start", "end", None, ())
 
 
 class Roles(NamedTuple):
@@ -25,10 +35,12 @@ class Roles(NamedTuple):
 
     audio: str | None
     texts: tuple[str, ...]
-    duration: str | None
-    offset: str | None
-    end: str | None
     speaker: str | None
+    channel: str | None
+    times: TimeKeys
+    is_table: bool
+    is_whole_file: bool
+    """No key speaks of a place in the recording."""
 
 
 @lru_cache(maxsize=256)
@@ -36,15 +48,15 @@ def roles_of(keys: tuple[str, ...], is_table: bool) -> Roles:
     def first(names: tuple[str, ...]) -> str | None:
         return next(iter(keys_named(keys, names)), None)
 
-    # In a manifest only `offset` makes a segment, as in NeMo: `start` often tells where a clip
-    # that is already cut came from.
+    times = time_keys(keys)
     return Roles(
         first(AUDIO_NAMES),
         keys_named(keys, TEXT_NAMES),
-        first(_DURATION_NAMES),
-        first(_OFFSET_NAMES if is_table else ("offset",)),
-        first(_END_NAMES) if is_table and first(_OFFSET_NAMES) else None,
-        first(_SPEAKER_NAMES),
+        first(SPEAKER_NAMES),
+        first(CHANNEL_NAMES),
+        times,
+        is_table,
+        is_whole_file=not times.start and not times.unclear,
     )
 
 
@@ -56,67 +68,99 @@ def unread(file: str, line: int, record: BadRecord) -> RawRow:
     return broken(file, line, Broken(record.flaw), record.detail)
 
 
-def row_from(record: dict[Any, Any], roles: Roles, file: str, line: int, locate: Locate) -> RawRow:
+def row_from(
+    record: dict[Any, Any],
+    roles: Roles,
+    file: str,
+    line: int,
+    locate: Locate,
+    decimal_mark: str | None = None,
+) -> RawRow:
     """Takes the known fields out of `record`; what is left of it are the row's extras."""
     audio = record.pop(roles.audio, None)
     text = record.pop(text_key(record, roles.texts), None)
     if isinstance(audio, dict):  # As Hugging Face datasets write it.
         audio = audio.get("path")
     if not isinstance(audio, str) or not (audio := audio.strip()):
-        return broken(file, line, Broken.NO_AUDIO, _found(roles.audio, audio, record))
+        problem = Broken.NO_AUDIO, _found(roles.audio, audio, record)
+        return RawRow(file, line, text=as_text(text) or "", extras=record, problem=problem)
     row = RawRow(file, line, locate(audio))
-    if type(text) in (int, float):
-        text = str(text)
-    if isinstance(text, str):
-        row.text = text
-    else:
+    if (transcript := as_text(text)) is None:
         row.problem = Broken.NO_TEXT, _found(next(iter(roles.texts), None), text, record)
+    else:
+        row.text = transcript
     speaker = record.pop(roles.speaker, None)
     if speaker is not None and speaker != "":
-        row.speaker = speaker if type(speaker) in (str, int) else str(speaker)
-    duration = record.pop(roles.duration, None)
-    if roles.offset is None and type(duration) is float and 0 <= duration < _LONGEST_SECONDS:
-        row.duration = duration
+        row.speaker = speaker if type(speaker) in (str, int) else _speaker(speaker)
+    duration = record.get("duration")
+    if roles.is_whole_file and type(duration) is float and 0 <= duration < LONGEST_SECONDS:
+        row.duration = record.pop("duration")
     else:
-        set_times(row, record.pop(roles.offset, None), duration, record.pop(roles.end, None))
+        _take_times(row, record, roles, decimal_mark)
+    if roles.channel:
+        _take_channel(row, record, roles.channel)
     row.extras = record or None
     return row
 
 
-def set_times(row: RawRow, offset: Any, duration: Any, end: Any = None) -> None:
+def set_segment(row: RawRow, start: Any, end: Any) -> None:
     try:
-        row.offset = seconds_in(offset)
-        if row.offset is None:
-            if seconds_in(end) is not None:
-                raise ValueError
-            with suppress(ValueError):  # The file itself will tell.
-                row.duration = seconds_in(duration)
+        row.offset, row.duration = segment_of({"start": start, "end": end}, _SEGMENT)
+    except ValueError as error:
+        row.problem = Broken.BAD_TIME, str(error)
+
+
+def _take_times(row: RawRow, record: dict[Any, Any], roles: Roles, mark: str | None) -> None:
+    keys = stated = roles.times
+    # In a manifest, only `offset` is sure to make a segment. `start` often tells where a clip that
+    # is already cut came from, so it stays among the extras, and the audio's length decides.
+    is_sure = roles.is_table or plain_name(keys.start or "offset") == "offset"
+    if is_sure and not roles.is_table and keys.start:
+        keys = _as_nemo_reads(record, keys)
+    try:
+        row.offset, row.duration = segment_of(record, keys, mark)
+    except ValueError as error:
+        if is_sure:
+            row.problem = Broken.BAD_TIME, str(error)
             return
-        row.duration = seconds_in(duration)
-        if (stop := seconds_in(end)) is not None:
-            row.duration = stop - row.offset
-        if row.offset < 0 or (row.duration is not None and row.duration <= 0):
-            raise ValueError
-    except ValueError:
-        length = f"duration {duration!r}" if end is None else f"end {end!r}"
-        row.problem = Broken.BAD_TIME, f"start {offset!r}, {length}"[:120]
+        keys = TimeKeys(None, None, keys.duration, (*filter(None, keys[:2]), *keys.unclear))
+        row.duration = segment_of(record, keys)[1]
+    if (row.offset is None or row.duration is None) and (key := unclear_time(record, keys)):
+        row.unsure_time = f"{key} is {record[key]!r:.30}, but a segment needs a start and an end"
+        if row.duration is None:
+            row.problem = Broken.BAD_TIME, row.unsure_time
+    elif keys.start and row.offset is None and row.duration is not None:
+        row.unsure_time = f"{keys.start} is empty"
+    elif not is_sure and row.offset is not None:
+        row.unsure_time = f"{keys.start} is {record[keys.start]!r:.30}"
+    taken: tuple[str | None, ...] = stated[:3]
+    if not roles.is_table:
+        taken = (stated.start if is_sure else None, *keys_named((*record,), DURATION_NAMES)[:1])
+    for key in taken:
+        record.pop(key, None)
 
 
-def seconds_in(value: Any) -> float | None:
-    """Seconds from 1.5, "1.5", "1,5", "1.5 s" or "0:01.5"; None from an empty field."""
-    if isinstance(value, str):
-        if (value := value.strip().lower()) in _NO_VALUE:
-            return None
-        value = value.removesuffix("s").replace(",", ".")
-        if clock := _CLOCK.fullmatch(value):
-            value = 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
-        else:
-            value = float(value)
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return None
-    if type(value) not in (int, float) or abs(value) > _LONGEST_SECONDS:
-        raise ValueError(value)
-    return float(value)
+def _as_nemo_reads(record: dict[Any, Any], keys: TimeKeys) -> TimeKeys:
+    """There `duration` sets the length, and 0 means up to the end of the file."""
+    with suppress(ValueError):
+        if (duration := seconds_in(record.get(keys.duration))) is not None:
+            return keys._replace(end=None) if duration > 0 else keys._replace(duration=None)
+    return keys
+
+
+def _take_channel(row: RawRow, record: dict[str, Any], key: str) -> None:
+    try:
+        row.channel = channel_in(record[key])
+    except ValueError as error:  # Under another name it may be anything, such as "phone".
+        if key == SELECTOR:
+            row.problem = Broken.MALFORMED, f"{key} {error}"
+    row.channel_is_label = key != SELECTOR
+    if key == SELECTOR and row.channel is not None:
+        del record[key]
+
+
+def _speaker(value: Any) -> str | None:
+    return None if value != value else str(value)  # pandas writes NaN for an empty cell.
 
 
 def _found(key: str | None, value: Any, record: dict[str, Any]) -> str:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 
-from asrflow.base.records.tables import find_table
+from asrflow.base.errors import UserError
 from asrflow.corpus.readers import kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
 from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.readers.selection import selected
 from asrflow.corpus.records import RawRow
 
 READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
@@ -25,26 +27,29 @@ READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
 
 
 def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawRow]:
+    row = None
     for path in paths:
-        rows = READERS[format](reading, path)
-        yield from with_commands_run(reading, rows, path) if reading.runs_commands else rows
+        rows = selected(partial(READERS[format], reading, path), path, reading.split)
+        for row in with_commands_run(reading, rows, path) if reading.runs_commands else rows:
+            yield row
+    if row is None:
+        raise UserError(f"{paths[0]} has no rows. Fill it, or name another source.")
 
 
 def format_of_file(reading: Reading, path: Path) -> str | None:
     """Judged by what the file begins with; its name only breaks ties."""
     with reading.open(path) as file:
-        lines, header = file.head.split("\n"), find_table(file, table.is_header)
+        lines, header = file.head.split("\n"), table.find_corpus_table(reading, file)
     content = [line.strip() for line in lines if not line.lstrip().startswith(("//", "#"))]
     first = next(filter(None, content), "")
     if not first.startswith(("{", "[{")) and header:
-        if {"client_id", "path", "sentence"} <= header.names:
+        if table.is_common_voice(header):
             return "commonvoice"
         if {"id", "speaker_id"} <= header.names and {"raw_text", "normed_text"} & header.names:
             return "voxpopuli"
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
-        records = (record for _, record in reading.json_records(path) if isinstance(record, dict))
-        return "lhotse" if lhotse.is_lhotse(next(records, {})) else "nemo"
+        return "lhotse" if lhotse.is_lhotse(reading.first_record(path)) else "nemo"
     if re.match(r"\d+_\d+_\d+\s", first):
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
@@ -54,7 +59,7 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
 
 def _is_ljspeech(lines: list[str]) -> bool:
     """A third column must repeat the second. Other lists keep a speaker in one of them."""
-    rows = [line.rstrip("|").split("|") for line in lines]
+    rows = [[cell[:500] for cell in line.rstrip("|").split("|")] for line in lines]
     alike = sum(
         len(row) == 2
         or (len(row) == 3 and SequenceMatcher(None, row[1], row[2], False).ratio() > 0.4)

@@ -1,16 +1,19 @@
 """Kaldi data folders: `text` and `wav.scp`, with `segments` and `utt2spk` where they exist."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.base.textfile import excerpt, is_undecoded
-from asrflow.corpus.readers.fields import broken, set_times
+from asrflow.corpus.readers.fields import broken, set_segment
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
+_TO_THE_END = re.compile(r"-1(?:\.0*)?(?:e\+?0+)?")
+_IN_ARCHIVE = re.compile(r"(.+):(\d+)")
 _Entry = tuple[str, int, str]
 
 
@@ -38,7 +41,7 @@ class _Lookup:
 
 def read(reading: Reading, folder: Path) -> Iterator[RawRow]:
     text, scp, segments = (folder / name for name in ("text", "wav.scp", "segments"))
-    if not text.exists():
+    if reading.needs_text and not text.exists():
         raise UserError(f"{folder} has a wav.scp but no file `text`. Add the transcripts.")
     # Recipes write paths relative to their own folder, which holds data/<set>.
     locate = locator(reading, folder, *folder.parents[:2])
@@ -48,6 +51,14 @@ def read(reading: Reading, folder: Path) -> Iterator[RawRow]:
     listing = segments if has_segments else scp
     audio = _Lookup(_entries(reading, listing))
     speakers = _Lookup(_entries(reading, folder / "utt2spk"))
+
+    def placed(row: RawRow, where: str) -> RawRow:
+        if has_segments:
+            _set_recording(row, where.split(), recordings, locate)
+        else:
+            _set_audio(row, where, locate)
+        return row
+
     for name, line, words in _entries(reading, text):
         where, speaker = audio.take(name), speakers.take(name)
         if is_undecoded(written := f"{name} {words} {where} {speaker}"):
@@ -57,13 +68,11 @@ def read(reading: Reading, folder: Path) -> Iterator[RawRow]:
         row.speaker = speaker if speaker and speaker != name else None
         if not where:
             row.problem = Broken.NO_AUDIO, f"{name} is not in {listing.name}, or is in text twice"
-        elif has_segments:
-            _set_segment(row, where.split(), recordings, locate)
-        else:
-            _set_audio(row, where, locate)
-        yield row
-    for name, line, _ in audio.untaken():
-        yield broken(str(listing), line, Broken.NO_TEXT, f"{excerpt(name)} has no line in text")
+        yield placed(row, where) if where else row
+    for name, line, where in audio.untaken():
+        row = broken(str(listing), line, Broken.NO_TEXT, f"{excerpt(name)} has no line in text")
+        row.extras = {"id": excerpt(name)}
+        yield row if reading.needs_text or not where or is_undecoded(where) else placed(row, where)
 
 
 def _entries(reading: Reading, path: Path) -> Iterator[_Entry]:
@@ -82,7 +91,7 @@ def _recordings(reading: Reading, scp: Path) -> dict[str, str]:
     return recordings
 
 
-def _set_segment(
+def _set_recording(
     row: RawRow, fields: list[str], recordings: dict[str, str], locate: Locate
 ) -> None:
     if len(fields) not in (3, 4) or not all(map(str.isdecimal, fields[3:])):
@@ -94,11 +103,13 @@ def _set_segment(
     else:
         _set_audio(row, where, locate)
         row.channel = int(fields[3]) if fields[3:] else None
-        set_times(row, fields[1], None, None if fields[2] in ("-1", "-1.0") else fields[2])
+        set_segment(row, fields[1], None if _TO_THE_END.fullmatch(fields[2]) else fields[2])
 
 
 def _set_audio(row: RawRow, where: str, locate: Locate) -> None:
     if where.endswith("|"):
         row.problem = Broken.COMMAND, where[:-1].strip()
+    elif in_archive := _IN_ARCHIVE.fullmatch(where):
+        row.audio = f"{locate(in_archive[1])}:{in_archive[2]}"
     else:
         row.audio = locate(where)

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.errors import UserError
+from asrflow.base.records import AUDIO_NAMES, keys_named
 from asrflow.base.textfile import excerpt
 from asrflow.corpus.readers.formats import format_of_file
 from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.readers.selection import SPLIT_WORDS
 from asrflow.text.scripts import base_language
 
-_SPLIT_WORDS = {
-    "train": {"train", "training"},
-    "dev": {"dev", "val", "valid", "validation", "development"},
-    "test": {"test", "eval"},
-}
 _MLS_LANGUAGES = {
     "mls_dutch": "nl",
     "mls_english": "en",
@@ -104,7 +101,7 @@ def _release(
     def refusal(problem: str) -> Layout:
         return Layout("", folder, [], problem)
 
-    words = _SPLIT_WORDS[reading.split]
+    words = SPLIT_WORDS[reading.split]
     named = [path for path in files + subfolders if _has_split_name(path)]
     parts = recognised([path for path in named if _words(path) & words])
     parts = {p: kind for p, kind in parts.items() if _words(p) <= words} or parts
@@ -117,6 +114,8 @@ def _release(
         )
     if not parts:
         parts = validated or recognised(files[:_MOST_SUBFOLDERS])
+        listings = {p: kind for p, kind in parts.items() if not _is_metadata(reading, p, kind)}
+        parts = listings or parts
     parts = {path: kind for path, kind in parts.items() if "cuts" in _words(path)} or parts
     if not parts:
         return None
@@ -124,6 +123,11 @@ def _release(
     if len(parts) > 1 and (len(formats) > 1 or not all(map(_has_split_name, parts))):
         return refusal(f"holds several listings ({_listed(list(parts), folder)}). Name one.")
     return Layout(formats.pop(), folder, list(parts))
+
+
+def _is_metadata(reading: Reading, path: Path, format: str) -> bool:
+    """Releases keep summaries in JSON beside their listing."""
+    return format == "nemo" and not keys_named(tuple(reading.first_record(path)), AUDIO_NAMES)
 
 
 def _entries(reading: Reading, folder: Path) -> tuple[list[Path], list[Path]]:
@@ -162,6 +166,8 @@ def _language_of(folder: Path) -> str | None:
     """Multilingual releases name a folder after its language."""
     if mls := _MLS_LANGUAGES.get(folder.name.removesuffix("_opus")):
         return mls
+    if spontaneous := re.fullmatch(r"sps-corpus-[\d.-]+-([a-z]{2,3}(?:-\w+)?)", folder.name):
+        return base_language(spontaneous[1])
     in_release = folder.parent.name == "transcribed_data" or os.path.isdir(folder / "clips")
     is_code = re.fullmatch(r"[a-z]{2,3}(?:-[A-Za-z]+)?", folder.name) and folder.name not in (
         "cv",
@@ -175,7 +181,7 @@ def _words(path: Path) -> set[str]:
 
 
 def _has_split_name(path: Path) -> bool:
-    return any(_words(path) & words for words in _SPLIT_WORDS.values())
+    return any(_words(path) & words for words in SPLIT_WORDS.values())
 
 
 def _listed(paths: list[Path], top: Path) -> str:

@@ -13,7 +13,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
 from asrflow.base.records import BadRecord
 from asrflow.base.textfile import excerpt
-from asrflow.corpus.readers.fields import broken, set_times, unread
+from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
@@ -94,7 +94,7 @@ def _row(supervision: Fields, recording: Fields | None, start: float, locate: Lo
     source = {c: source for source in recording["sources"] for c in source["channels"]}[channels[0]]
     if len(channels) == 1:
         row.channel = source["channels"].index(channels[0])
-    if row.problem:
+    if row.problem and row.problem[0] != Broken.NO_TEXT:
         return row
     if source["type"] == "command":
         row.problem = Broken.COMMAND, str(source["source"])
@@ -108,11 +108,13 @@ def _row(supervision: Fields, recording: Fields | None, start: float, locate: Lo
 def _spoken(supervision: Fields, start: float) -> RawRow:
     text, speaker = supervision.get("text"), supervision.get("speaker")
     row = RawRow("", 0, text=text if isinstance(text, str) else "")
+    if not isinstance(text, str):
+        row.problem = Broken.NO_TEXT, "the supervision has no text"
     row.speaker = None if speaker is None else str(speaker)
     known = {key: supervision[key] for key in ("id", "language", "gender") if key in supervision}
     row.extras = known | (supervision.get("custom") or {})
     offset = round(float(start) + float(supervision["start"]), 8)
-    set_times(row, offset, None, offset + float(supervision["duration"]))
+    set_segment(row, offset, offset + float(supervision["duration"]))
     return row
 
 

@@ -4,31 +4,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asrflow.base.records import BadRecord
-from asrflow.base.textfile import excerpt, is_undecoded
-from asrflow.corpus.readers.fields import broken, roles_of, row_from, unread
+from asrflow.base.textfile import LONGEST_LINE, excerpt, is_undecoded
+from asrflow.corpus.readers.fields import roles_of, row_from, unread
 from asrflow.corpus.readers.paths import locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:
+    """One row for each record."""
     file, locate = str(path), locator(reading, path.parent)
     for line, record in reading.json_records(path):
         if isinstance(record, BadRecord):
             yield unread(file, line, record)
             continue
+        problem = None
         if "text" not in record and isinstance(record.get("text_filepath"), str):
-            transcript = path.parent / record.pop("text_filepath")
-            reading.watch(transcript)
-            if not transcript.is_file():
-                yield broken(file, line, Broken.NO_TEXT, f"{transcript} not found")
-                continue
-            with reading.open(transcript) as stream:
-                record["text"] = "\n".join(line for _, line in stream.lines())
-            if is_undecoded(record["text"]):
-                yield broken(file, line, Broken.ENCODING, excerpt(record["text"]))
-                continue
+            record["text"], problem = _transcript(reading, path, record.pop("text_filepath"))
         row = row_from(record, roles_of(tuple(record), False), file, line, locate)
-        if type(record.get("channel_selector")) is int:
-            row.channel = record.pop("channel_selector")
+        if problem and not row.problem:
+            row.problem = problem
         yield row
+
+
+def _transcript(reading: Reading, manifest: Path, name: str) -> tuple[str, tuple[str, str] | None]:
+    """From beside the manifest, or else from the current folder, where NeMo looks."""
+    path = next(filter(reading.finds, (manifest.parent / name, Path(name))), None)
+    if path is None:
+        return "", (Broken.NO_TEXT, f"{manifest.parent / name} not found")
+    text = ""
+    with reading.open(path) as file:
+        for chunk in file.chunks():
+            if len(text := text + chunk) > LONGEST_LINE:
+                return "", (Broken.MALFORMED, f"{path} is longer than 1 MB")
+    return ("", (Broken.ENCODING, excerpt(text))) if is_undecoded(text) else (text, None)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.corpus.readers.reading import Reading
 
-AUDIO_SUFFIXES = (".flac", ".wav", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".WAV")
+_LONGEST_PATH = 4096
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
 _real_folder = lru_cache(maxsize=1024)(os.path.realpath)
 
@@ -20,12 +21,14 @@ def locator(reading: Reading, *folders: Path) -> Locate:
     """Turns a stated audio path into an absolute one. The first folder that has it wins."""
     root = reading.source.audio_root
     prefixes = [os.path.join(folder, "") for folder in ([root] if root else folders)]
-    is_simple, suffixes = root is None and len(prefixes) == 1, list(AUDIO_SUFFIXES)
+    is_simple, suffixes = root is None and len(prefixes) == 1, [*AUDIO_SUFFIXES, ".WAV"]
 
     def locate(stated: str) -> str:
         is_plain = stated.isascii() and "\\" not in stated and "./" not in stated
         if is_simple and is_plain and stated[0] != "~" and "." in stated[-5:]:
             return stated if stated[0] == "/" else prefixes[0] + stated
+        if len(stated) > _LONGEST_PATH:
+            return stated
         tried = []
         for path in _candidates(stated, prefixes, suffixes, root is not None):
             # Which candidate exists can change only with its folder.

@@ -1,10 +1,13 @@
 """One pass over a source: its files, opened as it says, and a note of what was read."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from asrflow.base.errors import UserError
 from asrflow.base.records import Record
@@ -12,6 +15,9 @@ from asrflow.base.records.json_values import json_records
 from asrflow.base.textfile import TextFile, open_text
 from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
+
+_RECORDS_TRIED = 1000
+_COMMENT = re.compile(r"//|#(?:\s|$)")
 
 
 @dataclass
@@ -24,12 +30,17 @@ class Reading:
     """Where audio is kept that had to be made: by a command, or by mixing cuts."""
     runs_commands: bool
     workers: int
+    needs_text: bool = True
     watched: dict[str, int] = field(default_factory=dict)
 
     def watch(self, path: str | Path) -> int:
         if (name := str(path)) not in self.watched:
             self.watched[name] = stamp(name)
         return self.watched[name]
+
+    def finds(self, path: str | Path) -> bool:
+        self.watch(path)
+        return os.path.isfile(path)
 
     def expire(self) -> None:
         """Have the source read again next time, after a failure that may pass."""
@@ -46,9 +57,14 @@ class Reading:
         with self.open(path) as file:
             yield from json_records(file)
 
-    def content_lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        """The lines that are neither blank nor comments, stripped."""
+    def first_record(self, path: Path) -> dict[str, Any]:
+        records = (record for _, record in islice(self.json_records(path), _RECORDS_TRIED))
+        return next((record for record in records if isinstance(record, dict)), {})
+
+    def content_lines(self, path: Path, separator: str | None = None) -> Iterator[tuple[int, str]]:
+        """The lines that are neither blank nor comments, stripped. A comment has no `separator`."""
         with self.open(path) as file:
             for number, line in file.lines():
-                if (line := line.strip().strip("\x1a")) and not line.startswith(("//", "# ")):
+                line = line.strip().strip("\x1a")
+                if line and not (_COMMENT.match(line) and not (separator and separator in line)):
                     yield number, line

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.base.records import BadRecord, plain_name
 from asrflow.base.records.tables import unescaped
 from asrflow.base.textfile import excerpt, is_undecoded
-from asrflow.corpus.readers.fields import broken, set_times, unread
-from asrflow.corpus.readers.paths import AUDIO_SUFFIXES, Locate, locator
+from asrflow.corpus.readers.fields import broken, set_segment, unread
+from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.table import records_of
 from asrflow.corpus.records import Broken, RawRow
+
+# These corpora have no rows of silence, so an empty text is one that is missing.
+_NO_TEXT = Broken.NO_TEXT, "the text is empty"
 
 
 def read_librispeech(reading: Reading, path: Path) -> Iterator[RawRow]:
@@ -65,17 +69,17 @@ def read_voxpopuli(reading: Reading, path: Path) -> Iterator[RawRow]:
             continue
         fields = {plain_name(key): value for key, value in record.items() if value != ""}
         session = fields.get("session_id")
-        if session and fields.get("split") != reading.split:
-            continue
         if "id" not in fields:
             yield broken(file, line, Broken.NO_AUDIO, "id is empty")
             continue
         # Its normalised text is what was spoken; the raw text is the edited official record.
         texts = ("normalized_text", "normed_text", "raw_text", "original_text")
         row = RawRow(file, line, text=next((fields.pop(key) for key in texts if key in fields), ""))
+        if not row.text:
+            row.problem = _NO_TEXT
         if session:
             row.audio = locate_session(f"{session[:4]}/{session}_original.ogg")
-            set_times(row, fields.pop("start_time", "?"), None, fields.pop("end_time", "?"))
+            set_segment(row, fields.pop("start_time", "?"), fields.pop("end_time", "?"))
         else:
             row.audio = locate_clip(fields["id"])
         speaker = fields.pop("speaker_id", "None")
@@ -105,7 +109,7 @@ def _named_lines(
 ) -> Iterator[tuple[RawRow, str]]:
     """Rows from lines of an id and a text. The id is empty where the row is broken."""
     file = str(path)
-    for number, line in reading.content_lines(path):
+    for number, line in reading.content_lines(path, separator):
         name, *rest = line.split(separator, 1)
         if is_undecoded(line):
             yield broken(file, number, Broken.ENCODING, excerpt(line)), ""
@@ -113,7 +117,8 @@ def _named_lines(
             if line.strip("| \t"):
                 yield broken(file, number, Broken.NO_AUDIO, "the id is empty"), ""
         else:
-            yield RawRow(file, number, text="".join(rest)), name.strip()
+            problem = None if "".join(rest).strip('|" ') else _NO_TEXT
+            yield RawRow(file, number, text="".join(rest), problem=problem), name.strip()
 
 
 def _walk(reading: Reading, top: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
@@ -126,5 +131,5 @@ def _walk(reading: Reading, top: Path, suffixes: tuple[str, ...]) -> Iterator[Pa
         reading.watch(folder)
         subfolders.sort()
         for name in sorted(names):
-            if name.endswith(suffixes) and name[0] != ".":
+            if name.lower().endswith(suffixes) and name[0] != ".":
                 yield Path(folder, name)
