@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,10 @@ from asrflow.base.rows import SPLITS
 from asrflow.cli.main import main
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
-from asrflow.store.artifact import Artifact
+from asrflow.store.artifact import RECORD_NAME, Artifact
+from asrflow.store.integrity import describe_files
 from tests.support import demo_model
+from tests.support.toy_store import rewrite_record
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
@@ -83,3 +86,22 @@ def an4_trained(tmp_path_factory, real_data):
 def trained_copy(trained, tmp_path):
     """The root of a private copy of that workspace."""
     return Path(shutil.copytree(trained.root, tmp_path / "workspace", symlinks=True))
+
+
+@pytest.fixture
+def unfinished():
+    """The root of a copy of `fixtures/format_1_unfinished`, as if it had been written in place."""
+    # A path as long as the recorded one keeps the offsets in pickles and in the row index true.
+    written_in, place = b"/tmp/example", Path("/tmp", secrets.token_hex(4)[:7])
+    shutil.copytree(REPOSITORY / "tests/fixtures/format_1_unfinished", place, symlinks=True)
+    try:
+        for path in place.rglob("*"):
+            if path.suffix in (".json", ".jsonl", ".yaml", ".sh", ".pkl", ".pickle"):
+                path.write_bytes(path.read_bytes().replace(written_in, bytes(place)))
+        for record in place.glob(f"workspace/artifacts/*/*/{RECORD_NAME}"):
+            files = describe_files(record.parent)["files"]
+            del files[RECORD_NAME]
+            rewrite_record(record.parent, files=files)
+        yield place / "workspace"
+    finally:
+        shutil.rmtree(place)
