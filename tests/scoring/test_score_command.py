@@ -229,6 +229,7 @@ def test_files_with_no_ids_are_compared_line_by_line(cli, write):
     "reference",
     [
         ["audio,channel,text", "call.wav,0,agent speaks", "call.wav,1,caller"],
+        ["audio,channel,text", "call.wav,A,agent speaks", "call.wav,B,caller"],
         [
             '{"audio_filepath": "call.wav", "channel_selector": [0], "text": "agent speaks"}',
             '{"audio_filepath": "call.wav", "channel_selector": 1, "text": "caller"}',
@@ -246,6 +247,31 @@ def test_the_channel_is_part_of_a_rows_id(write, reference):
 def test_a_channel_that_only_one_file_names_does_not_stop_the_match(write):
     reference = write("ref", ["audio,channel,text", "a.wav,0,yes", "b.wav,1,no"])
     assert score(reference, write("hyp", ["a\tyes", "b\tno"]))["errors"] == 0
+
+
+def test_a_tables_segments_match_a_manifests(write):
+    reference = write(
+        "ref", ["audio;start_ms;end_ms;text", "a.wav;0;900;yes", "a.wav;1500;2000;no"]
+    )
+    assert score(reference, write("hyp", ["a.wav@1.500\tno", "a.wav\tyes"]))["errors"] == 0
+
+
+def test_a_tables_times_and_speakers_are_read_as_for_a_corpus(write):
+    rows = ["path;Start;End;client_id;text", "a.wav;1,500;8,25;x;yes", "a.wav;9;10;y;no"]
+    hypothesis = write("hyp", ["/calls/a.wav@1.500\tyes", "/calls/a.wav@9.000\tnow"])
+    scores = score(write("ref", rows), hypothesis)
+    assert {name: group["errors"] for name, group in scores["by_speaker"].items()} == {
+        "x": 0,
+        "y": 1,
+    }
+    assert list(scores["by_duration"]) == ["under 2 s", "5 to 10 s"]
+    with pytest.raises(UserError, match="line 2: Start is 'soon'"):
+        score(write("ref", [rows[0], "a.wav;soon;8;x;yes"]), hypothesis)
+
+
+def test_a_text_that_may_stand_for_no_value_is_scored_with_a_warning(write, capfd):
+    assert score(write("ref", {"u1": ""}), write("hyp", {"u1": "nan"}))["insertions"] == 1
+    assert "line 1: 'nan' is scored as a word" in capfd.readouterr().err
 
 
 def test_references_that_are_all_empty_are_scored(write, capfd):

@@ -7,6 +7,7 @@ from typing import Any
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
+from asrflow.base.records import as_text
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.matching import (
@@ -44,6 +45,12 @@ def score_files(
     ]
     refuse_doubtful_ids(files)
     reference, *systems = without_surplus_lines(files) if file_format == "lines" else files
+    for file in files:
+        if row := next((row for row in file.rows if as_text(row.text) is None), None):
+            warn(
+                f"{file.path}, line {row.line}: {row.text!r} is scored as a word. If it stands "
+                "for no value, leave such texts empty."
+            )
     tidy, ids = normalise or str, distinct_ids(reference)
     said = [tidy(row.text) for row in reference.rows]
     if not (alphabet := "".join("".join(said).split())):

@@ -13,11 +13,11 @@ from asrflow.base.records.json_values import is_json, json_records
 from asrflow.base.records.tables import Table, find_table, table_records
 from asrflow.base.textfile import TextFile, open_text, require_text
 from asrflow.scoring.fields import (
+    RecordReader,
     Transcript,
     is_plainly_an_id,
     names_ids,
     names_text,
-    transcript_of,
 )
 
 FORMATS = ("tsv", "kaldi", "trn", "nemo", "lines")
@@ -36,20 +36,23 @@ _Row = tuple[int, Record, bool]
 
 def read_transcripts(path: Path, is_hypothesis: bool, file_format: str | None) -> list[Transcript]:
     """With no `file_format`, it is detected."""
-    transcripts = []
+    records = []
     with open_text(path) as file:
         is_manifest = file_format == "nemo" or (file_format in (None, "lines") and is_json(file))
         rows = _manifest_rows(file) if is_manifest else _text_rows(file, file_format)
         for line, record, is_first_word in rows:
             if isinstance(record, BadRecord):
                 raise record.error(path, line)
-            transcript = transcript_of(record, path, line, is_hypothesis, is_manifest)
-            if is_first_word and not file_format and not is_plainly_an_id(record["id"]):
-                transcript = replace(transcript, id_is_in_doubt=True)
-            transcripts.append(transcript)
-    if not transcripts:
+            records.append((line, record, is_first_word))
+    if not records:
         raise UserError(f"{path} is empty, or only a header. Each line needs an id and a text.")
-    return transcripts
+    reader = RecordReader(path, (record for _, record, _ in records), is_hypothesis, is_manifest)
+    return [
+        replace(reader.transcript(record, line), id_is_in_doubt=True)
+        if is_first_word and not file_format and not is_plainly_an_id(record["id"])
+        else reader.transcript(record, line)
+        for line, record, is_first_word in records
+    ]
 
 
 def _manifest_rows(file: TextFile) -> Iterator[_Row]:
@@ -121,8 +124,10 @@ def _kaldi_row(number: int, line: str) -> _Row:
 def _table_rows(path: Path, lines: Lines, table: Table) -> Iterator[_Row]:
     text = "\n".join(lines.get(number, "") for number in range(1, max(lines, default=0) + 1))
     for number, record in table_records(TextFile(path, io.StringIO(text), io.BytesIO()), table):
-        line = lines[number]
-        if table.delimiter == "\t" and len(table.columns) == 2 and "\t" not in line:
+        if (line := lines[number]).startswith(("# ", "// ")):
+            continue
+        is_two_columns = table.delimiter == "\t" and len(table.columns) == 2
+        if is_two_columns and number > table.header_line and "\t" not in line:
             # The tab was typed as spaces, or was trimmed away before an empty text.
             yield _kaldi_row(number, line) if len(line.split()) > 1 else (number, record, False)
             continue
