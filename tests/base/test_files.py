@@ -64,6 +64,9 @@ def test_a_file_known_by_its_content_is_replaced_only_while_it_has_no_receipt(tm
     path.write_text("new, with notes")
     with pytest.raises(UserError, match="has changed"):
         outputs.write(path, "newer")
+    next(outputs.cache_dir.glob("outputs/*")).write_bytes(bytes(40))
+    outputs.write(path, "newer")
+    assert path.read_text() == "newer"
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,10 @@ class OutputFiles:
             raise UserError(f"{path} is a folder or a device. Name a file.")
         if self.force or not path.stat().st_size:
             return
-        if (receipt := self._receipt(path)).is_file():
-            if receipt.read_bytes() == digest_file(path).encode():
+        receipt = self._receipt(path)
+        # A damaged receipt is as good as none.
+        if receipt.is_file() and (written := receipt.read_bytes()).isalnum():
+            if written == digest_file(path).encode():
                 return
             problem = "has changed since asrflow wrote it"
         elif self.is_ours_without_receipt and self.is_ours_without_receipt(path):
