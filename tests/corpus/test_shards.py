@@ -48,7 +48,7 @@ def test_a_moved_corpus_keeps_its_shards(manifest, data, root):
 
 
 def test_a_fault_that_headers_hide_stops_the_shards(manifest, data, root):
-    os.truncate(data / "1.flac", 20_000)
+    os.truncate(write_clip(data / "1.flac", 1.2), 20_000)
     dev = write_lines(data / "dev.json", manifest.read_text().splitlines()[:1])
     with pytest.raises(UserError, match=r"1\.flac cannot go into a shard.*corpus\.check=full"):
         run_in(root, train=manifest, dev=dev, shard=SHARDED, check="header").need("shard")

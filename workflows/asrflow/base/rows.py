@@ -1,4 +1,4 @@
-"""Reading the merged manifests, whose rows are checked and whose audio is 16 kHz mono."""
+"""Reading the merged manifests, whose rows are checked."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from asrflow.base.audio.formats import SAMPLE_RATE as SAMPLE_RATE
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-SAMPLE_RATE = 16_000
 SPLITS = ("train", "dev", "test")
 
 Audio: TypeAlias = "NDArray[np.float32]"
@@ -34,16 +34,24 @@ class Row:
         path = os.path.join(manifest_folder, record["audio_filepath"])
         return cls(path, record.get("offset", 0.0), record["duration"], record["text"], record)
 
-    def load_audio(self) -> Audio:
-        import soundfile
+    @property
+    def channel(self) -> int | None:
+        """Only a row that points at its unconverted source has one."""
+        channel = self.fields.get("channel_selector")
+        return channel if type(channel) is int else None
 
-        start, frames = round(self.offset * SAMPLE_RATE), round(self.duration * SAMPLE_RATE)
+    def load_audio(self) -> Audio:
+        """16 kHz mono. A row that is left for the shards to convert gives what they hold."""
+        from asrflow.base.audio.file import AudioError
+        from asrflow.base.audio.mono import load_clip
+
         try:
-            return soundfile.read(self.audio_filepath, frames, start, dtype="float32")[0]
-        except soundfile.LibsndfileError as error:
+            return load_clip(self.audio_filepath, self.offset, self.duration, self.channel)
+        except (AudioError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else f"it {error.fault}"
             raise UserError(
                 f"{self.audio_filepath} could be read when the corpus was merged, but not now "
-                f"({error.error_string}) Put it back, or name the corpus at its new place."
+                f"({cause}). Put it back, or name the corpus at its new place."
             ) from error
 
 

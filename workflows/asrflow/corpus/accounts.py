@@ -17,6 +17,8 @@ from asrflow.base.files import replacing
 from asrflow.corpus.records import Broken, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 
+COUNTED = ("corrected_durations", "cancelled_mixes")
+"""What was put right in rows that are not rejected for it."""
 _BROKEN = frozenset(reason.value for reason in Broken)
 _REMEDIES: dict[str, str] = {
     Broken.MISSING: "If the clips have moved, fix the paths or set the source's audio_root.",
@@ -24,6 +26,8 @@ _REMEDIES: dict[str, str] = {
     Broken.ENCODING: "Save the file as UTF-8, or set the source's encoding, such as cp1252.",
     Broken.NO_TEXT: "Put each transcript in a field named text.",
     Broken.NO_AUDIO: "Put each audio path in a field named audio_filepath.",
+    Broken.SILENT: "Check the rows' files, times and channels, or remove those rows.",
+    Broken.STALE_HEADER: "Write the files anew with an audio editor, which mends their headers.",
     Broken.SHORTER: "Durations are in seconds; correct them, or leave them out.",
     Broken.PAST_END: "Offsets and durations are in seconds, from the start of the named file.",
 }
@@ -42,7 +46,7 @@ class SourceAccount:
     seconds: float = 0.0
     moved_to_dev: int = 0
     converted: int = 0
-    corrected_durations: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
     first: dict[str, Rejection] = field(default_factory=dict)
 
@@ -65,7 +69,7 @@ class SourceAccount:
             "rejected": dict(self.rejected.most_common()),
             "moved_to_dev": self.moved_to_dev,
             "converted": self.converted,
-            "corrected_durations": self.corrected_durations,
+            **{name: self.counts[name] for name in COUNTED},
         }
 
     def describe(self, only_broken: bool) -> list[str]:
@@ -139,7 +143,7 @@ class SplitWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.rows = self._words = self._characters = 0
+        self.rows = self._empty_rows = self._words = self._characters = 0
         self._seconds = self._longest = 0.0
         self._alphabet: set[str] = set()
         self._speakers: set[str | None] = set()
@@ -155,20 +159,22 @@ class SplitWriter:
         self._digest.update("".join([f"{row.audio_id} {row.text}\n" for row in rows]).encode())
         self._text_digest.update(text.encode())
         self.rows += len(rows)
-        self._words += text.count(" ") + len(rows) - texts.count("")
+        self._empty_rows += (empty := texts.count(""))
+        self._words += text.count(" ") + len(rows) - empty
         self._characters += len(text) - len(rows)
         self._seconds += sum(seconds)
         self._longest = max(self._longest, *seconds)
         code_points = np.frombuffer(text.encode("utf-32-le"), "<u4")
         self._alphabet.update(map(chr, np.flatnonzero(np.bincount(code_points))))
         self._speakers.update([row.speaker for row in rows])
-        self._sentences.extend(map(hash, texts))
+        self._sentences.extend(map(hash, filter(None, texts)))
 
     def metrics(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "hours": self._seconds / 3600,
             "words": self._words,
+            "empty_rows": self._empty_rows,
             "characters": self._characters,
             "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
             "longest_seconds": self._longest,

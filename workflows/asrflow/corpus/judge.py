@@ -1,99 +1,112 @@
 """Judging each row by itself: against its audio file, then against the training filters."""
 
+import os
+import re
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
 
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.base.audio.file import AudioError
+from asrflow.base.audio.formats import SAMPLE_RATE
+from asrflow.base.audio.opening import open_audio
+from asrflow.corpus.audio.convert import reading_checked
 from asrflow.corpus.audio.converted import LINK_NAME, converted_name
-from asrflow.corpus.audio.facts import FactsArray, State
+from asrflow.corpus.audio.facts import Facts, FactsArray, State
+from asrflow.corpus.audio.levels import is_clip_silent
+from asrflow.corpus.clips import ROUNDING_SECONDS, clip_of, identify
 from asrflow.corpus.records import Broken, Clip, Filtered, RawRow, Rejection, Utterance
+from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
 from asrflow.text.normalise import Normaliser
 
-FAULTS: dict[int, Broken] = {
-    state: Broken[state.name] for state in State if state.name in Broken.__members__
-}
-# A duration that is off by less was only rounded, and is not counted as corrected.
-_ROUNDING_SECONDS = 0.011
+_KALDI_OVERSHOOT_SECONDS = 0.5  # Up to this, Kaldi cuts a segment at the end of its file.
 _READY = int(State.READY)
-_ORIGIN_FIELDS = ("original_filepath", "original_offset")
+_LINKED_CLIP = re.compile(rf"/{LINK_NAME}/[0-9a-f]{{2}}/[0-9a-f]{{32}}\.flac$")
+_ORIGIN_FIELDS = ("original_filepath", "original_offset", "original_channel")
 _RATE_FIELDS = ("sampling_rate", "sample_rate")
 _OVERRULING_FIELDS = ("audio_filename", "offset")
 _decode_rows = msgspec.json.Decoder(list[RawRow]).decode
 _encode = msgspec.json.Encoder().encode
+
+_Objection = tuple[str, str]
+"""Why a row is left out, and the detail."""
 
 
 class Verdicts(msgspec.Struct):
     kept: bytes
     """Encoded `Utterance`s, which pass between processes much faster than pickled ones."""
     rejected: list[Rejection]
-    corrected_durations: int
+    counts: Counter[str]
+    """How many rows each of `accounts.COUNTED` applies to."""
 
 
 @dataclass
 class Judge:
     settings: CorpusSettings
     normalise: Normaliser
-    source_name: str
-    is_training: bool
+    scan: Scan
     temporary_prefix: str
     """Audio under this folder is converted even if it is ready, because the folder may go."""
-    _corrected: int = field(default=0, init=False)
+    _counts: Counter[str] = field(default_factory=Counter, init=False)
+
+    def __post_init__(self) -> None:
+        self._is_training = self.scan.split == "train"
+        kaldi = _KALDI_OVERSHOOT_SECONDS if self.scan.layout.format == "kaldi" else 0
+        self._tolerance = max(self.settings.duration_tolerance, kaldi)
 
     def __call__(self, batch: tuple[bytes, FactsArray]) -> Verdicts:
-        kept, rejected, self._corrected = [], [], 0
-        for row, facts in zip(_decode_rows(batch[0]), batch[1].tolist(), strict=True):
-            verdict = self._judge(row, *facts)
-            if isinstance(verdict, Utterance):
+        rows, facts = _decode_rows(batch[0]), list(map(Facts._make, batch[1].tolist()))
+        self._counts = Counter()
+        verdicts = list(map(self._judge, rows, facts))
+        objections = self._silent(verdicts, facts)
+        kept, rejected = [], []
+        for place, verdict in enumerate(verdicts):
+            if isinstance(verdict := objections.get(place, verdict), Utterance):
                 kept.append(verdict)
             else:
-                rejected.append(Rejection.of(row, *verdict))
-        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._corrected)
+                rejected.append(Rejection.of(rows[place], *verdict))
+        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._counts)
 
-    def _judge(
-        self, row: RawRow, state: int, frames: int, rate: int, channels: int, digest: bytes
-    ) -> Utterance | tuple[str, str]:
-        if rate and not row.problem and (row.unsure_time or row.channel_is_label):
-            row.settle(frames / rate, channels)
-        if row.problem:
-            return row.problem
-        if state in FAULTS:
-            return FAULTS[state], row.audio
-        if not row.text or row.text.isspace():
+    def _judge(self, row: RawRow, facts: Facts) -> Utterance | _Objection:
+        if not isinstance(clip := clip_of(row, facts, self._tolerance), Clip):
+            return clip
+        # In dev and test such a row stands for no speech, and any output is an insertion.
+        if self._is_training and (not row.text or row.text.isspace()):
             return Broken.NO_TEXT, "the text is empty"
-        if row.channel is not None and not 0 <= row.channel < channels:
-            return Broken.MALFORMED, f"{row.audio} has no channel {row.channel}"
-        clip = Clip(row.audio, rate, 0, frames, row.channel if channels > 1 else None)
-        if problem := fit_to_file(row, clip, self.settings.duration_tolerance):
-            return problem
-        if row.duration is not None:
-            self._corrected += abs(row.duration - clip.frames / rate) > _ROUNDING_SECONDS
+        rate, is_segment = clip.rate, clip.frames < facts.frames
+        if row.duration is not None and abs(row.duration - clip.frames / rate) > ROUNDING_SECONDS:
+            self._counts["corrected_durations"] += 1
         if not (seconds := round(clip.frames * SAMPLE_RATE / rate) / SAMPLE_RATE):
             return Broken.EMPTY, row.audio
         text = self.normalise(row.text)
-        if self.is_training and (filtered := self._filter(text, seconds)):
+        if self._is_training and (filtered := self._filter(text, seconds)):
             return filtered
+        if row.channel is None and clip.channel is not None:
+            self._counts["cancelled_mixes"] += 1
 
-        recording = digest.hex() if clip.channel is None else f"{digest.hex()}:{clip.channel}"
-        audio_id = clip_id(recording, clip, frames)
+        audio_id, recording = identify(clip, facts)
         is_temporary = row.audio.startswith(self.temporary_prefix)
-        converted = state != _READY or is_temporary
+        converted = facts.state != _READY or is_temporary
         path = f"{LINK_NAME}/{converted_name(audio_id)}" if converted else row.audio
+        if not converted and path[-38:-37] == "/" and _LINKED_CLIP.search(path):
+            path = os.path.realpath(path)  # An earlier merge's clip, by a name that will move.
         record = {"audio_filepath": path, "duration": seconds, "text": text}
-        if clip.frames < frames and not converted:
+        if is_segment and not converted:
             record["offset"] = clip.start / rate
-        record["source"] = self.source_name
+        record["source"] = self.scan.name
         speaker = None
         if row.speaker is not None:
             record["speaker"], speaker = row.speaker, str(row.speaker)
         record["audio_id"] = audio_id
         if converted and not is_temporary:
             record["original_filepath"] = row.audio
-            if clip.frames < frames:
+            if is_segment:
                 record["original_offset"] = clip.start / rate
+            if row.channel is not None and clip.channel is not None:
+                record["original_channel"] = clip.channel
         if row.extras:
             _add_extras(record, row.extras)
         line = _encode(record)
@@ -101,7 +114,32 @@ class Judge:
             row.file, row.line, line, text, speaker, seconds, audio_id, recording, clip, converted
         )
 
-    def _filter(self, text: str, seconds: float) -> tuple[str, str] | None:
+    def _silent(
+        self, verdicts: list[Utterance | _Objection], facts: list[Facts]
+    ) -> dict[int, _Objection]:
+        """By place, the rows that have words and no sound. Only parts of files need reading."""
+        objections: dict[int, _Objection] = {}
+        parts, reads_all = [], self.settings.check == "full"
+        for place, row in enumerate(verdicts):
+            if not isinstance(row, Utterance) or not row.text:
+                continue
+            if row.audio_id == row.recording or (facts[place].is_silent and not row.converted):
+                if facts[place].is_silent:
+                    objections[place] = Broken.SILENT, row.clip.path
+            elif reads_all or row.converted:
+                parts.append((row.clip.path, row.clip.start, place, row.clip))
+        for path, of_file in groupby(sorted(parts), lambda part: part[0]):
+            for_file = [(place, clip) for _, _, place, clip in of_file]
+            try:
+                with reading_checked(path), open_audio(path) as audio:
+                    for place, clip in for_file:
+                        if is_clip_silent(audio, clip.start, clip.frames, clip.channel):
+                            objections[place] = Broken.SILENT, path
+            except AudioError as error:
+                objections |= {place: (Broken[error.fault.name], path) for place, _ in for_file}
+        return objections
+
+    def _filter(self, text: str, seconds: float) -> _Objection | None:
         limits, pace = self.settings, len(text) / seconds
         if not text:
             return Filtered.NO_WORDS, ""
@@ -116,29 +154,6 @@ class Judge:
         if outside := self.normalise.outside_alphabet(text):
             return Filtered.ALPHABET, outside
         return None
-
-
-def fit_to_file(row: RawRow, clip: Clip, tolerance: float) -> tuple[Broken, str] | None:
-    """Narrow `clip`, which is the whole file, to the row's segment, if the file holds it."""
-    found = clip.frames / clip.rate
-    end = found if row.duration is None else (row.offset or 0) + row.duration
-    overshoots = end > found + tolerance + 1e-6
-    if row.offset is None:
-        return (Broken.SHORTER, f"{found:.2f} s found, {end:.2f} s stated") if overshoots else None
-    if overshoots or row.offset >= found:
-        return Broken.PAST_END, f"{row.offset:.2f} to {end:.2f} s stated, {found:.2f} s found"
-    clip.start = round(row.offset * clip.rate)
-    if end < found - _ROUNDING_SECONDS:
-        clip.frames = round(end * clip.rate)
-    clip.frames -= clip.start
-    return None
-
-
-def clip_id(recording: str, clip: Clip, frames_in_file: int) -> str:
-    """The digests of the splits are made of these, so this must never change."""
-    if clip.frames == frames_in_file and clip.channel is None:
-        return recording
-    return xxh3_128_hexdigest(f"{recording} {clip.start} {clip.frames}".encode())
 
 
 def at_original(row: Utterance) -> Utterance:

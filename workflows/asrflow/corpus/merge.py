@@ -13,8 +13,8 @@ import msgspec
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map
 from asrflow.base.rows import SPLITS, merged_manifest
-from asrflow.corpus.accounts import Ledger, SourceAccount, SplitWriter
-from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, convert_missing
+from asrflow.corpus.accounts import COUNTED, Ledger, SourceAccount, SplitWriter
+from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, ConvertedAudio
 from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
 from asrflow.corpus.judge import Judge, at_original
 from asrflow.corpus.records import Broken, Filtered, Rejection, Utterance
@@ -31,7 +31,7 @@ class MergePlan:
     corpus: CorpusSettings
     text: TextSettings
     converts_training_audio: bool
-    converted_audio: Path
+    converted_audio: ConvertedAudio
     temporary_audio: Path
     failure_copy: Path
     workers: int
@@ -78,7 +78,7 @@ class _Merger:
         accounts = self._ledger.accounts
         return metrics | {
             "rejected": sum(account.rejected.total() for account in accounts),
-            "corrected_durations": sum(account.corrected_durations for account in accounts),
+            **{name: sum(account.counts[name] for account in accounts) for name in COUNTED},
             "dev_cut_by": cut.by if cut else None,
             "sources": [account.metrics() for account in accounts],
         }
@@ -89,10 +89,10 @@ class _Merger:
         for source, account in enumerate(self._ledger.accounts):
             if (scan := account.scan).split != split:
                 continue
-            judge = Judge(plan.corpus, self._normaliser, scan.name, split == "train", temporary)
+            judge = Judge(plan.corpus, self._normaliser, scan, temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
                 for verdicts in parallel_map(judge, scan.batches(), plan.workers):
-                    account.corrected_durations += verdicts.corrected_durations
+                    account.counts += verdicts.counts
                     for rejection in verdicts.rejected:
                         self._ledger.reject(account, rejection)
                     rows = decode_rows(verdicts.kept)
@@ -158,9 +158,9 @@ class _Merger:
                         listed.add(key)
                         file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
 
-        (self._folder / LINK_NAME).symlink_to(os.path.relpath(target, self._folder))
+        (self._folder / LINK_NAME).symlink_to(os.path.relpath(target.folder, self._folder))
         list_conversions(but_for=())
-        if failures := convert_missing(listing, target, self._plan.workers):
+        if failures := target.complete(listing):
             list_conversions(but_for=failures)
         return failures
 

@@ -1,6 +1,7 @@
 """Noise clips for augmentation, checked and converted like speech but with no text."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -9,10 +10,10 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
 from asrflow.base.parallel import usable_cores
 from asrflow.base.rows import SAMPLE_RATE
-from asrflow.corpus.audio.converted import convert_missing, converted_name
-from asrflow.corpus.audio.facts import State
-from asrflow.corpus.judge import FAULTS, clip_id, fit_to_file
-from asrflow.corpus.records import Broken, Clip, RawRow
+from asrflow.corpus.audio.converted import ConvertedAudio, converted_name
+from asrflow.corpus.audio.facts import Facts, State
+from asrflow.corpus.clips import clip_of, identify
+from asrflow.corpus.records import Broken, Clip, Filtered, RawRow
 from asrflow.corpus.scan import Scan, scan_one
 from asrflow.corpus.settings import Source
 
@@ -26,10 +27,11 @@ def prepare_noises(manifest: Path, cache_dir: Path) -> tuple[Path, str]:
     workers, folder = usable_cores(), cache_dir / "noises"
     scan = scan_one(Source.model_validate({"path": manifest, "format": "nemo"}), cache_dir, workers)
     records, conversions, digest = [], [], hashlib.sha256()
-    for audio_id, clip, state in _clips(scan):
+    for clip, facts in _clips(scan):
+        audio_id, _ = identify(clip, facts)
         seconds = round(clip.frames * SAMPLE_RATE / clip.rate) / SAMPLE_RATE
         record = {"audio_filepath": clip.path, "offset": clip.start / clip.rate}
-        if state != State.READY:
+        if facts.state != State.READY:
             record = {"audio_filepath": converted_name(audio_id)}
             conversions.append((audio_id, clip))
         records.append(record | {"duration": seconds, "text": ""})
@@ -41,28 +43,23 @@ def prepare_noises(manifest: Path, cache_dir: Path) -> tuple[Path, str]:
     for target, lines in ((path, records), (listing, conversions)):
         with replacing(target) as scratch:
             scratch.write_bytes(msgspec.json.Encoder().encode_lines(lines))
-    if convert_missing(listing, folder, workers):
+    if ConvertedAudio(folder, cache_dir, workers).complete(listing):
         raise UserError(f"augment.noise_manifest: audio of {manifest} changed. Run this again.")
     return path, digest.hexdigest()
 
 
-def _clips(scan: Scan) -> list[tuple[str, Clip, int]]:
-    clips = []
+def _clips(scan: Scan) -> Iterator[tuple[Clip, Facts]]:
     for encoded, batch in scan.batches():
         rows = msgspec.json.decode(encoded, type=list[RawRow])
-        for row, (state, frames, rate, _, digest) in zip(rows, batch.tolist(), strict=True):
-            clip = Clip(row.audio, rate, 0, frames, None)
-            if row.problem and (row.problem[0] != Broken.NO_TEXT or not row.audio):
-                problem = row.problem
-            elif state in FAULTS:
-                problem = FAULTS[state], row.audio
-            elif not (misfit := fit_to_file(row, clip, _TOLERANCE_SECONDS)):
-                clips.append((clip_id(digest.hex(), clip, frames), clip, state))
+        for row, facts in zip(rows, map(Facts._make, batch.tolist()), strict=True):
+            if row.problem and row.problem[0] in tuple(Filtered):
                 continue
-            else:
-                problem = misfit
-            raise UserError(
-                f"augment.noise_manifest: {row.file}, line {row.line}: {problem[0]} "
-                f"({problem[1]}). Mend or remove that row."
-            )
-    return clips
+            if row.audio and row.problem and row.problem[0] == Broken.NO_TEXT:
+                row.problem = None
+            clip = clip_of(row, facts, _TOLERANCE_SECONDS)
+            if not isinstance(clip, Clip):
+                raise UserError(
+                    f"augment.noise_manifest: {row.file}, line {row.line}: {clip[0]} "
+                    f"({clip[1]}). Mend or remove that row."
+                )
+            yield clip, facts

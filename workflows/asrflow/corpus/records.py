@@ -29,6 +29,8 @@ class Broken(StrEnum):
     NOT_AUDIO = "not an audio file"
     CUT_SHORT = "audio file is cut short"
     NOT_FINITE = "audio has NaN or infinite samples"
+    STALE_HEADER = "audio goes on past the length in its header"
+    SILENT = "silence under a transcript"
     SHORTER = "audio shorter than stated"
     PAST_END = "segment past the end of the audio"
 

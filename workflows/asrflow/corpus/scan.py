@@ -15,14 +15,14 @@ from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.base.rows import SPLITS
 from asrflow.base.textfile import is_undecoded
-from asrflow.corpus.audio.facts import FACTS, FactsArray, FactsTable, Stamps, stamps_of
+from asrflow.corpus.audio.facts import FACTS, KEYED_FACTS, FactsArray, FactsTable, Stamps, stamps_of
 from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.source_cache import SourceCache
 
 # Raise it when a check comes to give another result for the same file.
-_CHECKS_VERSION = 1
+_CHECKS_VERSION = 2
 _FILES_PER_TASK = {"full": 32, "header": 2000}
 _SECONDS_BETWEEN_SAVES = 20.0
 _decode_paths = msgspec.json.Decoder(list[str]).decode
@@ -43,7 +43,8 @@ class Scan:
     @property
     def digest(self) -> str:
         content = xxh3_128(self.cache.index.digest.encode())
-        content.update(self.facts.view(np.uint8).data)
+        keyed = self.facts[list(KEYED_FACTS.names or ())].astype(KEYED_FACTS)
+        content.update(keyed.view(np.uint8).data)
         return content.hexdigest()
 
     def batches(self) -> Iterator[tuple[bytes, FactsArray]]:

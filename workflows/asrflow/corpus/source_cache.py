@@ -4,7 +4,6 @@ The first line is an `Index`. Two lines follow for each batch: its audio paths, 
 file ends with the stamps of all that was read for it.
 """
 
-import os
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -26,7 +25,8 @@ from asrflow.corpus.readers.reading import Reading
 
 ROWS_PER_BATCH = 2000
 # Raise it when a reader comes to give another result for the same file.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
+_BYTES_AT_ONCE = 1 << 20
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
@@ -97,14 +97,17 @@ class SourceCache:
 
 
 def _fresh_index(cache_file: Path) -> Index | None:
+    """None where the file is missing, stale or damaged."""
     try:
         with cache_file.open("rb") as file:
-            index = msgspec.json.decode(file.readline(), type=Index)
-            file.seek(index.size, os.SEEK_CUR)
+            index, digest = msgspec.json.decode(file.readline(), type=Index), xxh3_128()
+            for done in range(0, index.size, _BYTES_AT_ONCE):
+                digest.update(file.read(min(_BYTES_AT_ONCE, index.size - done)))
             watched = msgspec.json.decode(file.read(), type=dict[str, int])
     except (OSError, ValueError):
         return None
-    return index if all(stamp(path) == seen for path, seen in watched.items()) else None
+    is_fresh = all(stamp(path) == seen for path, seen in watched.items())
+    return index if is_fresh and digest.hexdigest() == index.digest else None
 
 
 def _remove_abandoned(folder: Path) -> None:

@@ -66,8 +66,15 @@ def _remarks(metrics: dict[str, Any]) -> Iterator[str]:
         yield f"With no dev rows given, {metrics['dev']['rows']:,} were cut from train, by {by}."
     if corrected := metrics["corrected_durations"]:
         yield f"Stated durations corrected from the audio: {corrected:,}."
+    if cancelled := metrics.get("cancelled_mixes"):
+        yield f"Rows taken from one channel, since their channels cancel when mixed: {cancelled:,}."
     for name in ("dev", "test"):
         split = metrics[name]
+        if empty := split.get("empty_rows"):
+            yield (
+                f"Rows of {name} with no text, where any output counts as insertions: "
+                f"{empty:,} of {split['rows']:,}."
+            )
         if shared := split["shared_speakers"]:
             yield f"Speakers of {name} who are also in train: {shared:,} of {split['speakers']:,}."
         if shared := split["shared_sentences"]:

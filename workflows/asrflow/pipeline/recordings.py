@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.readers.fields import roles_of, row_from, unread
@@ -14,10 +15,6 @@ from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import Source
 
 _MANIFEST_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
-_AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph"),
-    *(".w64", ".m4a", ".mp4", ".aac", ".wma", ".webm", ".mka", ".amr"),
-)
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def _audio_under(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("[!.]*")
-        if path.suffix.lower() in _AUDIO_SUFFIXES and not path.is_dir()
+        if path.suffix.lower() in AUDIO_SUFFIXES and not path.is_dir()
     )
 
 

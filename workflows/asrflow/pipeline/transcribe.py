@@ -125,7 +125,6 @@ def _transcriber(
             if each.problem:
                 return FailedFile(name, recording.path, each.problem)
             try:
-                recording.warn_if_cut_short()
                 [found] = decoder.decode_recording(recording.blocks, [search], advance)
             except UnreadableAudioError as error:
                 return FailedFile(name, recording.path, str(error))

@@ -1,5 +1,10 @@
-"""What the name of an audio file tells."""
+"""The one format that models are given, and what the name of an audio file tells."""
 
+import re
+
+SAMPLE_RATE = 16_000
+
+_IN_ARCHIVE = re.compile(r"(.+):([0-9]{1,18})", re.S)
 _SLN_RATES = {"": 8000, "44": 44_100} | {str(k): 1000 * k for k in (12, 16, 24, 32, 48, 96, 192)}
 # Telephone formats have no header. Each is mono, with libsndfile's subtype and a sample rate.
 RAW_FOR_LIBSNDFILE = {
@@ -21,3 +26,14 @@ AUDIO_SUFFIXES = (
     *RAW_FOR_LIBSNDFILE,
     *RAW_FOR_FFMPEG,
 )
+
+
+def is_ready(path: str, rate: int, channels: int) -> bool:
+    """Whether a file of plain PCM can be used where it lies. NeMo picks its decoder by the name."""
+    return rate == SAMPLE_RATE and channels == 1 and path.lower().endswith((".wav", ".flac"))
+
+
+def archive_entry(path: str) -> tuple[str, int] | None:
+    """The file and the byte that Kaldi's `file.ark:offset` names."""
+    match = _IN_ARCHIVE.fullmatch(path)
+    return (match[1], int(match[2])) if match else None

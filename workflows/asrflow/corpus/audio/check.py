@@ -2,34 +2,44 @@
 
 import hashlib
 import os
-import re
 import stat
+from collections.abc import Iterator
 
 import numpy as np
-import soundfile
+from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_digest
 
-from asrflow.base.rows import SAMPLE_RATE
-from asrflow.corpus.audio.containers import ContainerError, container_format, decode_container
-from asrflow.corpus.audio.facts import Facts, State
-from asrflow.corpus.audio.headers import Header, is_unknown_size, parse_header
+from asrflow.base.audio.file import AudioError, AudioFile
+from asrflow.base.audio.formats import SAMPLE_RATE, archive_entry, is_ready
+from asrflow.base.audio.headers import TRAILING_BYTES, AudioHeader, parse_header
+from asrflow.base.audio.mono import finite
+from asrflow.base.audio.opening import open_audio
+from asrflow.base.audio.span import Span
+from asrflow.corpus.audio.facts import MIX, Facts, State
+from asrflow.corpus.audio.levels import LISTENED_SECONDS, MixMeter, is_clip_silent, is_silent
 
 _BLOCK_BYTES = 4096
-_DECODED_AT_ONCE = 1 << 18
-_MP3_PADDING_SECONDS = 0.1
-# libsndfile opens a truncated file without an error, and only notes it in its log.
-_SIZE_MISMATCH = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
-_UNFINISHED_OGG = re.compile(r"lacks an end-of-stream bit|without an End-Of-Stream flag", re.I)
+_BYTES_AT_ONCE = 1 << 20
+_CAN_ADVISE = hasattr(os, "posix_fadvise")
 
 
 def check_file(path: str, decode: bool) -> Facts:
+    """Without `decode`, a file that can be used in place is judged by two of its blocks."""
     try:
-        # Without blocking, so that a named pipe cannot hang the run.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            # Without blocking, so that a named pipe cannot hang the run.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except FileNotFoundError:
+            if not archive_entry(path):
+                raise
+            with open_audio(path) as audio:
+                return _decoded(path, audio, decode)
         try:
             return _check(path, descriptor, decode)
         finally:
             os.close(descriptor)
+    except AudioError as error:
+        return Facts(State[error.fault.name])
     except FileNotFoundError:
         return Facts(State.MISSING)
     except OSError:
@@ -40,99 +50,94 @@ def _check(path: str, descriptor: int, decode: bool) -> Facts:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         return Facts(State.NOT_AUDIO)
-    if not (size := status.st_size):
-        return Facts(State.EMPTY)
-    if not decode and hasattr(os, "posix_fadvise"):
+    if not decode and _CAN_ADVISE:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # No reading ahead.
-    head = os.pread(descriptor, _BLOCK_BYTES, 0)
+    head, size = os.pread(descriptor, _BLOCK_BYTES, 0), status.st_size
     header = parse_header(head, size)
-    if header and header.cut_short:
-        return Facts(State.CUT_SHORT)
-    if header and not decode:
-        return _sampled(path, descriptor, head, size, header)
-    if container := container_format(head):
-        return _decode_container(path, container)
-    try:
-        sound = soundfile.SoundFile(path)
-    except (soundfile.LibsndfileError, TypeError):  # A `.raw` file has no header to go by.
-        return Facts(State.CUT_SHORT if header else State.NOT_AUDIO)
-    with sound:
-        if _log_shows_truncation(sound.extra_info):
-            return Facts(State.CUT_SHORT)
+    # Most corpora are such files, which need no decoder.
+    is_plain = header and header.frames and 0 <= size - header.end <= TRAILING_BYTES
+    if header and is_plain and is_ready(path, header.rate, header.channels):
         if not decode:
-            header = Header(sound.frames, sound.samplerate, sound.channels, _pcm(sound), False)
-            return _sampled(path, descriptor, head, size, header)
-        return _decode(path, sound, head)
+            return _sampled(path, descriptor, head, size, header.frames)
+        if header.bits == 16 and head.startswith(b"RIFF"):
+            return _read_wav(descriptor, header)
+    with open_audio(path) as audio:
+        if not decode and not audio.fault and _state(path, audio) == State.READY:
+            return _sampled(path, descriptor, head, size, audio.stated_frames)
+        return _decoded(path, audio, decode)
 
 
-def _decode(path: str, sound: soundfile.SoundFile, head: bytes) -> Facts:
+def _decoded(path: str, audio: AudioFile, by_samples: bool) -> Facts:
     # 16-bit audio is known by its samples, so a WAV and a FLAC of one recording are the same.
     # The rest is known by its bytes, since lossy decoders differ from one machine to the next.
-    is_exact = sound.subtype == "PCM_16"
-    digest, frames = xxh3_128(b"%d %d " % (sound.samplerate, sound.channels)), 0
-    try:
-        while len(block := sound.read(_DECODED_AT_ONCE, "int16" if is_exact else "float32")):
-            frames += len(block)
-            if is_exact:
-                digest.update(block)
-            elif not np.isfinite(block).all():
-                return Facts(State.NOT_FINITE)
-    except soundfile.LibsndfileError:
-        return Facts(State.CUT_SHORT)
-    lacking = sound.frames - frames
-    if sound.format == "MP3":  # Only a Xing or Info frame makes its length more than a guess.
-        is_stated = b"Xing" in head or b"Info" in head
-        lacking = is_stated and lacking > _MP3_PADDING_SECONDS * sound.samplerate
-    if lacking:
-        return Facts(State.CUT_SHORT)
-    content = digest.digest() if is_exact else _digest_bytes(path)
-    return _facts(path, frames, sound.samplerate, sound.channels, _pcm(sound), content)
-
-
-def _decode_container(path: str, format: str) -> Facts:
-    """At either level, since these headers do not give the exact length."""
-    frames = rate = channels = 0
-    try:
-        for rate, block in decode_container(path, format):  # noqa: B007
-            frames, channels = frames + len(block), block.shape[1]
-    except ContainerError:
-        return Facts(State.CUT_SHORT if frames else State.NOT_AUDIO)
-    return _facts(path, frames, rate, channels, False, _digest_bytes(path))
-
-
-def _digest_bytes(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:16]
-
-
-def _sampled(path: str, descriptor: int, head: bytes, size: int, header: Header) -> Facts:
-    """Known by its size and two blocks, unless those could be another file's too."""
-    frames, rate, channels, is_pcm, _ = header
-    inner = os.pread(descriptor, _BLOCK_BYTES, (size // _BLOCK_BYTES // 3 or 1) * _BLOCK_BYTES)
-    facts = _facts(path, frames, rate, channels, is_pcm, xxh3_128_digest(head + inner, size))
-    is_silent = head[256:-1] == head[257:] and inner[:-1] == inner[1:]
-    # A file that needs conversion is read whole anyway, and its digest names the result.
-    if is_silent or facts.state == State.NEEDS_CONVERSION:
-        return facts._replace(digest=_digest_bytes(path))
-    return facts
-
-
-def _log_shows_truncation(log: str) -> bool:
-    if sizes := _SIZE_MISMATCH.search(log):
-        return int(sizes[1]) > int(sizes[2]) and not is_unknown_size(int(sizes[1]))
-    return bool(_UNFINISHED_OGG.search(log))
-
-
-def _pcm(sound: soundfile.SoundFile) -> bool:
-    return sound.format in ("WAV", "WAVEX", "FLAC") and sound.subtype.startswith("PCM")
-
-
-def _facts(path: str, frames: int, rate: int, channels: int, is_pcm: bool, digest: bytes) -> Facts:
-    if frames <= 0:
+    by_samples &= audio.is_pcm_16
+    samples, mix, frames = _samples_digest(audio.rate, audio.channels), MixMeter(audio.channels), 0
+    for block in finite(audio.blocks()):
+        frames += len(block)
+        mix.add(block)
+        if by_samples:
+            samples.update((block * 32768).astype(np.int16).data)
+    if audio.fault:
+        raise AudioError(audio.fault)
+    if not frames:
         return Facts(State.EMPTY)
-    # NeMo picks its decoder by the file's name.
-    is_named = path.lower().endswith((".wav", ".flac"))
-    is_ready = is_pcm and is_named and rate == SAMPLE_RATE and channels == 1
+    digest = samples.digest() if by_samples else _bytes_digest(path)
+    if audio.misleads_libsndfile and not by_samples:
+        # The bare digest names what libsndfile makes of these bytes, which a workspace may hold.
+        digest = xxh3_128_digest(digest, frames)
+    lone = mix.lone_channel()
     return Facts(
-        State.READY if is_ready else State.NEEDS_CONVERSION, frames, rate, channels, digest
+        _state(path, audio),
+        frames,
+        audio.rate,
+        audio.channels,
+        digest,
+        is_clip_silent(audio, channel=lone),
+        MIX if lone is None else lone,
     )
+
+
+def _read_wav(descriptor: int, header: AudioHeader) -> Facts:
+    """What `_decoded` finds, for 16-bit mono, whose bytes are its samples."""
+
+    def read(size: int) -> Iterator[bytes]:
+        end = header.start + 2 * header.frames
+        for start in range(header.start, end, size):
+            yield os.pread(descriptor, min(size, end - start), start)
+
+    def as_floats(data: bytes) -> NDArray[np.float32]:
+        return np.frombuffer(data, "<i2", len(data) // 2) * np.float32(1 / 32768)
+
+    digest = _samples_digest(SAMPLE_RATE, 1)
+    for data in read(_BYTES_AT_ONCE):
+        digest.update(data)
+    blocks = map(as_floats, read(2 * round(LISTENED_SECONDS * SAMPLE_RATE)))
+    silent = is_silent(blocks, SAMPLE_RATE)
+    return Facts(State.READY, header.frames, SAMPLE_RATE, 1, digest.digest(), silent)
+
+
+def _sampled(path: str, descriptor: int, head: bytes, size: int, frames: int) -> Facts:
+    """Known by its size and two blocks, unless those could be another file's too."""
+    inner = os.pread(descriptor, _BLOCK_BYTES, (size // _BLOCK_BYTES // 3 or 1) * _BLOCK_BYTES)
+    is_blank = head[256:-1] == head[257:] and inner[:-1] == inner[1:]
+    digest = _bytes_digest(path) if is_blank else xxh3_128_digest(head + inner, size)
+    silent = False
+    # FLAC packs digital silence into next to nothing.
+    if is_blank or (size < frames // 8 + 3 * _BLOCK_BYTES and head.startswith(b"fLaC")):
+        with open_audio(path) as audio:
+            silent = is_clip_silent(audio)
+    return Facts(State.READY, frames, SAMPLE_RATE, 1, digest, silent)
+
+
+def _state(path: str, audio: AudioFile) -> State:
+    is_usable = audio.is_plain and is_ready(path, audio.rate, audio.channels)
+    return State.READY if is_usable else State.NEEDS_CONVERSION
+
+
+def _samples_digest(rate: int, channels: int) -> xxh3_128:
+    return xxh3_128(b"%d %d " % (rate, channels))
+
+
+def _bytes_digest(path: str) -> bytes:
+    with Span.of(path).open() as file:
+        return hashlib.file_digest(file, "sha256").digest()[:16]

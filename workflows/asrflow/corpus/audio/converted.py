@@ -2,70 +2,99 @@
 
 import os
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from asrflow.base.audio.formats import SAMPLE_RATE
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.base.parallel import batched, parallel_map
+from asrflow.corpus.audio.facts import FACTS, Facts, FactsTable, State, stamp, stamps_of
 from asrflow.corpus.records import Broken, Clip
 
 LINK_NAME = "audio"
 LISTING_NAME = "conversions.jsonl"
 _CLIPS_PER_TASK = 32
+_CLIPS_AT_ONCE = 50_000
 _Conversion = tuple[str, Clip]
+_decode_conversion = msgspec.json.Decoder(_Conversion).decode
 
 
 def converted_name(audio_id: str) -> str:
     return f"{audio_id[:2]}/{audio_id}.flac"
 
 
-def convert_missing(listing: Path, folder: Path, workers: int) -> dict[str, Broken]:
-    """Convert each listed clip that `folder` lacks. Returns the failures, by audio id."""
-    clips, seconds = 0, 0.0
-    for _, clip in _missing(listing, folder):
-        clips, seconds = clips + 1, seconds + clip.frames / clip.rate
-    if not clips:
-        return {}
-    from asrflow.corpus.audio.convert import BrokenAudioError, as_flac, require_space
+class ConvertedAudio:
+    """A folder of clips. One that has changed since it was last found sound is decoded again."""
 
-    def convert(conversions: list[_Conversion]) -> tuple[int, dict[str, Broken]]:
-        failed = {}
+    def __init__(self, folder: Path, cache_dir: Path, workers: int) -> None:
+        self.folder, self._workers = folder, workers
+        self._sound = FactsTable(cache_dir / "audio" / "converted")
+
+    def complete(self, listing: Path) -> dict[str, Broken]:
+        """Convert each listed clip that is missing or damaged. Returns the failures, by id."""
+        total, missing, seconds = 0, 0, 0.0
+        for audio_id, clip in self._in_doubt(listing):
+            total += 1
+            if not os.path.exists(self._path(audio_id)):
+                missing, seconds = missing + 1, seconds + clip.frames / clip.rate
+        if not total:
+            return {}
+        from asrflow.corpus.audio.convert import require_space
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        require_space(self.folder, missing, seconds)
+        failures: dict[str, Broken] = {}
+        stamps: list[int] = []
+        tasks = batched(self._in_doubt(listing), _CLIPS_PER_TASK)
+        with progress("converting audio", total, "clips") as bar:
+            for done, failed in parallel_map(self._convert, tasks, self._workers):
+                stamps += done
+                failures |= failed
+                bar.advance(len(done) + len(failed))
+        facts = np.array([Facts(State.READY)], FACTS).repeat(len(stamps))
+        self._sound.add(np.array(stamps, np.uint64), facts)
+        return failures
+
+    def restore(self, listing: Path) -> None:
+        """Make a finished merge whole again, should its clips have been deleted or damaged."""
+        if self.complete(listing):
+            raise UserError(
+                f"audio that {listing.parent} needs is missing from {self.folder}, and its source "
+                "no longer decodes. Delete that merge to have it rebuilt."
+            )
+
+    def _path(self, audio_id: str) -> str:
+        return f"{self.folder}/{converted_name(audio_id)}"
+
+    def _in_doubt(self, listing: Path) -> Iterator[_Conversion]:
+        """In the order of their sources, since some can only be decoded from their start."""
+        with listing.open("rb") as file:
+            for batch in batched(map(_decode_conversion, file), _CLIPS_AT_ONCE):
+                facts, _ = self._sound.look_up(stamps_of([self._path(each[0]) for each in batch]))
+                in_doubt = compress(batch, (facts["state"] != State.READY).tolist())
+                yield from sorted(in_doubt, key=lambda each: (each[1].path, each[1].start))
+
+    def _convert(self, conversions: list[_Conversion]) -> tuple[list[int], dict[str, Broken]]:
+        """The stamps of the clips that are now sound, and the failures."""
+        from asrflow.base.audio.file import AudioError
+        from asrflow.corpus.audio.check import check_file
+        from asrflow.corpus.audio.convert import write_flac
+
+        stamps, failed = [], {}
         for audio_id, clip in conversions:
+            path, duration = self._path(audio_id), clip.frames / clip.rate
             try:
-                offset, duration = clip.start / clip.rate, clip.frames / clip.rate
-                flac = as_flac(clip.path, offset, duration, clip.channel)
-                with replacing(folder / converted_name(audio_id)) as scratch:
-                    scratch.write_bytes(flac)
-            except BrokenAudioError as error:
-                failed[audio_id] = error.reason
-        return len(conversions), failed
-
-    folder.mkdir(parents=True, exist_ok=True)
-    require_space(folder, clips, seconds)
-    failures: dict[str, Broken] = {}
-    tasks = batched(_missing(listing, folder), _CLIPS_PER_TASK)
-    with progress("converting audio", clips, "clips") as bar:
-        for count, failed in parallel_map(convert, tasks, workers):
-            failures |= failed
-            bar.advance(count)
-    return failures
-
-
-def restore_missing(listing: Path, folder: Path, workers: int) -> None:
-    """Make a finished merge whole again, should its converted audio have been deleted."""
-    if convert_missing(listing, folder, workers):
-        raise UserError(
-            f"audio that {listing.parent} needs is missing from {folder}, and its source no "
-            "longer decodes. Delete that merge to have it rebuilt."
-        )
-
-
-def _missing(listing: Path, folder: Path) -> Iterator[_Conversion]:
-    decode, prefix = msgspec.json.Decoder(_Conversion).decode, f"{folder}/"
-    with listing.open("rb") as file:
-        for audio_id, clip in map(decode, file):
-            if not os.path.exists(prefix + converted_name(audio_id)):
-                yield audio_id, clip
+                if check_file(path, decode=True).frames < round(duration * SAMPLE_RATE):
+                    with replacing(Path(path)) as scratch:
+                        # By this comment `gc` knows a clip that no merge lists.
+                        offset, comment = clip.start / clip.rate, f"asrflow {audio_id}"
+                        write_flac(scratch, clip.path, offset, duration, clip.channel, comment)
+                stamps.append(stamp(path))
+            except AudioError as error:
+                failed[audio_id] = Broken[error.fault.name]
+        return stamps, failed

@@ -1,7 +1,6 @@
 """What is known of one audio file, and a table of that which outlives a run."""
 
 import os
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
@@ -10,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+from asrflow.base.audio.formats import archive_entry
 from asrflow.base.files import replacing
 
 ABSENT = 0
+MIX = -1
 _MOST_PARTS = 16
 
 
@@ -29,6 +30,7 @@ class State(IntEnum):
     NOT_AUDIO = 5
     CUT_SHORT = 6
     NOT_FINITE = 7
+    STALE_HEADER = 8
 
 
 class Facts(NamedTuple):
@@ -37,11 +39,16 @@ class Facts(NamedTuple):
     rate: int = 0
     channels: int = 0
     digest: bytes = bytes(16)
+    is_silent: bool = False
+    lone_channel: int = MIX
+    """The channel that stands in for a mix that cancels."""
 
 
-FACTS = np.dtype(
+# The other facts follow from the file's content, so they stay out of keys.
+KEYED_FACTS = np.dtype(
     [("state", "u1"), ("frames", "<i8"), ("rate", "<i4"), ("channels", "<u2"), ("digest", "V16")]
 )
+FACTS = np.dtype([*KEYED_FACTS.descr, ("is_silent", "?"), ("lone_channel", "<i2")])
 FactsArray = NDArray[Any]
 Stamps = NDArray[np.uint64]
 
@@ -51,7 +58,9 @@ def stamp(path: str) -> int:
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        return ABSENT
+        entry = archive_entry(path)
+        archive = stamp(entry[0]) if entry else ABSENT
+        return archive and xxh3_64_intdigest(os.fsencode(path), archive)
     except OSError:
         return xxh3_64_intdigest(os.fsencode(path))
     times = b"%d %d %d " % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -65,8 +74,8 @@ def stamps_of(paths: Sequence[str]) -> Stamps:
 class FactsTable:
     """Facts by stamp, for the whole workspace.
 
-    It is a folder of sorted parts that are never changed, so writers need no lock. A part that
-    is lost or damaged costs only the time to check its files again.
+    It is a folder of sorted parts that are never changed, so writers need no lock. Each is
+    named by its checksum. One that is lost or damaged costs only the time to check its files again.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -96,17 +105,17 @@ class FactsTable:
             parts += map(_load, joined)
         keys, places = np.unique(np.concatenate([part[0] for part in parts]), return_index=True)
         values = np.concatenate([part[1] for part in parts])[places]
-        name = f"{uuid.uuid4().hex}.facts"
-        with replacing(self._folder / name) as scratch, scratch.open("wb") as file:
-            np.save(file, keys)
-            np.save(file, values)
-        for path in joined:
+        content = keys.tobytes() + values.tobytes()
+        with replacing(part := self._folder / f"{xxh3_128_hexdigest(content)}.facts") as scratch:
+            scratch.write_bytes(content)
+        for path in set(joined) - {part}:
             path.unlink(missing_ok=True)
 
 
 def _load(path: Path) -> tuple[Stamps, FactsArray]:
-    try:
-        with path.open("rb") as file:
-            return np.load(file), np.load(file)
-    except (OSError, ValueError, EOFError):
-        return np.zeros(0, np.uint64), np.zeros(0, FACTS)
+    with suppress(OSError):
+        if xxh3_128_hexdigest(content := path.read_bytes()) == path.stem:
+            count = len(content) // (8 + FACTS.itemsize)
+            keys = np.frombuffer(content, np.uint64, count)
+            return keys, np.frombuffer(content, FACTS, count, keys.nbytes)
+    return np.zeros(0, np.uint64), np.zeros(0, FACTS)

@@ -1,23 +1,17 @@
 """Audio of any length, rate and channel count, as a stream of 16 kHz mono blocks."""
 
-import os
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
-import numpy as np
-import soundfile
-import soxr
-from numpy.typing import NDArray
-
+from asrflow.base.audio.file import TO_THE_END, AudioError, AudioFile
+from asrflow.base.audio.mono import as_mono, finite
+from asrflow.base.audio.opening import open_audio
+from asrflow.base.audio.span import Span
 from asrflow.base.console import warn
-from asrflow.base.rows import SAMPLE_RATE
-from asrflow.corpus.audio.containers import ContainerError, container_format, decode_container
-from asrflow.corpus.audio.headers import parse_header
-
-_BLOCK_SECONDS = 5
-_HEADER_BYTES = 4096
-
-Samples = NDArray[np.float32]
+from asrflow.base.rows import Audio
+from asrflow.corpus.audio.levels import MixMeter
 
 
 class UnreadableAudioError(Exception):
@@ -34,82 +28,62 @@ class Recording:
     channel: int | None = None
 
     def stated_seconds(self) -> float:
-        """The length without decoding anything, or 0 where that does not tell."""
-        try:
-            self._head()
-            return self.duration or soundfile.info(os.fsencode(self.path)).duration
-        except (UnreadableAudioError, soundfile.LibsndfileError, TypeError):
-            return 0.0
+        """The length as far as a header tells it, or else 0."""
+        with suppress(UnreadableAudioError), self._opened() as audio:
+            return self.duration or audio.stated_frames / audio.rate
+        return 0.0
 
-    def warn_if_cut_short(self) -> None:
-        header = parse_header(self._head(), os.path.getsize(self.path))
-        if header and header.cut_short:
-            warn(f"{self.path} is cut short; the part that is there is transcribed.")
-
-    def blocks(self) -> Iterator[Samples]:
-        resampler, is_empty = None, True
-        for rate, block in self._segment():
-            if not np.isfinite(block).all():
-                raise UnreadableAudioError("it has NaN or infinite samples")
-            if rate != SAMPLE_RATE and resampler is None:
-                resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-            if self.channel is not None:
-                if not 0 <= self.channel < block.shape[1]:
-                    raise UnreadableAudioError(f"it has no channel {self.channel}")
-                block = block[:, [self.channel]]
-            mono, is_empty = block.mean(axis=1), False
-            yield resampler.resample_chunk(mono) if resampler else mono
+    def blocks(self) -> Iterator[Audio]:
+        """The samples that `merge` makes of the same row. A fault that it can bear is a warning."""
+        is_empty = True
+        with self._opened() as audio:
+            channel = self._channel_of(audio)
+            start = round((self.offset or 0) * audio.rate)
+            frames = TO_THE_END if self.duration is None else round(self.duration * audio.rate)
+            for block in as_mono(audio.blocks(start, frames), audio.rate, channel):
+                is_empty = False
+                yield block
+            if audio.fault and not is_empty:
+                _warn_once(Span.of(self.path), f"{audio.fault}; what decodes is transcribed")
         if is_empty:
             after = f" after {self.offset:g} s" if self.offset else ""
             raise UnreadableAudioError(f"it holds no audio{after}")
-        if resampler:
-            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
-    def _segment(self) -> Iterator[tuple[int, Samples]]:
-        """Blocks of [frames, channels], each with the file's sample rate."""
-        container = container_format(self._head())
+    def _channel_of(self, audio: AudioFile) -> int | None:
+        if self.channel is None:
+            return _lone_channel(self.path, Span.of(self.path)) if audio.channels > 1 else None
+        if not 0 <= self.channel < audio.channels:
+            raise UnreadableAudioError(f"it has no channel {self.channel}, counting from 0")
+        return self.channel
+
+    @contextmanager
+    def _opened(self) -> Iterator[AudioFile]:
+        if "\0" in self.path:
+            raise UnreadableAudioError("there is no such file")
         try:
-            if container:
-                yield from self._from_container(container)
-            else:
-                yield from self._from_sound_file()
-        except ContainerError as error:
-            raise UnreadableAudioError("it is damaged, or has no audio stream") from error
-        # soundfile raises TypeError for a .raw file, which has no header to give its rate.
-        except (soundfile.LibsndfileError, TypeError) as error:
-            reason = getattr(error, "error_string", "no header").rstrip(".")
-            raise UnreadableAudioError(f"it is damaged, or is not audio ({reason})") from error
-
-    def _from_sound_file(self) -> Iterator[tuple[int, Samples]]:
-        with soundfile.SoundFile(os.fsencode(self.path)) as sound:
-            start, end = self._span(sound.samplerate)
-            if start:
-                sound.seek(min(start, sound.frames))
-            size = _BLOCK_SECONDS * sound.samplerate
-            while len(block := sound.read(min(end - start, size), "float32", always_2d=True)):
-                start += len(block)
-                yield sound.samplerate, block
-
-    def _from_container(self, container: str) -> Iterator[tuple[int, Samples]]:
-        position = 0
-        for rate, block in decode_container(self.path, container):
-            start, end = self._span(rate)
-            if position >= end:
-                return
-            if len(wanted := block[max(0, start - position) : end - position]):
-                yield rate, wanted
-            position += len(block)
-
-    def _span(self, rate: int) -> tuple[int, int]:
-        start = round((self.offset or 0) * rate)
-        return start, 2**62 if self.duration is None else start + round(self.duration * rate)
-
-    def _head(self) -> bytes:
-        if not os.path.isfile(self.path):
-            is_there = os.path.exists(self.path)
-            raise UnreadableAudioError("it is not a file" if is_there else "there is no such file")
-        try:
-            with open(self.path, "rb") as file:
-                return file.read(_HEADER_BYTES)
+            with open_audio(self.path) as audio:
+                yield audio
+        except AudioError as error:
+            raise UnreadableAudioError(f"it {error.fault}") from error
+        except FileNotFoundError as error:
+            raise UnreadableAudioError("there is no such file") from error
         except OSError as error:
             raise UnreadableAudioError(str(error.strerror).lower()) from error
+
+
+@lru_cache(maxsize=4096)
+def _lone_channel(path: str, span: Span) -> int | None:
+    with open_audio(path) as audio:
+        mix = MixMeter(audio.channels)
+        with suppress(AudioError):  # The damage may lie outside the segment that is wanted.
+            for block in finite(audio.blocks()):
+                mix.add(block)
+    if (channel := mix.lone_channel()) is not None:
+        _warn_once(span, f"has channels that cancel when mixed; channel {channel} is transcribed")
+    return channel
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(span: Span, what: str) -> None:
+    """A long recording is read several times, and a file may have many segments."""
+    warn(f"{span.path} {what}.")

@@ -13,11 +13,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import yaml
 
+from asrflow.base.audio.file import AudioError
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.base.rows import SAMPLE_RATE, Row
-from asrflow.corpus.audio.convert import BrokenAudioError, as_flac, require_space
+from asrflow.corpus.audio.convert import require_space, write_flac
 from asrflow.corpus.shards.read import INDEX, INDEX_NAME, tar_name
 
 _ROWS_PER_TASK = 16
@@ -91,13 +92,12 @@ def _encoded(
 
 
 def _flac(row: Row) -> bytes:
-    channel = row.fields.get("channel_selector")
+    flac = io.BytesIO()
     try:
-        return as_flac(
-            row.audio_filepath, row.offset, row.duration, channel if type(channel) is int else None
-        )
-    except BrokenAudioError as error:
+        write_flac(flac, row.audio_filepath, row.offset, row.duration, row.channel)
+    except AudioError as error:
         raise UserError(
-            f"{row.audio_filepath} cannot go into a shard: {error.reason}. Run the command again "
+            f"{row.audio_filepath} cannot go into a shard: it {error.fault}. Run the command again "
             "with corpus.check=full, which leaves such files out."
         ) from error
+    return flac.getvalue()

@@ -80,7 +80,7 @@ def _unplayable_audio(store: Store, folder: Path, decoded: dict[str, _Decoded]) 
 
 def _decode(paths: list[str]) -> dict[str, _Decoded]:
     from asrflow.corpus.audio.check import check_file
-    from asrflow.corpus.judge import FAULTS
+    from asrflow.corpus.clips import FAULTS
 
     decoded: dict[str, _Decoded] = {}
     for path in paths:

@@ -10,7 +10,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.config.schema import Config
-from asrflow.corpus.audio.converted import LISTING_NAME, restore_missing
+from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.summary import print_summary, warn_of_surprises
@@ -42,7 +42,7 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
     """The merge of these sources under the run's text settings. `corpus.train` may be empty."""
     (corpus, scans, inputs), workers = scan_corpus(run, corpus), worker_count(corpus)
     converts = not (run.config.shard.enabled and corpus.train)
-    converted_audio = run.store.folder / "converted"
+    converted_audio = ConvertedAudio(run.store.folder / "converted", run.cache_dir, workers)
 
     def build(folder: Path) -> Metrics:
         from asrflow.corpus.merge import MergePlan, merge
@@ -71,7 +71,7 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
         inputs,
     )
     if (built := run.store.folder / "merge" / job.key / LISTING_NAME).exists():
-        restore_missing(built, converted_audio, workers)
+        converted_audio.restore(built)
     return job
 
 

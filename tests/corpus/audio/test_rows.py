@@ -10,6 +10,7 @@ import pytest
 import soundfile
 
 from asrflow.base.errors import UserError
+from tests.support.audio_files import tone
 from tests.support.corpora import clip_row, noise, write_clip, write_lines
 
 LEVELS = pytest.mark.parametrize("check", ["full", "header"])
@@ -29,10 +30,6 @@ def verdict(data, merge):
 
 def halve(path):
     os.truncate(path, path.stat().st_size // 2)
-
-
-def tone(rate, seconds=1.0, hertz=440):
-    return (0.4 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype("f4")
 
 
 @LEVELS

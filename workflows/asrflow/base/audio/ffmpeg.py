@@ -1,0 +1,126 @@
+"""All that libsndfile lacks or misreads, decoded by FFmpeg through PyAV."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain, groupby
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from asrflow.base.audio.file import AudioError, AudioFile, Block, Fault, conformed
+from asrflow.base.audio.span import Span
+
+# Only formats that hold their own audio: FFmpeg must never follow a playlist to another file.
+_OPTIONS = {
+    "format_whitelist": "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,g722,g729,matroska,mov,mp3,"
+    "mpeg,mpegts,nistsphere,ogg,shn,w64,wav,wv",
+    "protocol_whitelist": "none",
+}
+# The formats whose stated length is no guess, and by how much the audio may still fall short.
+_STATES_ITS_LENGTH = ("mov", "matroska", "flac", "wv", "nistsphere")
+_LENGTH_SLACK_SECONDS = 0.3
+
+
+class FfmpegAudio(AudioFile):
+    """The first audio stream. `to_the_end` disregards the size in a WAV header."""
+
+    def __init__(self, span: Span, format: str | None = None, to_the_end: bool = False) -> None:
+        self._span, self._format = span, format
+        self._options = {"ignore_length": "1"} if to_the_end else {}
+        try:
+            with _opened(span, format, self._options) as container:
+                frame = next(self._frames(container), None)
+                if frame is None:
+                    raise AudioError(Fault.CUT_SHORT if self.fault else Fault.EMPTY)
+                self.rate, self.channels = frame.sample_rate, frame.layout.nb_channels
+                codec = container.streams.audio[0].codec_context.name
+                self.is_pcm_16 = codec in ("flac", "pcm_s16le") and frame.format.bytes == 2
+                self.stated_frames = round((container.duration or 0) / av.time_base * self.rate)
+        except av.FFmpegError as error:
+            raise AudioError(Fault.NOT_AUDIO) from error
+
+    def _decode(self) -> Iterator[Block]:
+        return conformed(self._as_floats(), self.rate, self.channels)
+
+    def _as_floats(self) -> Iterator[tuple[int, Block]]:
+        def kind(frame: av.AudioFrame) -> tuple[int, int, str]:
+            return frame.sample_rate, frame.layout.nb_channels, frame.format.name
+
+        try:
+            with _opened(self._span, self._format, self._options) as container:
+                for (rate, channels, _), frames in groupby(self._frames(container), kind):
+                    to_float = av.AudioResampler("flt", frame_size=min(rate, 1 << 16))
+                    for frame in chain(frames, [None]):
+                        for second in to_float.resample(frame):
+                            samples = np.asarray(second.to_ndarray(), np.float32)
+                            yield rate, samples.reshape(-1, channels)
+        except (av.FFmpegError, ValueError) as error:
+            raise AudioError(Fault.CUT_SHORT) from error
+
+    def _frames(self, container: InputContainer) -> Iterator[av.AudioFrame]:
+        stream = container.streams.audio[0]
+        codec, end, skipped = stream.codec_context.name, 0.0, 0
+        for packet in container.demux(stream):
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                # A phone marks its pauses in AMR with frames that FFmpeg does not decode, and
+                # MP3 files that were joined have their tags between the frames. PCM fails only
+                # on half a sample at its end.
+                if codec.startswith("amr"):
+                    frames = [_silence(stream.rate // 50, stream.rate)]
+                elif codec.startswith(("mp3", "pcm")):
+                    frames, skipped = [], skipped + packet.size
+                else:
+                    raise
+            for frame in frames:
+                end = max(end, frame.time or 0) + frame.samples / frame.sample_rate
+                frame.pts = None
+                yield frame
+        lacks = _stated_seconds(container) - end > _LENGTH_SLACK_SECONDS
+        if lacks or skipped > self._span.size / 2:
+            self.fault = Fault.CUT_SHORT
+
+
+@lru_cache(maxsize=4096)
+def frames_in_packets(span: Span) -> int:
+    """The length that the packets of a file add up to, with none of them decoded; 0 if unknown."""
+    try:
+        with _opened(span, None, {}) as container:
+            stream = container.streams.audio[0]
+            ticks = sum(packet.duration or 0 for packet in container.demux(stream))
+            return round(ticks * (stream.time_base or 0) * stream.rate)
+    except (av.FFmpegError, AudioError):
+        return 0
+
+
+@contextmanager
+def _opened(span: Span, format: str | None, options: dict[str, str]) -> Iterator[InputContainer]:
+    with (
+        span.open() as file,
+        av.open(file, "r", format, _OPTIONS | options, metadata_errors="ignore") as container,
+    ):
+        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            raise AudioError(Fault.NOT_AUDIO)
+        yield container
+
+
+def _stated_seconds(container: InputContainer) -> float:
+    stream = container.streams.audio[0]
+    if container.format.name.partition(",")[0] not in _STATES_ITS_LENGTH:
+        return 0
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])  # Matroska's tag.
+    # The length of the whole is that of its longest stream, which in a video may be the picture.
+    return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+
+
+def _silence(samples: int, rate: int) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, samples), np.float32), "fltp", "mono")
+    frame.sample_rate = rate
+    return frame

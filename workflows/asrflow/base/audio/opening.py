@@ -1,0 +1,152 @@
+"""Choosing the decoder for a file: libsndfile where it reads all of it exactly, or else FFmpeg."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from itertools import pairwise
+
+from asrflow.base.audio.file import TO_THE_END, AudioError, AudioFile, Block, Fault, conformed
+from asrflow.base.audio.formats import RAW_FOR_FFMPEG, RAW_FOR_LIBSNDFILE
+from asrflow.base.audio.headers import TRAILING_BYTES, parse_header
+from asrflow.base.audio.libsndfile import LibsndfileAudio, has_xing_frame
+from asrflow.base.audio.span import Span
+
+_HEAD_BYTES = 1 << 16
+_MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"FORM", b"fLaC", b"OggS", b"NIST")
+# How each of several files begins, where they were joined with `cat` or chained in a stream.
+_BEGINNINGS = {
+    b"OggS": re.compile(rb"OggS\0\x02\0{8}"),
+    b"fLaC": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
+    b"RIFF": re.compile(rb"RIFF.{4}WAVE", re.S),
+}
+_SMALLEST_PART_BYTES = 256  # The streams of one Ogg video begin closer together than this.
+_CHUNK = re.compile(rb"\0?([A-Za-z_][A-Za-z0-9_ ]{3})(.{4})", re.S)
+_TAG = re.compile(rb"\0?(ID3[\x02-\x04]\0|APETAGEX)")
+_MP3_TRIMMED_FRAMES = 3 * 1152  # The encoder's delay and padding, which a Xing frame takes off.
+
+# The last file that cannot seek stays open, so that its next segment goes on from this one.
+_idle: dict[Span, AudioFile] = {}
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@contextmanager
+def open_audio(path: str) -> Iterator[AudioFile]:
+    """Raises AudioError for a fault of the file's content, and OSError for one of its storage."""
+    span = Span.of(path)
+    audio = _idle.pop(span, None) or _open(span)
+    is_kept = False
+    try:
+        yield audio
+        is_kept = not audio.can_seek
+    finally:
+        if is_kept:
+            _idle.clear()
+            _idle[span] = audio
+        else:
+            audio.close()
+
+
+def _open(span: Span) -> AudioFile:
+    if not (head := span.read(_HEAD_BYTES)):
+        raise AudioError(Fault.EMPTY)
+    suffix = "" if head.startswith(_MARKS_OF_A_HEADER) else os.path.splitext(span.path)[1].lower()
+    if suffix in RAW_FOR_LIBSNDFILE:
+        return LibsndfileAudio(span, head, RAW_FOR_LIBSNDFILE[suffix])
+    if suffix in RAW_FOR_FFMPEG:
+        return _with_ffmpeg(span, RAW_FOR_FFMPEG[suffix])
+    header = parse_header(head, span.size)
+    has_more = header is not None and span.size - header.end > TRAILING_BYTES
+    may_be_joined = has_more or head.startswith((b"OggS", b"fLaC"))
+    if may_be_joined and len(parts := _parts(span, head[:4])) > 1:
+        return _JoinedAudio(parts)
+    is_stale = bool(header and has_more and _holds_samples(span.after(header.end)))
+    is_cut_short = header is not None and header.end > span.size
+    try:
+        audio = _open_one(span, head, is_stale)
+    except AudioError as error:
+        raise AudioError(Fault.CUT_SHORT) if is_cut_short else error from None
+    if is_cut_short:
+        audio.fault = Fault.CUT_SHORT
+    return audio
+
+
+def _open_one(span: Span, head: bytes, is_stale: bool) -> AudioFile:
+    try:
+        sound = LibsndfileAudio(span, head)
+    except AudioError:
+        return _with_ffmpeg(span, to_the_end=is_stale)
+    if not is_stale and _is_exact(sound, span, head):
+        return sound
+    sound.close()
+    audio = _with_ffmpeg(span, to_the_end=is_stale)
+    audio.misleads_libsndfile = True
+    return audio
+
+
+def _is_exact(sound: LibsndfileAudio, span: Span, head: bytes) -> bool:
+    """libsndfile stops at the length that it expects, which for some formats is a guess."""
+    if not 0 < sound.stated_frames < TO_THE_END:
+        return False
+    is_gsm = sound.subtype == "GSM610" and sound.format == "WAV"
+    if not (sound.is_mpeg or is_gsm):
+        return True
+    from asrflow.base.audio.ffmpeg import frames_in_packets
+
+    beyond = frames_in_packets(span) - sound.stated_frames
+    if is_gsm:  # It takes the byte that pads an odd number of blocks for one more.
+        return beyond == 0
+    return beyond <= (_MP3_TRIMMED_FRAMES if has_xing_frame(span, head) else 0)
+
+
+def _with_ffmpeg(span: Span, format: str | None = None, to_the_end: bool = False) -> AudioFile:
+    from asrflow.base.audio.ffmpeg import FfmpegAudio
+
+    return FfmpegAudio(span, format, to_the_end)
+
+
+def _holds_samples(rest: Span) -> bool:
+    """Of what follows a WAV file's stated samples. A recorder that was stopped leaves more."""
+    start = rest.read(16)
+    chunk = _CHUNK.match(start)
+    if _TAG.match(start) or (chunk and int.from_bytes(chunk[2], "little") <= rest.size):
+        return False
+    return any(block.strip(b"\0") for block in rest.chunks())
+
+
+@lru_cache(maxsize=4096)
+def _parts(span: Span, mark: bytes) -> list[Span]:
+    starts, position, before = [0], 0, b""
+    for chunk in span.chunks():
+        for match in _BEGINNINGS[mark].finditer(before + chunk):
+            start = position - len(before) + match.start()
+            if start - starts[-1] > _SMALLEST_PART_BYTES:
+                starts.append(start)
+        position, before = position + len(chunk), chunk[-16:]
+    bounds = pairwise([*starts, span.size])
+    return [span.after(start)._replace(size=end - start) for start, end in bounds]
+
+
+class _JoinedAudio(AudioFile):
+    """One file after another, all at the sample rate and with the channels of the first."""
+
+    misleads_libsndfile = True
+
+    def __init__(self, parts: list[Span]) -> None:
+        self._parts = parts
+        with closing(_open(parts[0])) as first:
+            self.rate, self.channels = first.rate, first.channels
+
+    def _decode(self) -> Iterator[Block]:
+        return conformed(self._blocks_of_parts(), self.rate, self.channels)
+
+    def _blocks_of_parts(self) -> Iterator[tuple[int, Block]]:
+        for span in self._parts:
+            try:
+                with closing(_open(span)) as part:
+                    yield from ((part.rate, block) for block in part.blocks())
+                    self.fault = self.fault or part.fault
+            except AudioError as error:
+                if error.fault != Fault.EMPTY:
+                    raise AudioError(Fault.CUT_SHORT) from error

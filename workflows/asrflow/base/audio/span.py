@@ -1,0 +1,83 @@
+"""The bytes of one recording: a file, an entry of a Kaldi archive, or one of several joined."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from asrflow.base.audio.file import AudioError, Fault
+from asrflow.base.audio.formats import archive_entry
+
+_BYTES_AT_ONCE = 1 << 20
+
+
+class Span(NamedTuple):
+    path: str
+    start: int
+    size: int
+    is_whole_file: bool
+    changed: int
+    """When the file last changed, so that equal spans hold equal bytes."""
+
+    @classmethod
+    def of(cls, path: str) -> "Span":
+        """`path` may be Kaldi's `file.ark:offset`, the place of a WAV file within that file."""
+        if (entry := archive_entry(path)) and not os.path.lexists(path):
+            rest = cls.of(entry[0]).after(entry[1])
+            if not (head := rest.read(8)).startswith(b"RIFF"):
+                raise AudioError(Fault.NOT_AUDIO)
+            return rest._replace(size=min(rest.size, 8 + int.from_bytes(head[4:], "little")))
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Opening a named pipe would hang the run.
+            raise AudioError(Fault.NOT_AUDIO)
+        return cls(path, 0, status.st_size, True, status.st_ctime_ns)
+
+    def after(self, skipped: int) -> "Span":
+        size = max(self.size - skipped, 0)
+        return Span(self.path, self.start + skipped, size, False, self.changed)
+
+    def open(self) -> "_SpanReader":
+        return _SpanReader(self)
+
+    def read(self, count: int) -> bytes:
+        with self.open() as file:
+            return file.read(min(count, self.size))
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while chunk := file.read(min(_BYTES_AT_ONCE, self.size)):
+                yield chunk
+
+
+class _SpanReader(io.RawIOBase):
+    """It has no name for a decoder to guess from, and shares no position with a fork."""
+
+    _descriptor = -1
+
+    def __init__(self, span: Span) -> None:
+        self._span, self._position = span, 0
+        self._descriptor = os.open(span.path, os.O_RDONLY)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = memoryview(buffer)[: max(self._span.size - self._position, 0)]
+        if not wanted:
+            return 0
+        count = os.preadv(self._descriptor, [wanted], self._span.start + self._position)
+        self._position += count
+        return count
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._span.size)[whence] + offset, 0)
+        return self._position
+
+    def close(self) -> None:
+        if not self.closed and self._descriptor >= 0:
+            os.close(self._descriptor)
+        super().close()

@@ -1,0 +1,59 @@
+"""Two faults that only the samples show: silence, and channels that cancel when they are mixed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrflow.base.audio.file import TO_THE_END, AudioFile, Block
+from asrflow.base.audio.mono import one_channel
+
+LISTENED_SECONDS = 0.5
+"""Audio is read in blocks this short, since the first loud one settles the matter."""
+_WINDOW_SECONDS = 0.05
+_QUIET = 10 ** (-45 / 20)
+_INAUDIBLE = 10 ** (-80 / 20)
+_STEADY = 10 ** (8 / 20)
+_CANCELLED = 10 ** (-6 / 10)
+
+
+def is_silent(blocks: Iterable[NDArray[np.float32]], rate: int) -> bool:
+    """Quiet and steady. Speech, however quiet, has moments well above its pauses."""
+    size = max(round(_WINDOW_SECONDS * rate), 1)
+    levels: list[NDArray[np.float32]] = []
+    for block in blocks:
+        if len(block) >= size or (len(block) and not levels):
+            windows = block[: len(block) // size * size or None].reshape(-1, min(size, len(block)))
+            centred = windows - windows.sum(axis=1, keepdims=True) / windows.shape[1]
+            levels.append(np.einsum("ij,ij->i", centred, centred) / windows.shape[1])
+            if not levels[-1].max() < _QUIET**2:
+                return False
+    powers = np.concatenate(levels or [[0.0]])
+    return bool(powers.max() < max(_STEADY**2 * np.quantile(powers, 0.25), _INAUDIBLE**2))
+
+
+def is_clip_silent(
+    audio: AudioFile, start: int = 0, frames: int = TO_THE_END, channel: int | None = None
+) -> bool:
+    blocks = audio.blocks(start, frames, LISTENED_SECONDS)
+    return is_silent((one_channel(block, channel) for block in blocks), audio.rate)
+
+
+class MixMeter:
+    """Sees all of a file, and finds whether its channels cancel, as a wrongly wired one's do."""
+
+    def __init__(self, channels: int) -> None:
+        self._products = np.zeros((channels, channels))
+
+    def add(self, block: Block) -> None:
+        if block.shape[1] > 1 and len(block):
+            rows = np.ascontiguousarray(block.T, np.float64)
+            rows -= rows.mean(axis=1, keepdims=True)
+            self._products += rows @ rows.T
+
+    def lone_channel(self) -> int | None:
+        """The channel to use in place of the mix. Unrelated channels add up to their energies."""
+        energies = self._products.diagonal()
+        if self._products.sum() >= _CANCELLED * energies.sum():
+            return None
+        return int(np.argmax(energies >= energies.max() / 2))

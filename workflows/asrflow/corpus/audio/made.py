@@ -1,0 +1,22 @@
+"""Audio that had to be made, by a command or by mixing cuts, and is kept in the cache."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from asrflow.base.files import digest_file, digest_json, replacing
+
+
+def made_once(folder: Path, recipe: Any, write: Callable[[Path], object]) -> Path:
+    """The WAV file that `write` makes of `recipe`. It is made again if it has changed since."""
+    path = folder / f"{digest_json(recipe)[:32]}.wav"
+    checksum = path.with_suffix(".sha256")
+    if path.exists() and checksum.exists() and checksum.read_bytes() == digest_file(path).encode():
+        return path
+    # A file with no checksum is kept: a command that dithers would give other samples.
+    if checksum.exists() or not path.exists():
+        with replacing(path) as scratch:
+            write(scratch)
+    with replacing(checksum) as scratch:
+        scratch.write_text(digest_file(path))
+    return path
