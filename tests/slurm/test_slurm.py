@@ -17,8 +17,9 @@ from pathlib import Path
 import pytest
 
 from asrflow.slurm.client import ask_slurm, queue
-from tests.support.cluster import ASRFLOW, started, wait_until, watch
+from tests.support.cluster import ASRFLOW, started, watch
 from tests.support.training import DEV_ROWS, small_job
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -16,8 +16,8 @@ from tests.support.toy_store import (
     run_until_killed,
     start_python,
     toy_job,
-    wait_until,
 )
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

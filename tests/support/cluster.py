@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from tests.support.waiting import wait_until
 
 ASRFLOW = [sys.executable, "-m", "asrflow"]
 TORCHRUN = [
@@ -45,14 +46,6 @@ def watch(monkeypatch, folder, ranks=(), hold_at=None, saving_seconds=0.3):
     monkeypatch.setenv("ASRFLOW_TEST_PLAN", json.dumps(plan))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("cluster_site")), prepend=":")
     return Notes(folder)
-
-
-def wait_until(condition, seconds=400):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.1)
-    return found
 
 
 def is_alive(pid):

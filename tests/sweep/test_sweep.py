@@ -19,8 +19,9 @@ from asrflow.sweep.leaderboard import read_leaderboard
 from asrflow.sweep.run import run_sweep
 from tests.support import toy_sweep
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
-from tests.support.toy_store import start_python, wait_until
+from tests.support.toy_store import start_python
 from tests.support.toy_sweep import trainings, use_toy_stages
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import signal
 import pytest
 
 from asrflow.acoustic.training.distributed import rendezvous
-from tests.support.cluster import ASRFLOW, is_alive, started, wait_until, watch
+from tests.support.cluster import ASRFLOW, is_alive, started, watch
 from tests.support.training import small_job
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from tests.support.cluster import (
     TORCHRUN,
     is_alive,
     started,
-    wait_until,
     watch,
 )
 from tests.support.training import DEV_ROWS, TRAIN_ROWS, small_job
+from tests.support.waiting import wait_until
 
 WITH_EVERYTHING_ON = (
     "batch.workers=2",
