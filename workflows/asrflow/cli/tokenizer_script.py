@@ -1,11 +1,13 @@
 """`asrflow-tokenizer`: the flags, defaults and output of NeMo's process_asr_text_tokenizer.py."""
 
 import argparse
+import filecmp
 import os
 import shutil
 import signal
 import tempfile
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -155,11 +157,20 @@ def _build(request: TokenizerRequest, sources: list[TextInput], root: Path) -> P
             warn(describe_loss(fit))
         if not any(document.exists() and document.samefile(s.path) for s in sources):
             document.parent.mkdir(exist_ok=True)
-            shutil.move(text, document)
+            _put(text, document)
         folder.mkdir(exist_ok=True)
         for file in built.iterdir():
-            shutil.move(file, folder / file.name)
+            _put(file, folder / file.name)
     return folder
+
+
+def _put(new: Path, target: Path) -> None:
+    """Nothing tells an earlier result from the user's own file, so one that differs is kept."""
+    if target.is_file() and not filecmp.cmp(new, target, shallow=False):
+        names = (target.with_name(f"{target.name}.old{n}") for n in count(1))
+        kept = target.rename(next(name for name in names if not os.path.lexists(name)))
+        note(f"The earlier {target} is now {kept.name}.")
+    shutil.move(new, target)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,9 @@ from asrflow.base.textfile import (
 )
 
 _LENIENT = json.JSONDecoder(strict=False)
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\]\ufeff\x1a]+|\[(?!\s*\[\s*\[)|(?://|#)[^\n]*)*+")
-_COMMENTS = r"(?:\s+|(?://|#)[^\n]*)*+"
+_COMMENT = r"(?://|#|```)[^\n]*"
+_BETWEEN_VALUES = re.compile(rf"(?:[\s,\]\ufeff\x1a]+|\[(?!\s*\[\s*\[)|{_COMMENT})*+")
+_COMMENTS = rf"(?:\s+|{_COMMENT})*+"
 _SPANS_LINES = re.compile(_COMMENTS + r'(?:\[|\{\s*\n\s*")')
 _STARTS_JSON = re.compile(_COMMENTS + r'(?:(?:\[\s*)*\{\s*"|\[\s*"[^\n]*"\s*[,\]]|\[\s*\[\s*\[)')
 
@@ -92,6 +93,7 @@ def _stream(file: TextFile) -> Iterator[tuple[int, Record]]:
             ) from error
         if position - start > LONGEST_LINE:
             raise line_too_long(file.path, number, text[start:])
+        value = {"text": value} if isinstance(value, str) else value  # An array of sentences.
         record = _checked(value, text[start:position])
         if not isinstance(value, dict) and isinstance(record, BadRecord) and not has_objects:
             raise record.error(file.path, number)

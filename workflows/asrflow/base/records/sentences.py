@@ -11,9 +11,9 @@ import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched
-from asrflow.base.records import TEXT_NAMES, BadRecord, Record, keys_named, text_of
+from asrflow.base.records import AUDIO_NAMES, TEXT_NAMES, BadRecord, Record, keys_named, text_of
 from asrflow.base.records.json_values import is_json, json_records, records_in_lines, spans_lines
-from asrflow.base.records.tables import find_table, table_records
+from asrflow.base.records.tables import Table, find_table, table_records
 from asrflow.base.textfile import TextFile, require_text
 
 CHUNKS_PER_BLOCK = 16
@@ -60,10 +60,8 @@ class Block:
 
 def sentence_blocks(file: TextFile, is_manifest: bool = False) -> Iterator[Block]:
     """With `is_manifest`, a file that is neither JSON nor a table is an error, not plain text."""
-    table, is_manifest = None, is_manifest or is_json(file)
-    # A line of prose can look like a header, so a table must be announced, or named as one.
-    if not is_json(file) and (is_manifest or {".csv", ".tsv"} & set(file.path.suffixes)):
-        table = find_table(file, lambda columns: columns[1:] and keys_named(columns, TEXT_NAMES))
+    table = None if is_json(file) else _table_in(file, is_manifest)
+    is_manifest = is_manifest or is_json(file)
     if table or (is_manifest and spans_lines(file)):
         records = table_records(file, table) if table else json_records(file)
         for texts in batched(_transcripts(file.path, records), _RECORDS_PER_BLOCK):
@@ -72,6 +70,17 @@ def sentence_blocks(file: TextFile, is_manifest: bool = False) -> Iterator[Block
     for parts in batched(file.blocks(), CHUNKS_PER_BLOCK):
         text = "\n".join(part for _, part in parts)
         yield Block(file.path, parts[0][0], text, "json lines" if is_manifest else "text")
+
+
+def _table_in(file: TextFile, is_manifest: bool) -> Table | None:
+    """A line of prose can look like a header, so it takes a tab, or a file named as a table."""
+    table = find_table(file, lambda columns: columns[1:] and keys_named(columns, TEXT_NAMES))
+    # One with no column of text is refused at its first row.
+    table = table or find_table(file, lambda cells: cells[1:] and keys_named(cells, AUDIO_NAMES))
+    if is_manifest or {".csv", ".tsv"} & {suffix.lower() for suffix in file.path.suffixes}:
+        return table
+    is_corpus = table and table.delimiter == "\t" and keys_named(table.columns, AUDIO_NAMES)
+    return table if is_corpus else None
 
 
 def _transcripts(path: Path, records: Iterable[tuple[int, Record]]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.records import BadRecord, Flaw, Record, plain_name
 from asrflow.base.textfile import LONGEST_LINE, TextFile, excerpt, is_undecoded
 
-COMMENT_STARTS = ("//", "#")
+COMMENT_STARTS = ("//", "#", "```")
 _MOST_COLUMNS = 4096
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30

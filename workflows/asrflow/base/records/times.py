@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -32,7 +33,7 @@ _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d|(?<![\d.,]
 _NO_VALUE = ("", "null", "none", "nan", "n/a", "na", "-")
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,9}):([0-5]?\d(?:[.,]\d*)?)")
 _UNIT = re.compile(r"(?:(ms|msec)|s|secs?|seconds?)$")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’ \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’ ])\d{3}(?:\1\d{3})*(?!\1)([.,]\d+)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -96,7 +97,7 @@ def segment_of(
 def seconds_in(value: Any, per_second: int = 1, decimal_mark: str | None = None) -> float | None:
     """Seconds from 1.5, "1,5", "1.5 s", "1500 ms" or "0:01.5"; None from an empty field."""
     if isinstance(value, str):
-        if (value := value.strip().lower()) in _NO_VALUE:
+        if (value := unicodedata.normalize("NFKC", value).strip().lower()) in _NO_VALUE:
             return None
         if unit := _UNIT.search(value):
             value, per_second = value[: unit.start()].rstrip(), 1000 if unit[1] else 1

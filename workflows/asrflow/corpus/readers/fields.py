@@ -106,6 +106,8 @@ def row_from(
 def set_segment(row: RawRow, start: Any, end: Any) -> None:
     try:
         row.offset, row.duration = segment_of({"start": start, "end": end}, _SEGMENT)
+        if row.offset is None:
+            raise ValueError(f"start is {start!r:.40}")
     except ValueError as error:
         row.problem = Broken.BAD_TIME, str(error)
 

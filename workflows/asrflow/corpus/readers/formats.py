@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from asrflow.base.errors import UserError
+from asrflow.base.records.tables import COMMENT_STARTS
 from asrflow.corpus.readers import kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
 from asrflow.corpus.readers.reading import Reading
@@ -40,7 +41,7 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
     """Judged by what the file begins with; its name only breaks ties."""
     with reading.open(path) as file:
         lines, header = file.head.split("\n"), table.find_corpus_table(reading, file)
-    content = [line.strip() for line in lines if not line.lstrip().startswith(("//", "#"))]
+    content = [line.strip() for line in lines if not line.lstrip().startswith(COMMENT_STARTS)]
     first = next(filter(None, content), "")
     if not first.startswith(("{", "[{")) and header:
         if table.is_common_voice(header):
@@ -50,7 +51,7 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
         return "lhotse" if lhotse.is_lhotse(reading.first_record(path)) else "nemo"
-    if re.match(r"\d+_\d+_\d+\s", first):
+    if re.match(r'"?\d+_\d+_\d+"?\s', first):
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
         return "librispeech"

@@ -17,7 +17,7 @@ from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
 
 _RECORDS_TRIED = 1000
-_COMMENT = re.compile(r"//|#(?:\s|$)")
+_COMMENT = re.compile(r"//|```|#(?:\s|$)")
 
 
 @dataclass

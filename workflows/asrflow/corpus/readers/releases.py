@@ -1,6 +1,8 @@
 """LibriSpeech, Multilingual LibriSpeech, LJSpeech and VoxPopuli, as they are downloaded."""
 
+import csv
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,7 @@ from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.table import records_of
 from asrflow.corpus.records import Broken, RawRow
 
+_QUOTED = re.compile('"[^"]+"')
 # These corpora have no rows of silence, so an empty text is one that is missing.
 _NO_TEXT = Broken.NO_TEXT, "the text is empty"
 
@@ -111,6 +114,9 @@ def _named_lines(
     file = str(path)
     for number, line in reading.content_lines(path, separator):
         name, *rest = line.split(separator, 1)
+        if _QUOTED.fullmatch(name):  # Then a spreadsheet has quoted every cell.
+            cells = next(csv.reader([line], delimiter=separator or "\t"))
+            name, rest = cells[0], [(separator or "\t").join(cells[1:])]
         if is_undecoded(line):
             yield broken(file, number, Broken.ENCODING, excerpt(line)), ""
         elif not name.strip():

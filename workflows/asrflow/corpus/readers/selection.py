@@ -1,6 +1,7 @@
 """Leaving out the rows that a corpus itself sets aside: for another split, or with `_skipme`."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -80,5 +81,5 @@ def _label(fields: dict[str, Any] | None) -> tuple[str, str]:
 
 @lru_cache(maxsize=256)
 def _label_of(value: str) -> str:
-    words = set(re.findall("[a-z]+", value.lower()))
+    words = set(re.findall("[a-z]+", unicodedata.normalize("NFKC", value).lower()))
     return next((label for label, names in _LABELS.items() if words & names), _OTHER)
