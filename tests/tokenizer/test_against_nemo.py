@@ -66,11 +66,17 @@ def assert_same_as_nemo(folder, sentences, size, flags, **arguments):
         assert models[0].text_to_ids(sentence) == models[1].text_to_ids(sentence)
 
 
-@pytest.mark.parametrize("flags", OPTIONS)
+QUICK = ("", "--no_lower_case", "--spe_bos --spe_eos --spe_pad")
+
+
+@pytest.mark.parametrize(
+    "flags", [pytest.param(f, marks=() if f in QUICK else pytest.mark.slow) for f in OPTIONS]
+)
 def test_the_script_writes_nemos_vocabulary_byte_for_byte(tmp_path, flags):
     assert_same_as_nemo(tmp_path, UNTIDY, 500, flags, **OPTIONS[flags])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "coverage"),
     [("de_tatoeba", 1024, 1.0), ("hi_commonvoice", 1024, 1.0), ("ja_commonvoice", 3000, 0.9995)],
@@ -113,6 +119,7 @@ def test_reported_losses_are_those_of_nemos_loader(tmp_path, kind):
     assert kind == "word" or fit["lost_characters"]["\u200c"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["word", "wpe"])
 @pytest.mark.parametrize("name", ["de_commonvoice", "hi_commonvoice", "ja_commonvoice"])
 def test_and_so_are_those_on_real_text(tmp_path, real_data, name, kind):

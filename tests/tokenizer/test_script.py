@@ -59,6 +59,16 @@ def test_comma_lists_are_joined_and_the_corpus_is_never_stale(script):
     assert document() == ["eins zwei"] * 2
 
 
+def test_a_file_that_would_be_replaced_is_kept(script):
+    DOCUMENT.parent.mkdir(parents=True)
+    DOCUMENT.write_text("edited by hand")
+    assert "document.txt is now document.txt.old1" in script("--manifest=a.json").err
+    assert (tree()["text_corpus/document.txt.old1"], document()) == (b"edited by hand", GERMAN)
+    before = tree()
+    script("--manifest=a.json")
+    assert tree() == before
+
+
 def test_the_document_may_be_an_input(script):
     script("--manifest=a.json")
     assert script(f"--data_file={DOCUMENT},{text_file(Path('hi.txt'), HINDI)}").status == 0

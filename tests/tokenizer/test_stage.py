@@ -187,6 +187,7 @@ def test_a_sweep_ends_with_one_table(stage):
     assert float(rows[0][3]) > float(rows[1][3]) > float(rows[2][3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["de_commonvoice", "hi_commonvoice", "ja_commonvoice"])
 def test_real_text_comes_back_unchanged(stage, tmp_path, real_data, name):
     manifest_of(tmp_path / "train.json", real_sentences(real_data, name, 1000), seconds=8)

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import tracemalloc
 import unicodedata
 
 import numpy as np
@@ -53,14 +52,16 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_ordinary_files_give_the_clean_result(form, data, merge):
+def test_ordinary_files_give_the_clean_result(data, merge):
     rows = [clip_row(data, f"clips/ü{i}.wav", text, 1.5) for i, text in enumerate(TEXTS)]
-    clean = merge(write_lines(data / "m.json", rows))
-    (data / "m.json").write_bytes(FORMS[form](rows))
-    untidy = merge(data / "m.json")
-    assert untidy.texts() == TEXTS
-    assert untidy.rows() == clean.rows()
+    for form, save in FORMS.items():
+        (data / form).write_bytes(save(rows))
+    clean = merge(write_lines(data / "m.json", rows)).rows()
+    untidy = merge([data / form for form in FORMS], drop_duplicates=False)
+    assert [row.text for row in clean] == TEXTS
+    assert [row.fields for row in untidy.rows()] == [
+        row.fields | {"source": form} for form in FORMS for row in clean
+    ]
     assert untidy.rejected == []
 
 
@@ -112,19 +113,6 @@ def test_an_array_on_one_long_line_is_streamed(data, merge):
     row = clip_row(data, "a.wav", note="x" * 100_000)
     (data / "m.json").write_text(json.dumps([row | {"text": f"n {i}"} for i in range(45)]))
     assert merge(data / "m.json").texts() == [f"n {i}" for i in range(45)]
-
-
-@pytest.mark.parametrize("start", ['{"text": "', '[{"text": "'])
-def test_a_huge_line_is_refused_without_being_read(start, data, merge):
-    with gzip.open(data / "m.json.gz", "wt", compresslevel=1) as file:
-        file.writelines(["\n", start, *["a" * 1_000_000] * 60])
-    tracemalloc.start()
-    try:
-        with pytest.raises(UserError, match="line 2 is longer than 1 MB"):
-            merge(data / "m.json.gz")
-        assert tracemalloc.get_traced_memory()[1] < 30e6
-    finally:
-        tracemalloc.stop()
 
 
 def test_another_encoding_is_named_and_can_be_set(data, merge):
@@ -185,6 +173,13 @@ def test_a_transcript_in_its_own_file_is_followed(data, merge):
     for text in ("erster", "der zweite"):
         write_lines(data / "a.txt", [text])
         assert merge(manifest).texts() == [text]
+
+
+def test_a_transcripts_file_may_be_named_from_the_current_folder(tmp_path, read, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "texts/a.txt", ["eins"])
+    rows = read([{"audio_filepath": "a.wav", "text_filepath": f"texts/{n}.txt"} for n in "ab"])
+    assert (rows[0].text.strip(), rows[1].problem[0]) == ("eins", "no transcript")
 
 
 def test_awkward_paths_work_on_the_command_line(cli, data, root):

@@ -113,3 +113,37 @@ def test_lhotse_commands_and_faulty_cuts_are_rejected(data, merge):
         "malformed row",
     ]
     assert not (data / "ran").exists()
+
+
+def test_kaldi_segments_and_archives_are_read_as_kaldi_reads_them(data, merge):
+    clips = [write_clip(data / name, 3).read_bytes() for name in ("r1.wav", "r2.wav")]
+    (data / "all.ark").write_bytes(b"r1 " + clips[0] + b"r2 " + clips[1])
+    folder = write_kaldi(
+        data,
+        wav_scp=["r1 all.ark:3", f"r2 all.ark:{len(clips[0]) + 6}"],
+        segments=["u1 r1 1 -1.00", "u2 r2 2 3.3", "u3 r2 0 3.6", "u4 r2 nan nan"],
+        text=["u1 eins", "u2 zwei", "u3 drei", "u4 vier"],
+    )
+    merged = merge(folder)
+    for row, name, start in zip(merged.rows(), ("r1.wav", "r2.wav"), (1, 2), strict=True):
+        assert np.array_equal(row.load_audio() * 32768, noise(name, 3)[16_000 * start :, 0])
+    assert merged.reasons == [
+        (3, "segment past the end of the audio"),
+        (4, "offset or duration is not valid"),
+    ]
+
+
+def test_a_command_runs_again_when_its_input_changes(data, merge):
+    commands = ["cat <0.wav", "cat 1.wav|cat", "dd if=2.wav", "cat 3*v", "sh -c 'cat 4.wav'"]
+    scp = [f"u{n} {command} |" for n, command in enumerate(commands)]
+    write_kaldi(data, wav_scp=scp, text=[f"u{n} x" for n in range(5)])
+    for seconds in (1, 2):
+        for n in range(5):
+            write_clip(data / f"{n}.wav", seconds)
+        assert [row.duration for row in merge(data, allow_commands=True).rows()] == [seconds] * 5
+
+
+def test_a_supervision_with_no_text_is_not_one_of_silence(read):
+    recording = {"sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
+    cut = {"start": 0, "recording": recording, "supervisions": [{"start": 0, "duration": 1}]}
+    assert read([cut], "test")[0].problem[0] == "no transcript"

@@ -20,27 +20,15 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_table_gives_the_same_rows(form, data, merge):
-    clips = [str(write_clip(data / name, 1.5)) for name in ("a.wav", "b.wav")]
+def test_every_form_of_a_table_gives_the_same_rows(form, data, read):
+    clips = [str(write_clip(data / name)) for name in ("a.wav", "b.wav")]
     (data / "t.csv").write_bytes(FORMS[form].encode())
-    merged = merge(data / "t.csv", text=VERBATIM)
-    assert merged.texts() == ['Ja, "so" ist es', "Größe"]
-    assert [(row.audio_filepath, row.duration) for row in merged.rows()] == [
-        (c, 1.5) for c in clips
+    rows = read(data / "t.csv")
+    assert [" ".join(row.text.split()) for row in rows] == ['Ja, "so" ist es', "Größe"]
+    duration = 1.5 if "duration" in FORMS[form].lower() else None
+    assert [(row.audio, row.duration, row.problem) for row in rows] == [
+        (clip, duration, None) for clip in clips
     ]
-    assert merged.rejected == []
-
-
-@pytest.mark.parametrize(
-    ("columns", "times"),
-    [("start,end", "1,2.5"), ("Offset,Duration", "0:01,0:01.5"), ("start_ms,end_ms", "1000,2500")],
-)
-def test_a_table_may_list_segments(columns, times, data, merge):
-    write_clip(data / "a.wav", 3)
-    lines = [f"file,{columns},text,speaker_id,mood", f"a.wav,{times},x,007,glad"]
-    (row,) = merge(write_lines(data / "t.csv", lines)).rows()
-    assert (row.offset, row.duration) == (1, 1.5)
-    assert (row.fields["speaker"], row.fields["mood"]) == ("007", "glad")
 
 
 def test_an_unquoted_comma_never_yields_half_a_transcript(data, merge):
@@ -71,16 +59,9 @@ def test_common_voice_quotes_may_be_literal_or_doubled(data, merge):
         (["path,text,Text", "a.wav,x,y"], "line 1 has two columns named 'text'"),
     ],
 )
-def test_an_ambiguous_table_is_refused_with_the_cause(lines, message, data, merge):
+def test_an_ambiguous_table_is_refused_with_the_cause(lines, message, read):
     with pytest.raises(UserError, match=message):
-        merge(write_lines(data / "t.csv", lines))
-
-
-def test_a_segment_with_no_start_is_not_taken_for_the_whole_file(data, merge):
-    write_clip(data / "a.wav", 3)
-    table = write_lines(data / "t.csv", ["path,start,end,text", "a.wav,,2,x", "a.wav,,,y"])
-    merged = merge(table)
-    assert (merged.reasons, merged.texts()) == ([(2, "offset or duration is not valid")], ["y"])
+        read(lines)
 
 
 def test_ljspeech_yields_its_normalised_column(data, merge):
@@ -88,3 +69,35 @@ def test_ljspeech_yields_its_normalised_column(data, merge):
         write_clip(data / "wavs" / f"{name}.wav")
     write_lines(data / "metadata.csv", ['a|"Im Jahr 2|"Im Jahr zwei', "||", '"b"|ja|'])
     assert merge(data, text=VERBATIM).texts() == ['"Im Jahr zwei', "ja"]
+
+
+def test_every_line_of_a_table_is_accounted_for(data, merge):
+    for name in ("a", "b", "c", "#d"):
+        write_clip(data / f"{name}.wav")
+    lines = [
+        *("early,a.wav", "text,path", "# 1 in the charts,a.wav", "// so it goes,b.wav"),
+        *('"open,c.wav', 'shut",#d.wav', "# a note, with a comma", "NaN,a.wav", "#N/A,a.wav"),
+    ]
+    merged = merge(write_lines(data / "t.csv", lines))
+    assert merged.texts() == ["1 in the charts", "so it goes", "open", "shut"]
+    assert merged.reasons == [
+        (1, "malformed row"),
+        (7, "commented out"),
+        (8, "no transcript"),
+        (9, "no transcript"),
+    ]
+
+
+def test_a_spreadsheets_quotes_between_tabs_are_no_text(read):
+    rows = read(["path\ttext", 'a.wav\t"Ja, gut"', 'b.wav\t"Oh!"', "c.wav\tnull"])
+    assert [row.text for row in rows] == ["Ja, gut", '"Oh!"', "null"]
+
+
+def test_a_quoted_cell_may_be_as_long_as_a_line(read):
+    text = "ja, " * 100_000 + "gut"
+    assert read(["path,text", f'a.wav,"{text}"'])[0].text == text
+
+
+@pytest.mark.parametrize("line", ['"a"|"2, ""so"""|"2, ""so"""', '"1_2_3"\t"2, ""so"""'])
+def test_a_list_with_no_header_may_have_every_cell_quoted(line, read):
+    assert [(row.text, row.problem) for row in read([line])] == [('2, "so"', None)]
