@@ -126,6 +126,7 @@ def test_riva_german_finds_its_three_corpora(cli, data, root):
     assert "data_dir" in cli("merge", "experiment=riva_german", f"root={root}").err
 
 
+@pytest.mark.slow
 def test_real_samples(real_data, merge):
     layouts = real_data / "layouts"
     merged = merge([layouts / "commonvoice", layouts / "ljspeech"], test=layouts / "LibriSpeech")

@@ -53,7 +53,7 @@ def find_table(file: TextFile, is_header: Callable[[tuple[str, ...]], object]) -
             while columns and not columns[-1]:
                 columns.pop()
             has_another = len(columns) == 1 and any(mark in columns[0] for mark in _DELIMITERS)
-            if not has_another and is_header(tuple(columns)):
+            if not has_another and is_header(tuple(columns[:_MOST_COLUMNS])):
                 is_literal = delimiter in "\t|" and '"' not in line
                 return Table(number, delimiter, tuple(columns), is_literal)
     return None

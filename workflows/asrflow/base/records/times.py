@@ -17,8 +17,9 @@ _ENDS = ("end", "end_time", "end_s", "stop")
 DURATION_NAMES = ("duration", "duration_s", "duration_sec", "duration_seconds")
 _TIME_NAME = re.compile(
     r"(?:segment|seg|utterance|utt|turn|chunk|clip|audio|speech)?(?:timestamp|time|t)?"
-    r"(?:(?P<start>start|begin|beginning|onset|offset|tmin|xmin|t0|from(?=.))"
-    r"|(?P<end>end|stop|finish|tmax|xmax|t1|to(?=.))|(?P<duration>duration|dur|length|len))"
+    r"(?:(?P<start>start|begin|beginning|onset|offset|tmin|xmin|t0|(?<=..)from|from(?=ms|sec|time))"
+    r"|(?P<end>end|stop|finish|tmax|xmax|t1|(?<=..)to|to(?=ms|sec|time))"
+    r"|(?P<duration>duration|dur|length|len))"
     r"(?:timestamp|time|ts|at|offset)?(?:in)?"
     r"(?:(?P<ms>ms|msecs?|millis|millisecs?|milliseconds?)|(?P<us>us|usecs?|microseconds?)"
     r"|s|secs?|seconds?|ssmsec|hms|(?:hh?)?mmss(?:ms|mmm|sss|fff)?)?"

@@ -40,10 +40,12 @@ def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawR
 def format_of_file(reading: Reading, path: Path) -> str | None:
     """Judged by what the file begins with; its name only breaks ties."""
     with reading.open(path) as file:
-        lines, header = file.head.split("\n"), table.find_corpus_table(reading, file)
-    content = [line.strip() for line in lines if not line.lstrip().startswith(COMMENT_STARTS)]
-    first = next(filter(None, content), "")
-    if not first.startswith(("{", "[{")) and header:
+        content = [line.strip() for line in file.head.split("\n")]
+        content = [line for line in content if line and not line.startswith(COMMENT_STARTS)]
+        first = next(iter(content), "")
+        is_json = first.startswith(("{", "[{")) or first == "["
+        header = None if is_json else table.find_corpus_table(reading, file)
+    if header:
         if table.is_common_voice(header):
             return "commonvoice"
         if {"id", "speaker_id"} <= header.names and {"raw_text", "normed_text"} & header.names:
