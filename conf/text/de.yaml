@@ -3,9 +3,9 @@ defaults:
   - _self_
 
 language: de
-replacements: [["%", " Prozent "], ["€", " Euro "], ["$", " Dollar "], ["&", " und "], ["+", " plus "],
-               ["°C", " Grad Celsius "], ["°", " Grad "], ["§", " Paragraf "], ["ſ", "s"]]
-regex_replacements:
+preset_replacements: [["%", " Prozent "], ["€", " Euro "], ["$", " Dollar "], ["&", " und "], ["+", " plus "],
+                      ["°C", " Grad Celsius "], ["°", " Grad "], ["§", " Paragraf "], ["ſ", "s"]]
+preset_regex_replacements:
   - ['\b[Zz]\. ?B\.', "zum Beispiel"]
   - ['\b[Dd]\. ?h\.', "das heißt"]
   - ['\busw\.', "und so weiter"]

@@ -3,8 +3,8 @@ defaults:
   - _self_
 
 language: es
-replacements: [["%", " por ciento "], ["€", " euros "], ["&", " y "], ["+", " más "], ["°", " grados "]]
-regex_replacements:
+preset_replacements: [["%", " por ciento "], ["€", " euros "], ["&", " y "], ["+", " más "], ["°", " grados "]]
+preset_regex_replacements:
   - ['\bSr\.', "señor"]
   - ['\bSra\.', "señora"]
   - ['\bUd\.', "usted"]

@@ -3,9 +3,9 @@ defaults:
   - _self_
 
 language: fr
-replacements: [["%", " pour cent "], ["€", " euros "], ["&", " et "], ["+", " plus "],
-               ["n°", "numéro "], ["°", " degrés "]]
-regex_replacements:
+preset_replacements: [["%", " pour cent "], ["€", " euros "], ["&", " et "], ["+", " plus "],
+                      ["n°", "numéro "], ["°", " degrés "]]
+preset_regex_replacements:
   - ['\bM\.(?= [A-ZÉ])', "monsieur"]
   - ['\bMme\b', "madame"]
   - ['\bMlle\b', "mademoiselle"]

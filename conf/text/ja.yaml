@@ -5,4 +5,4 @@ defaults:
 language: ja
 unicode_form: NFKC  # joins half-width and full-width forms
 remove_cjk_spaces: true
-replacements: [["%", "パーセント"]]
+preset_replacements: [["%", "パーセント"]]

@@ -1,6 +1,5 @@
 import random
 import unicodedata
-from functools import cache
 
 import pytest
 
@@ -9,15 +8,7 @@ from asrflow.config.compose import compose_config
 from asrflow.text.normalise import Normaliser
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.settings import TextSettings
-
-
-@cache
-def preset(name):
-    return compose_config([f"text={name}"]).text
-
-
-def normaliser(name="default", **changes):
-    return Normaliser(TextSettings.model_validate(preset(name).model_dump() | changes))
+from tests.text.normalisers import normaliser, preset
 
 
 @pytest.mark.parametrize(
@@ -82,6 +73,7 @@ def test_settings(changes, written, expected):
 def test_normalising_twice_changes_nothing(name):
     rng, normalise = random.Random(0), normaliser(name)
     pieces = [*"aZßİΣ'’-.,!  \t019語かｶ", "\u0308", "\u200c", "\u200b", "ि", "9" * 40, "٣"]
+    pieces += ["[noise]", "$", "%", "/", ":"]
     for _ in range(1000):
         once = normalise("".join(rng.choices(pieces, k=rng.randrange(12))))
         assert normalise(once) == once
@@ -119,3 +111,81 @@ def test_unspaced_scripts_are_known_by_language_or_by_letters():
     assert not is_unspaced(None, "abc語")
     assert not is_unspaced("ko", "한국")
     assert not is_unspaced(None, "")
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("yes [noise] okay <unk>", "yes okay"),
+        ("GOOD <COMMA> ALL", "good all"),
+        ("<UNK> [disfluency] {breath} ++UM++ [SPEAKER_01]: [Räuspern] ja", "ja"),
+        ("a[noise]b<sil>c (laughs) *coughs* (background noise) d", "a b c d"),
+        ('[door slams] [inaudible 00:01:23] <font color="red">so</font>', "so"),
+        ("（笑）はい[えー]", "はい"),
+        ("the (old) man [who was here] (so [noise] it) *is*", "the old man who was here so it is"),
+        ("[T]he dog[s] (like music) [1]", "the dogs like music 1"),
+        ("<<Bonjour>> a<b and c>d C++ and C++", "bonjour a b and c d c++ and c++"),
+        ("[今日は天気がいい]", "今日は天気がいい"),
+    ],
+)
+def test_tags_are_no_words_and_words_in_brackets_are(written, expected):
+    assert normaliser()(written) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"keep_characters": "<>"}, "ja <laugh> gut"),
+        ({"keep_characters": "<>[]"}, "ja <laugh> [noise] gut"),
+        ({"keep_characters": "<>", "replacements": [["[noise]", "<n>"]]}, "ja <laugh> <n> gut"),
+        ({"remove_tags": False}, "ja laugh noise gut"),
+        ({"remove_punctuation": False}, "ja gut."),
+    ],
+)
+def test_tags_can_be_kept(changes, expected):
+    assert normaliser(**changes)("Ja <laugh> [noise] gut.") == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "expected"),
+    [
+        ("hy", "Ինչո՞ւ ես գնում", "ինչու ես գնում"),
+        (None, "Ո՛չ, այո՜ լավ", "ոչ այո լավ"),
+        ("uz", "bog‘ va bogʻda", "bogʻ va bogʻda"),
+        ("uz", "O'zbek ma’no ‘kino’ tog'", "oʻzbek maʼno kino togʻ"),
+        ("he", 'ג׳ורג׳, צה"ל "שלום" ג\'ורג\'.', "ג׳ורג׳ צה״ל שלום ג'ורג'"),
+        ("ca", "col.lecció COĿLEGI il·lusió", "col·lecció col·legi il·lusió"),
+        ("fi", "EU:n kanta: ei", "eu:n kanta ei"),
+        ("fa", "کتاب\u200cها، می\u200cروم", "کتاب\u200cها می\u200cروم"),
+        ("my", "သူ၏ အိမ်။", "သူ၏ အိမ်"),
+    ],
+)
+def test_marks_inside_words_stay_inside(language, written, expected):
+    assert normaliser(language=language)(written) == expected
+
+
+def test_a_users_rules_add_to_the_presets_and_come_first():
+    rules = ["text.regex_replacements=[[Dr,doctor]]", "text.replacements=[['&',' n ']]"]
+    normalise = Normaliser(compose_config(["text=en", *rules]).text)
+    assert normalise("Dr & Mr. Li + $5") == "doctor n mister li plus five dollars"
+
+
+def test_a_preset_whose_rules_stand_in_the_users_keys_still_serves():
+    """As in the records of earlier versions, and in workspaces' copies of their files."""
+    earlier = {
+        "language": "en",
+        "replacements": [["%", " percent "]],
+        "regex_replacements": [
+            [r"\$(\d+(?:[.,]\d+)*(?: [mb]illion)?)", r"\1 dollars"],
+            [r"\bMr\b\.?", "mister"],
+        ],
+    }
+    written, expected = (
+        "Mr. Li: $5k, $2, 3%",
+        "mister li five thousand dollars two dollars three percent",
+    )
+    assert normaliser("en", **earlier)(written) == expected
+    values = preset("default").model_dump(exclude=set(TextSettings.earlier_behaviours())) | earlier
+    recorded = TextSettings.model_validate(values)
+    assert Normaliser(recorded)(written) == expected
+    assert recorded.keyed() == values

@@ -129,7 +129,7 @@ def test_a_build_that_would_alter_a_row_fails(stage, tmp_path):
 def test_a_symbol_that_normalisation_destroys_is_pointed_out(stage, tmp_path):
     manifest_of(tmp_path / "train.json", [*TRAIN, "<lachen> ja"])
     symbols = 'tokenizer.user_defined_symbols=["<lachen>"]'
-    assert "turns the symbol <lachen> into 'lachen'" in stage(symbols).err
+    assert "turns the symbol <lachen> into ''" in stage(symbols).err
     kept = stage("--json", symbols, 'text.keep_characters="<>"')
     assert "turns the symbol" not in kept.err
     assert kept.json["tokenizer"]["metrics"]["train"]["rare_pieces"]["rarest"]["<lachen>"] == 1

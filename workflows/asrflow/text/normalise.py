@@ -2,22 +2,32 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import methodcaller
 
 import regex
 
+from asrflow.text.punctuation import PunctuationRemover, unify_catalan, unify_uzbek
 from asrflow.text.scripts import base_language
 from asrflow.text.settings import TextSettings
+from asrflow.text.tags import TagRemover
 
 # Control and format characters, but for the joiners that Persian, Indic and Mongolian words need.
 _INVISIBLE = regex.compile(r"[[\p{Cc}\p{Cf}\ufe0e\ufe0f]--[\u200c\u200d\u180e]]", regex.V1)
 _LONE_JOINERS = regex.compile(r"(?<!\S)[\u200c\u200d]+(?!\S)")
 _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
 _CJK_SPACES = regex.compile(rf"(?<={_CJK})\s+|\s+(?={_CJK})")
-_IS_CJK = regex.compile(_CJK).match
-_APOSTROPHES = "'’‘`´"
-_INSIDE_WORDS = "·׳״"  # Catalan l·l, Hebrew geresh and gershayim
+_NUMERALS = r"\d¼-¾⅐-⅞"
+_HAS_NUMERAL = re.compile(f"[{_NUMERALS}]").search
+# NFKC would make 102 of 10², and 11⁄2 of 1½.
+_POWER_OR_FRACTION = re.compile(r"(?<=\d)(?:([⁰¹²³⁴-⁹])|[¼-¾⅐-⅞])")
+_UNIFIERS = {"ca": unify_catalan, "uz": unify_uzbek}
+# Records and copies of an earlier `en` preset hold these. The speller reads money better.
+_EARLIER_MONEY_RULES = {
+    (sign + r"(\d+(?:[.,]\d+)*(?: [mb]illion)?)", rf"\1 {name}")
+    for sign, name in ((r"\$", "dollars"), ("£", "pounds"), ("€", "euros"))
+}
 
 
 class Normaliser:
@@ -25,39 +35,49 @@ class Normaliser:
 
     def __init__(self, settings: TextSettings) -> None:
         self._settings = settings
+        language = base_language(settings.language)
         self._compose = partial(unicodedata.normalize, settings.unicode_form)
-        self._replacements = [
-            (self._compose(old), self._compose(new)) for old, new in settings.replacements
-        ]
-        self._patterns = [(re.compile(old), new) for old, new in settings.regex_replacements]
-        self._spell_numbers = _number_speller(settings)
-        self._has_dotless_i = base_language(settings.language) in ("tr", "az")
-        kept = "".join(f"\\U{ord(character):08x}" for character in settings.keep_characters)
-        # Currency signs and these few are spoken, so dropping them would falsify a transcript.
-        marks = rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}%‰&@+°℃℉§№{kept}]]+"
-        self._punctuation = regex.compile(marks, regex.V1)
-        self._sentence_ends = "".join(filter(self._punctuation.match, ".?!。"))
+        self._folds_forms = "K" in settings.unicode_form
+        self._spells = bool(settings.numbers_to_words and language)
+        outdated = _EARLIER_MONEY_RULES if self._spells and language == "en" else set()
+        patterns = [rule for rule in settings.regex_replacements if rule not in outdated]
+        self._own_rules = self._rules(settings.replacements, patterns)
+        self._preset_rules = self._rules(
+            settings.preset_replacements, settings.preset_regex_replacements
+        )
+        if language in _UNIFIERS:
+            self._preset_rules.append(_UNIFIERS[language])
+        self._tags = TagRemover(settings.keep_characters) if settings.remove_tags else None
+        # Most texts have neither a tag nor a number, which one search settles.
+        rare = re.escape(self._tags.opening_marks if self._tags else "") + _NUMERALS * self._spells
+        self._has_tag_or_numeral = re.compile(f"[{rare}]" if rare else r"\A(?!)").search
+        self._has_dotless_i = language in ("tr", "az")
+        self._punctuation = PunctuationRemover(settings.keep_characters, language)
         letters = self._compose(settings.alphabet or "")
         self._alphabet = frozenset(f"{letters} ") if letters else None
 
     def __call__(self, text: str) -> str:
-        settings = self._settings
+        settings, has_unspelt = self._settings, False
         if not text.isprintable() or "\ufe0f" in text or "\ufe0e" in text:
             text = _INVISIBLE.sub(_space_or_nothing, text)
+        if self._folds_forms:
+            text = _POWER_OR_FRACTION.sub(_set_apart, text)
         text = self._compose(text)
-        for old, new in self._replacements:
-            text = text.replace(old, new)
-        for pattern, new in self._patterns:
-            text = pattern.sub(new, text)
-        if self._spell_numbers:
-            text = self._spell_numbers(text)
+        for rule in self._own_rules:
+            text = rule(text)
+        if self._has_tag_or_numeral(text):
+            if self._tags:
+                text = self._tags(text)
+            if self._spells and _HAS_NUMERAL(text):
+                text = self._spell_numbers(text)
+                has_unspelt = bool(_HAS_NUMERAL(text))
+        for rule in self._preset_rules:
+            text = rule(text)
         if settings.lower_case:
             text = (text.replace("I", "ı") if self._has_dotless_i else text).replace("İ", "i")
             text = text.lower()
         if settings.remove_punctuation:
-            text = text.rstrip(self._sentence_ends)  # Often all there is, and far quicker.
-            if not text.replace(" ", "").isalpha():
-                text = self._punctuation.sub(_what_stays, text)
+            text = self._punctuation(text, has_unspelt)
         if not text.isascii():
             text = self._tidy_beyond_ascii(text)
         return " ".join(text.split())
@@ -65,6 +85,20 @@ class Normaliser:
     def outside_alphabet(self, text: str) -> str:
         """The characters of a normalised text that `text.alphabet` lacks."""
         return "".join(sorted(set(text) - self._alphabet)) if self._alphabet else ""
+
+    def _rules(
+        self, replacements: Iterable[tuple[str, str]], patterns: Iterable[tuple[str, str]]
+    ) -> list[Callable[[str], str]]:
+        return [
+            *(methodcaller("replace", *map(self._compose, pair)) for pair in replacements),
+            *(partial(re.compile(pattern).sub, new) for pattern, new in patterns),
+        ]
+
+    def _spell_numbers(self, text: str) -> str:
+        from asrflow.text.numbers.speller import number_speller
+
+        speller = number_speller(self._settings.language)
+        return speller(text) if speller else text
 
     def _tidy_beyond_ascii(self, text: str) -> str:
         if "\u200c" in text or "\u200d" in text:
@@ -81,30 +115,9 @@ class Normaliser:
         return text
 
 
-def _number_speller(settings: TextSettings) -> Callable[[str], str] | None:
-    if not settings.numbers_to_words or settings.language is None:
-        return None
-    from asrflow.text.numbers import NumberSpeller, number_language
-
-    language = number_language(settings.language)
-    return NumberSpeller(language) if language else None
-
-
 def _space_or_nothing(match: regex.Match[str]) -> str:
     return " " if match[0] == "\u200b" or unicodedata.category(match[0]) == "Cc" else ""
 
 
-def _what_stays(match: regex.Match[str]) -> str:
-    """What takes the place of a run of punctuation."""
-    text, (start, end) = match.string, match.span()
-    if start == 0 or end == len(text) or text[end] == " ":
-        return " "
-    before, mark, after = text[start - 1], match[0], text[end]
-    if _IS_CJK(before) and _IS_CJK(after):
-        return ""
-    if len(mark) == 1 and unicodedata.category(before)[0] in "LMN" and after.isalnum():
-        if mark in _APOSTROPHES:
-            return "'"
-        if mark in _INSIDE_WORDS or (mark in ".,:" and before.isdigit() and after.isdigit()):
-            return mark
-    return " "
+def _set_apart(match: re.Match[str]) -> str:
+    return ("^" if match[1] else " ") + match[0]

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
-from asrflow.base.settings import Auto, Settings
+from asrflow.base.settings import AddedLater, Auto, Settings
+
+Replacements = list[tuple[Annotated[str, Field(min_length=1)], str]]
 
 
 class TextSettings(Settings):
@@ -14,8 +16,11 @@ class TextSettings(Settings):
     lower_case: StrictBool
     remove_punctuation: StrictBool
     keep_characters: str
-    replacements: list[tuple[Annotated[str, Field(min_length=1)], str]]
+    remove_tags: Annotated[StrictBool, AddedLater(False)]
+    replacements: Replacements
     regex_replacements: list[tuple[str, str]]
+    preset_replacements: Annotated[Replacements, AddedLater([])]
+    preset_regex_replacements: Annotated[list[tuple[str, str]], AddedLater([])]
     numbers_to_words: StrictBool | Auto
     remove_cjk_spaces: StrictBool
     alphabet: Annotated[str, Field(min_length=1)] | None
@@ -30,7 +35,7 @@ class TextSettings(Settings):
             raise ValueError("should be a language code, such as de or pt-BR")
         return language
 
-    @field_validator("regex_replacements")
+    @field_validator("regex_replacements", "preset_regex_replacements")
     @classmethod
     def _patterns_compile(cls, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         for pattern, replacement in pairs:
@@ -45,11 +50,11 @@ class TextSettings(Settings):
         if self.fold_accents and self.alphabet is None:
             raise ValueError("fold_accents=true needs text.alphabet")
         if self.numbers_to_words is True:
-            from asrflow.text.numbers import number_language
+            from asrflow.text.numbers.words import number_words
 
-            if number_language(self.language) is None:
+            if not (self.language and number_words(self.language)):
                 raise ValueError(
-                    "numbers_to_words=true needs a text.language that num2words knows, "
+                    "numbers_to_words=true needs a text.language whose numbers can be spelt, "
                     f"and it is {self.language or 'not set'}"
                 )
         return self

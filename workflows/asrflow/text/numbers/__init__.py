@@ -1,0 +1,1 @@
+"""Spelling numbers out. Imported at the first digit, since its libraries load slowly."""

@@ -1,0 +1,87 @@
+"""Removing punctuation, but not the marks that belong to a word or a number."""
+
+import unicodedata
+
+import regex
+
+from asrflow.text.scripts import base_language
+
+# Dropping these, or a currency sign, would falsify a transcript. The last four are Burmese words.
+_SPOKEN = "%％٪‰&@+°℃℉§№၌၍၎၏"
+_APOSTROPHES = "'’‘`´՚＇"
+_INSIDE_WORDS = "·׳״"  # Catalan l·l, Hebrew geresh and gershayim
+_TAKE_A_GERESH = "גזצץ"
+_ARMENIAN_TONES = "՛՜՞՟"  # Written on the stressed vowel, and so in the middle of a word.
+_INSIDE_NUMBERS = ".,:/⁄^٫٬"
+_IS_CJK = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]").match
+_IS_HEBREW = regex.compile(r"\p{Hebrew}").match
+_STARTS_NUMBER = regex.compile(r"(?:(?<![^\s(\"“„«])[-–.]|−)(?=\p{Sc}?\d)")
+_ENDS_ORDINAL = regex.compile(r"(?<=(?<!\S)\d{1,3})\.\s\p{L}")
+_UZBEK_MARK = regex.compile(r"(?<=\p{L})['’‘`´ʻʼ]")
+_OPENING_QUOTE = regex.compile(r"(?<!\w)['‘]\w")
+_CATALAN_DOUBLE_L = regex.compile(r"(?i)(?<=\p{L})(?:(l)[.•‧∙・]|(ŀ))(?=l[aeiouàèéíòóú])")
+
+
+class PunctuationRemover:
+    def __init__(self, kept_characters: str, language: str | None) -> None:
+        kept = "".join(f"\\U{ord(character):08x}" for character in kept_characters + _SPOKEN)
+        self._marks = regex.compile(rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}{kept}]]+", regex.V1)
+        self._sentence_ends = "".join(filter(self._marks.match, ".?!。"))
+        self._inside_words = _INSIDE_WORDS + ":" * (base_language(language) in ("fi", "sv"))
+
+    def __call__(self, text: str, has_unspelt_numbers: bool) -> str:
+        text = text.rstrip(self._sentence_ends)  # Often all there is, and far quicker.
+        if text.replace(" ", "").isalpha():
+            return text
+        return self._marks.sub(self._around_unspelt if has_unspelt_numbers else self._stays, text)
+
+    def _around_unspelt(self, found: regex.Match[str]) -> str:
+        """A number that could not be spelt keeps its form: "20-5", "5-й", "3. Mai"."""
+        text, (start, end) = found.string, found.span()
+        is_joint = text[max(start - 1, 0) : start].isdigit() and text[end : end + 1].isalnum()
+        if is_joint and found[0] in ("-", "‐", "‑", "–", ":", "."):
+            return found[0]
+        return "." if _ENDS_ORDINAL.match(text, start) else self._stays(found)
+
+    def _stays(self, found: regex.Match[str]) -> str:
+        """What takes the place of a run of punctuation."""
+        text, mark, (start, end) = found.string, found[0], found.span()
+        before, after = text[start - 1] if start else " ", text[end : end + 1] or " "
+        if after.isspace():
+            if mark[0] in "'’" and before in _TAKE_A_GERESH:
+                return "' "
+            return "׳ " if mark[0] == "׳" and _IS_HEBREW(before) else " "
+        if _STARTS_NUMBER.match(text, end - 1):
+            return f" {mark[-1]}"
+        if _IS_CJK(before) and _IS_CJK(after):
+            return ""
+        if len(mark) == 1 and unicodedata.category(before)[0] in "LMN" and after.isalnum():
+            if mark in _APOSTROPHES:
+                return "'"
+            if mark in '"”' and _IS_HEBREW(before) and _IS_HEBREW(after):
+                return "״"
+            if mark in self._inside_words:
+                return mark
+            if mark in _INSIDE_NUMBERS and before.isdigit() and after.isdigit():
+                return mark
+        return " " if mark.strip(_ARMENIAN_TONES) else ""
+
+
+def unify_uzbek(text: str) -> str:
+    """Keyboards lack the ʻ of oʻ and gʻ and the ʼ of maʼno, so any apostrophe stands for them."""
+    has_quotation = bool(_OPENING_QUOTE.search(text))
+
+    def letter(found: regex.Match[str]) -> str:
+        start, end = found.span()
+        ends_word = not text[end : end + 1].isalpha()
+        stem = text[max(start - 2, 0) : start].lower()
+        if ends_word and has_quotation and found[0] in "'’" and (stem == "ng" or stem[-1] != "g"):
+            return found[0]
+        return "ʻ" if stem[-1] in "og" else found[0] if ends_word else "ʼ"
+
+    return _UZBEK_MARK.sub(letter, text)
+
+
+def unify_catalan(text: str) -> str:
+    """The dot of l·l is also typed as a full stop or a bullet, or as part of the letter ŀ."""
+    return _CATALAN_DOUBLE_L.sub(lambda found: f"{found[1] or 'lL'[found[2].isupper()]}·", text)
