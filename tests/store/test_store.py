@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.lineage.upkeep.verify import verify_store
 from asrflow.store import integrity, lease
 from asrflow.store.artifact import DamagedArtifact, job_key
 from asrflow.store.store import Store
@@ -95,13 +96,13 @@ def test_six_processes_racing_for_one_artifact_build_it_once(store):
     assert (store.root / "builds.txt").read_text() == "built\n"
 
 
-def test_a_kill_before_any_write_leaves_a_sound_store_that_the_next_run_completes(tmp_path, cli):
+def test_a_kill_before_any_write_leaves_a_sound_store_that_the_next_run_completes(tmp_path):
     for writes in range(1, 200):
         store = Store(tmp_path / str(writes))
         store.root.mkdir()
         if not run_until_killed(lambda s=store: put(s, name="a") and 0, store.root, writes):
             break
-        assert cli("verify", f"root={store.root}").status == 0
+        assert verify_store(store).damaged == {}
         assert (put(store, name="a").path / "file.txt").read_text() == "weights"
         assert not store.leftovers()
     assert 10 < writes < 199

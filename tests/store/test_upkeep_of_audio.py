@@ -1,10 +1,12 @@
 """`gc` keeps the audio that any kept manifest plays, and `verify` finds what no longer plays."""
 
 import json
+import shutil
 
 import pytest
 import soundfile
 
+from asrflow.base.rows import merged_manifest, read_rows
 from asrflow.lineage.upkeep.clips import delete_clips
 from asrflow.lineage.upkeep.gc import collect_garbage
 from asrflow.lineage.upkeep.verify import verify_store
@@ -87,6 +89,24 @@ def test_the_users_own_lists_in_the_workspace_keep_their_audio(store, merge, cor
     assert clips(store) == [by_json, by_table]
 
 
+def test_a_merged_manifest_that_is_merged_again_still_plays(store, merge, corpus):
+    first = merge(*corpus.overrides)
+    second = merge(f"corpus.train={merged_manifest(store.root / 'manifests' / 'default', 'train')}")
+    assert second != first
+    collect_garbage(store, delete=True)
+    rows = [row for split in ("train", "dev") for row in read_rows(merged_manifest(second, split))]
+    assert [len(row.load_audio()) > 0 for row in rows] == [True] * 3
+    assert verify_store(store).damaged == {}
+
+
+def test_a_clip_that_no_merge_lists_goes_only_if_it_shows_who_made_it(store, merge, corpus):
+    shutil.rmtree(merge(*corpus.overrides))
+    (mine := store.folder / "converted" / "ab" / f"{'ab' * 16}.flac").parent.mkdir(exist_ok=True)
+    soundfile.write(mine, *soundfile.read(clips(store)[0]))
+    result = collect_garbage(store, delete=True)
+    assert clips(store) == [item.path for item in result.left_alone] == [mine]
+
+
 def test_no_merge_and_no_clip_goes_while_a_merge_is_being_built(store, merge, corpus):
     folder = merge(*corpus.overrides)
     with lease(store.lock_folder("merge", "0" * 16), "building"):
@@ -100,6 +120,8 @@ def test_no_merge_and_no_clip_goes_while_a_merge_is_being_built(store, merge, co
 
 def test_the_users_own_audio_is_verified(store, merge, tmp_path):
     corpus = SmallCorpus.write(tmp_path / "data", train=3, held_out=1)
+    soundfile.write(corpus.folder / "silence.wav", [0.0] * 16_000, 16_000)
+    corpus.save("test", [{"audio_filepath": "silence.wav", "text": ""}])
     merge(*corpus.overrides)
     assert verify_store(store).damaged == {}
     gone, garbled, shorter = sorted(corpus.folder.glob("clips/train*"))
