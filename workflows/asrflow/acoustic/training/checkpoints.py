@@ -1,5 +1,6 @@
 """Checkpoints that are whole or absent, the weights of the best steps, and the final ones."""
 
+import errno
 import io
 import pickle
 import tempfile
@@ -13,6 +14,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.training.memory import is_out_of_memory
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.step import CtcModule
 from asrflow.acoustic.training.validation import Validation, Validator
@@ -20,6 +22,8 @@ from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError, first_line
 from asrflow.base.files import replacing
 from asrflow.tokenizer.loading import TOKENIZER_FILES, write_tokenizer
+
+_DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError)
 
 
 @dataclass
@@ -64,7 +68,10 @@ def load(path: Path) -> dict[str, Any]:
             if member := archive.testzip():
                 raise zipfile.BadZipFile(f"wrong checksum in {member}")
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+    except _DAMAGE as error:
+        # A wrong offset in the archive shows as EINVAL; any other OSError is the machine's fault.
+        if is_out_of_memory(error) or (isinstance(error, OSError) and error.errno != errno.EINVAL):
+            raise
         raise UserError(f"{path} is damaged ({first_line(error)}).") from error
 
 

@@ -120,12 +120,16 @@ def _reserved_bytes(model: AcousticModel, device: torch.device) -> int:
     return int(_RESERVED_COPIES_OF_THE_WEIGHTS * weights + _GPU_MEMORY_KEPT_FREE * total)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
 @contextmanager
 def explaining_lack_of_memory(job: TrainJob) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+        if not is_out_of_memory(error):
             raise
         asked = job.batch.device_seconds
         seconds = min(job.batch.seconds, _CPU_DEVICE_SECONDS if asked == "auto" else asked)
