@@ -1,14 +1,21 @@
 """Running a very small training job in this process, and stepping into it."""
 
 import json
+import os
+import signal
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from asrflow.acoustic.model.weights import weights_in
+from asrflow.acoustic.training.distributed import launch
+from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json_lines
+from asrflow.config.compose import compose_config
+from asrflow.pipeline.run import Run
 
 TRAIN_ROWS, DEV_ROWS = 25, 5
 
@@ -38,8 +45,34 @@ def small_job(folder, *more):
     ]
 
 
+def train_stage(*overrides):
+    """The train stage's artifact, with no evaluation after it."""
+    return Run(compose_config(overrides)).need("train")
+
+
+def frozen_job(*overrides):
+    """The `TrainJob` of these overrides, with its run folder ready and nothing trained."""
+    jobs = []
+
+    def keep(job):
+        jobs.append(job)
+        raise AsrflowError("not trained")
+
+    with mock.patch.object(launch, "fit", keep), pytest.raises(AsrflowError, match="not trained"):
+        train_stage(*overrides)
+    return jobs[0]
+
+
+def result_of(job):
+    """Train in this process, and give the metrics."""
+    launch.fit(job)
+    return json.loads(RunFolder(job.run_folder).result_file.read_text())
+
+
 def weights_of(result):
     """The weights of the model that a `--json` command reports."""
+    from asrflow.acoustic.model.weights import weights_in
+
     return weights_in(Path(result["train"]["path"], "model.nemo"))
 
 
@@ -52,10 +85,28 @@ def before_each_step(action):
     """Call `action(module, batch)` before each optimiser step."""
     from asrflow.acoustic.training.step import CtcModule
 
+    def hook(module, batch, _index):
+        action(module, batch)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            CtcModule,
-            "on_train_batch_start",
-            lambda module, batch, _: action(module, batch) and None,
-        )
+        patch.setattr(CtcModule, "on_train_batch_start", hook)
         yield
+
+
+def replaced_layers(network):
+    """The layers that run one of asrflow's faster forms."""
+    return {layer for layer in network.modules() if layer.forward.__module__.startswith("asrflow")}
+
+
+def signal_during(step, number=signal.SIGTERM):
+    return before_each_step(
+        lambda module, _: module.steps_done + 1 == step and os.kill(os.getpid(), number)
+    )
+
+
+def not_finite_during(steps):
+    def spoil(module, batch):
+        if module.steps_done + 1 in steps:
+            batch.micro_batches[0].audio.fill_(float("nan"))
+
+    return before_each_step(spoil)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -20,7 +21,6 @@ def job(tmp_path_factory):
     ("failure", "status", "message"),
     [
         ("refuse", 2, "row 7 is not there"),
-        ("crash", 1, "ZeroDivisionError: a fault in the loop"),
         ("die", 1, "memory ran out"),
     ],
 )
@@ -35,11 +35,12 @@ def test_one_ranks_death_ends_the_job_with_its_error(
     wait_until(lambda: not any(is_alive(note["waiting"]) for note in notes.having("waiting")), 30)
 
 
-@pytest.mark.slow
 def test_an_error_about_a_lost_peer_does_not_hide_the_cause(cli, job, monkeypatch, tmp_path):
     watch(monkeypatch, tmp_path / "notes", ranks=["echo", "crash"])
     result = cli("train", *job, "trainer.devices=2")
-    assert "a fault in the loop" in result.err
+    assert result.status == 1
+    assert "error: rank 1 on " in result.err
+    assert "ZeroDivisionError: a fault in the loop" in result.err
     assert "by peer" not in result.err
 
 
@@ -61,15 +62,29 @@ def test_ranks_and_their_workers_die_with_their_parent(job, monkeypatch, tmp_pat
         pytest.param(signal.SIGUSR2, marks=pytest.mark.slow),
     ],
 )
-def test_a_signal_is_passed_on_and_the_checkpoint_awaited(job, monkeypatch, tmp_path, number):
+def test_a_signal_is_passed_on_and_every_ranks_answer_awaited(job, monkeypatch, tmp_path, number):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"])
     with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
         notes.waiting(2)
         command.send_signal(number)
         _, errors = command.communicate(timeout=120)
     assert command.returncode == 128 + number
-    assert errors.count("the checkpoint is saved") == 1
+    assert errors.count("the stand-in has stopped") == 1
     assert [note["saved"] for note in notes.having("saved")] == [number, number]
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_does_not_wait_for_the_ranks(job, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"], saving_seconds=600)
+    with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
+        pids = notes.waiting(2)
+        for pause in (0.5, 2):  # within two seconds, it is the first one's echo
+            command.send_signal(signal.SIGINT)
+            time.sleep(pause)
+        assert all(map(is_alive, pids))
+        command.send_signal(signal.SIGINT)
+        assert command.wait(60) == 128 + signal.SIGINT
+    assert not any(map(is_alive, pids))
 
 
 def on_node(node):
@@ -118,6 +133,22 @@ def test_a_process_that_meets_no_other_says_what_to_check(cli, job, monkeypatch,
     result = cli("train", *job)
     assert result.status == 2
     assert "same arguments" in result.err
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [("exec sleep 600", "2 that srun should start"), ("exit 3", "srun exited with status 3")],
+)
+def test_an_srun_that_starts_nothing_is_given_up(cli, job, monkeypatch, tmp_path, script, message):
+    (tmp_path / "srun").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "srun").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for name, value in {"ID": "7", "NUM_NODES": "2", "CPUS_PER_NODE": "2(x2)"}.items():
+        monkeypatch.setenv(f"SLURM_JOB_{name}", value)
+    monkeypatch.setattr(rendezvous, "TIMEOUT_SECONDS", 0.2 if "sleep" in script else 60)
+    result = cli("train", *job, "trainer.num_nodes=2")
+    assert result.status != 0
+    assert message in result.err
 
 
 def test_several_nodes_need_a_launcher(cli, job):

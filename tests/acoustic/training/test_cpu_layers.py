@@ -1,60 +1,63 @@
 import pytest
-import torch
 
-from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.cpu import faster_on_cpu
-from asrflow.acoustic.training.data.loader import MicroBatch
-from asrflow.acoustic.training.step import summed_ctc_loss
-from asrflow.config.auto import resolve_training
-from asrflow.config.compose import compose_config
-from asrflow.config.recipe import CorpusFacts
-
-
-def model_for(trained, *overrides):
-    facts = CorpusFacts.of(trained.merge.metrics["train"])
-    network = resolve_training(compose_config(overrides), facts).network
-    return AcousticModel.build(network, trained.tokenizer.path).nemo
+from tests.support.training import replaced_layers
 
 
 @pytest.mark.parametrize(
     "variant",
     [
-        "model.encoder.subsampling=striding",
-        "model.encoder.subsampling_factor=8",
-        "model.encoder.conv_norm_type=layer_norm",
-        "model.encoder.att_context_size=[2,7]",
-        "model.encoder.att_context_size=[70,0]",
-        "model.encoder.att_context_size=[-1,3]",
+        "subsampling=striding",
+        "subsampling_factor=8",
+        "conv_norm_type=layer_norm",
+        "att_context_size=[2,7]",
+        "att_context_size=[70,0]",
+        "att_context_size=[-1,3]",
     ],
 )
-def test_the_faster_cpu_layers_give_nemos_loss_and_gradients(trained, variant):
-    without_chance = ["model.encoder.dropout=0", "model.preprocessor.dither=0"]
-    model = model_for(trained, variant, "model.encoder.n_layers=2", *without_chance)
+def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
+    import torch
+
+    from asrflow.acoustic.training.cpu import faster_on_cpu
+    from asrflow.acoustic.training.data.loader import MicroBatch
+    from asrflow.acoustic.training.step import summed_ctc_loss
+
+    no_chance = ("encoder.dropout=0", "preprocessor.dither=0")
+    model = model_with(f"encoder.{variant}", "encoder.n_layers=2", *no_chance)
     generator = torch.Generator().manual_seed(0)
     audio = torch.randn(3, 24_000, generator=generator)
-    tokens = torch.randint(1, 30, (3, 4), generator=generator)
+    tokens = torch.randint(1, 20, (3, 4), generator=generator)
 
     def loss_and_gradient():
         torch.manual_seed(0)
-        model.train().zero_grad()
+        model.nemo.train().zero_grad()
         lengths, four = torch.tensor([24_000, 17_777, 9_001]), torch.full([3], 4)
-        batch = MicroBatch(audio.clone(), lengths, tokens, four, four)
-        loss = summed_ctc_loss(model, batch)
+        loss = summed_ctc_loss(model, MicroBatch(audio.clone(), lengths, tokens, four, four))
         loss.backward()
-        return loss.item(), torch.cat([p.grad.flatten() for p in model.parameters()])
+        return loss.item(), torch.cat([weight.grad.flatten() for weight in model.nemo.parameters()])
+
+    expected = {model.nemo.preprocessor.featurizer, model.encoder.pre_encode.conv}
+    for layer in model.encoder.layers:
+        # Attention without a limit stays NeMo's.
+        expected |= {layer.conv} if "-1" in variant else {layer.conv, layer.self_attn}
 
     stock_loss, stock_gradient = loss_and_gradient()
     with faster_on_cpu(model.nemo):
+        assert replaced_layers(model.nemo) >= expected
         loss, gradient = loss_and_gradient()
     assert loss == pytest.approx(stock_loss, rel=1e-5)
     assert (gradient - stock_gradient).norm() < 1e-4 * stock_gradient.norm()
-    assert not any("forward" in vars(layer) for layer in model.modules())
+    assert not replaced_layers(model.nemo)
 
 
 def test_the_faster_dropout_drops_its_share_anew_each_time():
+    import torch
+
+    from asrflow.acoustic.training.cpu import faster_on_cpu
+
     layer, ones = torch.nn.Dropout(0.25), torch.ones(200, 500)
     torch.manual_seed(0)
     with faster_on_cpu(layer):
+        assert replaced_layers(layer)
         first, second = layer(ones), layer(ones)
         assert layer.eval()(ones).equal(ones)
     assert first.mean() == pytest.approx(1, abs=0.01)

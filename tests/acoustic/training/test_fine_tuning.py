@@ -1,16 +1,15 @@
 import pytest
-import torch
-from nemo.collections.asr.models import ASRModel
 
-from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.model.transfer import transfer_output_rows
-from asrflow.acoustic.model.weights import weights_in
-from tests.support.training import weights_of
+from tests.support.training import train_stage
 
 BARELY = ("trainer.max_steps=1", "model.optim.lr=1e-9", "trainer.freeze_encoder_steps=1")
 
 
 def test_output_rows_are_kept_or_spelled():
+    import torch
+
+    from asrflow.acoustic.model.transfer import transfer_output_rows
+
     old, new = torch.nn.Conv1d(4, 5, 1), torch.nn.Conv1d(4, 4, 1)
     kept = transfer_output_rows(old, ["▁", "a", "b", "▁a"], new, ["b", "▁ab", "x"])
     assert kept == 1
@@ -20,24 +19,25 @@ def test_output_rows_are_kept_or_spelled():
     assert new.weight[-1].equal(old.weight[-1])
 
 
-def test_wer_survives_a_changed_vocabulary(cli, trained, trained_copy):
+def test_wer_survives_a_changed_vocabulary(capfd, trained, trained_copy):
     size = trained.tokenizer.metrics["vocab_size"] + 6
     overrides = [f"root={trained_copy}", "init_from=shared", f"tokenizer.vocab_size={size}"]
-    result = cli("train", "--json", *overrides, *BARELY)
-    assert f"{size - 6} of {size} pieces keep their weights" in result.err
-    wer = result.json["train"]["metrics"]["val_wer"]
-    assert wer == pytest.approx(trained.train.metrics["val_wer"], abs=0.02)
+    tuned = train_stage(*overrides, *BARELY)
+    assert f"{size - 6} of {size} pieces keep their weights" in capfd.readouterr().err
+    assert tuned.metrics["val_wer"] == pytest.approx(trained.train.metrics["val_wer"], abs=0.02)
 
 
 @pytest.mark.slow
-def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(cli, trained, trained_copy):
+def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(trained, trained_copy):
+    from asrflow.acoustic.model.weights import weights_in
+
     parent = trained.train.path / "model.nemo"
     overrides = [f"root={trained_copy}", f"init_from={parent}", f"tokenizer.dir={parent}"]
-    job = ["train", "--json", *overrides, "trainer.max_steps=2"]
+    job = [*overrides, "trainer.max_steps=2"]
 
     def changed_parts(frozen_steps):
-        result = cli(*job, f"trainer.freeze_encoder_steps={frozen_steps}").json
-        before, after = weights_in(parent), weights_of(result)
+        tuned = train_stage(*job, f"trainer.freeze_encoder_steps={frozen_steps}")
+        before, after = weights_in(parent), weights_in(tuned.path / "model.nemo")
         return {name.split(".")[0] for name in before if not before[name].equal(after[name])}
 
     assert changed_parts(2) == {"decoder"}
@@ -46,6 +46,10 @@ def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(cli, trained, t
 
 @pytest.mark.slow
 def test_a_hub_name_is_fetched_once(cli, trained, trained_copy, monkeypatch):
+    from nemo.collections.asr.models import ASRModel
+
+    from asrflow.acoustic.model.model import AcousticModel
+
     asked = []
 
     def from_pretrained(name, map_location):

@@ -1,34 +1,33 @@
 import copy
 
 import pytest
-import torch
-from torch import nn
-
-from asrflow.acoustic.training import muon
 
 
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.encoder = nn.ModuleDict(
-            {
-                "wide": nn.Linear(48, 16),
-                "tall": nn.Linear(16, 48),
-                "pointwise": nn.Conv1d(16, 32, 1),
-                "depthwise": nn.Conv1d(16, 16, 3, groups=16),
-                "linear_pos": nn.Linear(16, 16),
-            }
-        )
-        self.decoder = nn.Linear(16, 5)
+def make_model():
+    from torch import nn
+
+    encoder = {
+        "wide": nn.Linear(48, 16),
+        "tall": nn.Linear(16, 48),
+        "pointwise": nn.Conv1d(16, 32, 1),
+        "depthwise": nn.Conv1d(16, 16, 3, groups=16),
+        "linear_pos": nn.Linear(16, 16),
+    }
+    return nn.ModuleDict({"encoder": nn.ModuleDict(encoder), "decoder": nn.Linear(16, 5)})
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9")
 def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
+    import torch
+
+    from asrflow.acoustic.training import muon
+
+    if not hasattr(torch.optim, "Muon"):
+        pytest.skip("needs torch 2.9")
     torch.manual_seed(0)
-    model = Model()
+    model = make_model()
     start = copy.deepcopy(model.state_dict())
     ours = muon.Muon(model, model.encoder, lr=0.01, weight_decay=0.1)
-    twins = {name: nn.Parameter(weight.squeeze().clone()) for name, weight in start.items()}
+    twins = {name: torch.nn.Parameter(weight.squeeze().clone()) for name, weight in start.items()}
     matrices = [f"encoder.{name}.weight" for name in ("wide", "tall", "pointwise")]
     others = [twin for name, twin in twins.items() if name not in matrices]
     # torch scales a step to 0.2 of the rate.
@@ -58,7 +57,11 @@ def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
 
 
 def test_a_matrix_with_no_gradient_stays_and_one_of_zeros_only_decays():
-    model = Model()
+    import torch
+
+    from asrflow.acoustic.training import muon
+
+    model = make_model()
     wide, tall = model.encoder.wide.weight, model.encoder.tall.weight
     before = wide.detach().clone(), tall.detach().clone()
     tall.grad = torch.zeros_like(tall)

@@ -1,7 +1,8 @@
 """Python loads this into every process that a test starts with `tests.support.cluster.watch`.
 
-It comes between `fit` and the training loop: to write down which rows each rank loads, or to
-take the loop's place where only the handling of processes matters, which spares importing NeMo.
+It comes between `fit` and the training loop: to write down which rows each rank loads and keep a
+copy of each checkpoint, or to take the loop's place where only the handling of processes matters,
+which spares importing NeMo.
 """
 
 import json
@@ -39,7 +40,14 @@ def real_loop(job, stop):
         write_down(step=step, rows=rows.numbers.tolist(), loader=os.getpid(), parent=os.getppid())
         return load(self, rows, step)
 
-    dataset._load = watched_load
+    checkpoints = import_module("asrflow.acoustic.training.checkpoints")
+    save = checkpoints.save
+
+    def save_twice(content, path):
+        save(content, path)
+        save(content, Path(PLAN["notes"], path.name))
+
+    dataset._load, checkpoints.save = watched_load, save_twice
     import_module(LOOP).train(job, stop)
 
 
@@ -66,7 +74,7 @@ def stand_in(job, stop):
             wait_for_a_signal(stop)
             time.sleep(PLAN["saving_seconds"])
             write_down(saved=stop.signal_number)
-            raise Interrupted("the checkpoint is saved", stop.signal_number)
+            raise Interrupted("the stand-in has stopped", stop.signal_number)
 
 
 sys.modules[LOOP] = types.ModuleType(LOOP)
