@@ -1,20 +1,17 @@
 """Where every row went: into a split, or into `rejected.jsonl` with a reason."""
 
-import hashlib
 import os
 import shutil
-from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
-import numpy as np
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.corpus.records import Broken, Rejection, Utterance
+from asrflow.corpus.records import Broken, Objection, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 
 COUNTED = ("corrected_durations", "cancelled_mixes")
@@ -50,7 +47,9 @@ class SourceAccount:
     rejected: Counter[str] = field(default_factory=Counter)
     first: dict[str, Rejection] = field(default_factory=dict)
 
-    def keep(self, rows: list[Utterance]) -> None:
+    def keep(self, rows: list[Utterance], split: str) -> None:
+        if split != self.scan.split:
+            self.moved_to_dev += len(rows)
         self.rows += len(rows)
         self.seconds += sum([row.seconds for row in rows])
         self.converted += sum([row.converted for row in rows])
@@ -105,6 +104,16 @@ class Ledger:
         origin = {"split": account.scan.split, "source": account.scan.name}
         self._file.write(msgspec.json.encode(msgspec.structs.asdict(rejection) | origin) + b"\n")
 
+    def without(
+        self, source: int, rows: list[Utterance], objections: dict[int, Objection]
+    ) -> list[Utterance]:
+        """Reject the rows at these places, and return the others."""
+        if not objections:
+            return rows
+        for place, objection in sorted(objections.items()):
+            self.reject(self.accounts[source], Rejection.of(rows[place], *objection))
+        return [row for place, row in enumerate(rows) if place not in objections]
+
     def enforce(self, max_bad_fraction: float) -> None:
         lines: list[str] = []
         reasons: Counter[str] = Counter()
@@ -136,58 +145,3 @@ class Ledger:
         with replacing(self._failure_copy) as scratch:
             shutil.copyfile(self._file.name, scratch)
         return UserError("\n".join([*lines, f"All of them: {shown(self._failure_copy)}. {remedy}"]))
-
-
-class SplitWriter:
-    """Writes one merged manifest and measures it."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.rows = self._empty_rows = self._words = self._characters = 0
-        self._seconds = self._longest = 0.0
-        self._alphabet: set[str] = set()
-        self._speakers: set[str | None] = set()
-        self._sentences = array("q")
-        self._digest, self._text_digest = hashlib.sha256(), hashlib.sha256()
-
-    def write(self, rows: list[Utterance]) -> None:
-        if not rows:
-            return
-        texts, seconds = [row.text for row in rows], [row.seconds for row in rows]
-        text = "\n".join(texts) + "\n"
-        self._file.write(b"\n".join([row.record for row in rows]) + b"\n")
-        self._digest.update("".join([f"{row.audio_id} {row.text}\n" for row in rows]).encode())
-        self._text_digest.update(text.encode())
-        self.rows += len(rows)
-        self._empty_rows += (empty := texts.count(""))
-        self._words += text.count(" ") + len(rows) - empty
-        self._characters += len(text) - len(rows)
-        self._seconds += sum(seconds)
-        self._longest = max(self._longest, *seconds)
-        code_points = np.frombuffer(text.encode("utf-32-le"), "<u4")
-        self._alphabet.update(map(chr, np.flatnonzero(np.bincount(code_points))))
-        self._speakers.update([row.speaker for row in rows])
-        self._sentences.extend(map(hash, filter(None, texts)))
-
-    def metrics(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "hours": self._seconds / 3600,
-            "words": self._words,
-            "empty_rows": self._empty_rows,
-            "characters": self._characters,
-            "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
-            "longest_seconds": self._longest,
-            "speakers": len(self._speakers - {None}),
-            "digest": self._digest.hexdigest(),
-            "text_digest": self._text_digest.hexdigest(),
-        }
-
-    def compared_with(self, train: "SplitWriter") -> dict[str, Any]:
-        """What makes this split easier or harder than unseen speech."""
-        unseen = self._alphabet - train._alphabet - {" ", "\n"} if train.rows else set()
-        return {
-            "shared_speakers": len(self._speakers & train._speakers - {None}),
-            "shared_sentences": int(np.isin(self._sentences, train._sentences).sum()),
-            "unseen_characters": "".join(sorted(unseen)),
-        }

@@ -3,7 +3,7 @@
 from xxhash import xxh3_128_hexdigest
 
 from asrflow.corpus.audio.facts import MIX, Facts, State
-from asrflow.corpus.records import Broken, Clip, RawRow
+from asrflow.corpus.records import Broken, Clip, Objection, RawRow
 
 FAULTS: dict[int, Broken] = {
     state: Broken[state.name] for state in State if state.name in Broken.__members__
@@ -12,7 +12,7 @@ FAULTS: dict[int, Broken] = {
 ROUNDING_SECONDS = 0.011
 
 
-def clip_of(row: RawRow, facts: Facts, tolerance: float) -> Clip | tuple[str, str]:
+def clip_of(row: RawRow, facts: Facts, tolerance: float) -> Clip | Objection:
     """Or why the row has none. `tolerance` is how far a row may overshoot."""
     state, frames, rate, channels, _, _, lone_channel = facts
     if rate and not row.problem and (row.unsure_time or row.channel_is_label):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from asrflow.corpus.records import Utterance
+from asrflow.corpus.records import Filtered, Objection, Utterance
 
 _FEWEST_SPEAKERS = 8
 # Neighbouring segments often share a little padding.
@@ -22,15 +22,20 @@ class HeldOutAudio:
     def __init__(self) -> None:
         self._rows: dict[str, list[tuple[int, int, str, int]]] = defaultdict(list)
 
-    def add(self, row: Utterance) -> None:
-        end = row.clip.start + row.clip.frames
-        self._rows[row.recording].append((row.clip.start, end, row.file, row.line))
+    def add(self, rows: list[Utterance]) -> None:
+        for row in rows:
+            end = row.clip.start + row.clip.frames
+            self._rows[row.recording].append((row.clip.start, end, row.file, row.line))
 
-    def may_overlap(self, rows: list[Utterance]) -> bool:
-        return not self._rows.keys().isdisjoint([row.recording for row in rows])
+    def leaks(self, rows: list[Utterance]) -> dict[int, Objection]:
+        """By place, the rows that share audio with a held-out one."""
+        return {
+            place: (Filtered.HELD_OUT, other)
+            for place, row in enumerate(rows)
+            if row.recording in self._rows and (other := self._overlapped(row))
+        }
 
-    def overlap(self, row: Utterance) -> str | None:
-        """The place of a held-out row that shares audio with this one."""
+    def _overlapped(self, row: Utterance) -> str | None:
         clip = row.clip
         for start, end, file, line in self._rows.get(row.recording, ()):
             shared = min(end, clip.start + clip.frames) - max(start, clip.start)

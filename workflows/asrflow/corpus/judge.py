@@ -17,7 +17,7 @@ from asrflow.corpus.audio.converted import LINK_NAME, converted_name
 from asrflow.corpus.audio.facts import Facts, FactsArray, State
 from asrflow.corpus.audio.levels import is_clip_silent
 from asrflow.corpus.clips import ROUNDING_SECONDS, clip_of, identify
-from asrflow.corpus.records import Broken, Clip, Filtered, RawRow, Rejection, Utterance
+from asrflow.corpus.records import Broken, Clip, Filtered, Objection, RawRow, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
 from asrflow.text.normalise import Normaliser
@@ -30,9 +30,6 @@ _RATE_FIELDS = ("sampling_rate", "sample_rate")
 _OVERRULING_FIELDS = ("audio_filename", "offset")
 _decode_rows = msgspec.json.Decoder(list[RawRow]).decode
 _encode = msgspec.json.Encoder().encode
-
-_Objection = tuple[str, str]
-"""Why a row is left out, and the detail."""
 
 
 class Verdicts(msgspec.Struct):
@@ -70,7 +67,7 @@ class Judge:
                 rejected.append(Rejection.of(rows[place], *verdict))
         return Verdicts(msgspec.msgpack.encode(kept), rejected, self._counts)
 
-    def _judge(self, row: RawRow, facts: Facts) -> Utterance | _Objection:
+    def _judge(self, row: RawRow, facts: Facts) -> Utterance | Objection:
         if not isinstance(clip := clip_of(row, facts, self._tolerance), Clip):
             return clip
         # In dev and test such a row stands for no speech, and any output is an insertion.
@@ -115,10 +112,10 @@ class Judge:
         )
 
     def _silent(
-        self, verdicts: list[Utterance | _Objection], facts: list[Facts]
-    ) -> dict[int, _Objection]:
+        self, verdicts: list[Utterance | Objection], facts: list[Facts]
+    ) -> dict[int, Objection]:
         """By place, the rows that have words and no sound. Only parts of files need reading."""
-        objections: dict[int, _Objection] = {}
+        objections: dict[int, Objection] = {}
         parts, reads_all = [], self.settings.check == "full"
         for place, row in enumerate(verdicts):
             if not isinstance(row, Utterance) or not row.text:
@@ -139,7 +136,7 @@ class Judge:
                 objections |= {place: (Broken[error.fault.name], path) for place, _ in for_file}
         return objections
 
-    def _filter(self, text: str, seconds: float) -> _Objection | None:
+    def _filter(self, text: str, seconds: float) -> Objection | None:
         limits, pace = self.settings, len(text) / seconds
         if not text:
             return Filtered.NO_WORDS, ""

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +13,14 @@ import msgspec
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map
 from asrflow.base.rows import SPLITS, merged_manifest
-from asrflow.corpus.accounts import COUNTED, Ledger, SourceAccount, SplitWriter
+from asrflow.corpus.accounts import COUNTED, Ledger
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, ConvertedAudio
 from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
 from asrflow.corpus.judge import Judge, at_original
-from asrflow.corpus.records import Broken, Filtered, Rejection, Utterance
+from asrflow.corpus.records import Broken, Filtered, Objection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
+from asrflow.corpus.split_writer import SplitWriter
 from asrflow.corpus.spool import Spool, decode_rows
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
@@ -65,10 +66,13 @@ class _Merger:
     def run(self) -> dict[str, Any]:
         corpus = self._plan.corpus
         for split in ("dev", "test"):
-            self._gather_held_out(split)
+            for source, rows, _ in self._judged(split):
+                self._hold_out(split, source, rows)
         cut = self._gather_training()
         self._ledger.enforce(corpus.max_bad_fraction)
-        self._write(self._convert(), cut)
+        failures = self._convert()
+        for split in SPLITS:
+            self._write(split, failures, cut if split == "train" else None)
         self._ledger.enforce(corpus.max_bad_fraction)
         if corpus.train and not self._writers["train"].rows:
             raise self._ledger.nothing_left("train")
@@ -99,50 +103,24 @@ class _Merger:
                     bar.advance(len(rows) + len(verdicts.rejected))
                     yield source, rows, verdicts.kept
 
-    def _gather_held_out(self, split: str) -> None:
-        for source, rows, encoded in self._judged(split):
-            for row in rows:
-                self._held_out.add(row)
-            self._spools[split].add(source, rows, encoded)
+    def _hold_out(self, split: str, source: int, rows: list[Utterance]) -> None:
+        self._held_out.add(rows)
+        self._spools[split].add(source, rows)
 
     def _gather_training(self) -> DevCut | None:
-        corpus = self._plan.corpus
+        corpus, spool = self._plan.corpus, self._spools["train"]
         seen: set[int] = set()
         cutter = None if self._spools["dev"].rows else DevCutter()
-
-        def objection(row: Utterance) -> tuple[str, str] | None:
-            if place := self._held_out.overlap(row):
-                return Filtered.HELD_OUT, place
-            if corpus.drop_duplicates:
-                if (key := hash((row.audio_id, row.text))) in seen:
-                    return Filtered.DUPLICATE, ""
-                seen.add(key)
-            return None
-
         for source, rows, encoded in self._judged("train"):
-            # Most batches lose no row, which is much quicker to find for all of them at once.
-            keys = {hash((row.audio_id, row.text)) for row in rows if corpus.drop_duplicates}
-            repeats = corpus.drop_duplicates and (
-                len(keys) < len(rows) or not seen.isdisjoint(keys)
-            )
-            if repeats or self._held_out.may_overlap(rows):
-                rows = self._without(objection, self._ledger.accounts[source], rows)
-                self._spools["train"].add(source, rows)
-            else:
-                seen |= keys
-                self._spools["train"].add(source, rows, encoded)
+            duplicates = _duplicates(rows, seen) if corpus.drop_duplicates else {}
+            kept = self._ledger.without(source, rows, duplicates | self._held_out.leaks(rows))
+            spool.add(source, kept, encoded if kept is rows else None)
             if cutter:
-                cutter.see(rows)
+                cutter.see(kept)
         cut = cutter.cut(corpus.dev_fraction, corpus.dev_max_hours) if cutter else None
-        if cut:
-            self._move_to_dev(cut)
+        for source, rows in spool.few(cut.takes) if cut else ():
+            self._hold_out("dev", source, rows)
         return cut
-
-    def _move_to_dev(self, cut: DevCut) -> None:
-        for source, moved in self._spools["train"].few(cut.takes):
-            for row in moved:
-                self._held_out.add(row)
-            self._spools["dev"].add(source, moved)
 
     def _convert(self) -> dict[str, Broken]:
         splits = SPLITS if self._plan.converts_training_audio else ("dev", "test")
@@ -164,42 +142,32 @@ class _Merger:
             list_conversions(but_for=failures)
         return failures
 
-    def _write(self, failures: dict[str, Broken], cut: DevCut | None) -> None:
-        def failed(row: Utterance) -> tuple[str, str] | None:
-            reason = failures.get(row.audio_id)
-            return (reason, row.clip.path) if reason and row.converted else None
+    def _write(self, split: str, failures: dict[str, Broken], cut: DevCut | None) -> None:
+        """`cut` took some of this split's rows, which the others may overlap."""
+        spool = self._spools[split]
+        with progress(f"writing {split}", spool.rows - int(cut.takes.sum() if cut else 0)) as bar:
+            for source, rows in spool.all_but(cut.takes) if cut else spool:
+                bar.advance(len(rows))
+                if split == "train" and not self._plan.converts_training_audio:
+                    rows = list(map(at_original, rows))
+                leaks = self._held_out.leaks(rows) if cut else {}
+                rows = self._ledger.without(source, rows, _unconverted(rows, failures) | leaks)
+                self._ledger.accounts[source].keep(rows, split)
+                self._writers[split].write(rows)
 
-        def leaks(row: Utterance) -> tuple[str, str] | None:
-            place = self._held_out.overlap(row)
-            return (Filtered.HELD_OUT, place) if place else None
 
-        for split, spool in self._spools.items():
-            leaving = cut.takes if cut and split == "train" else None
-            total = spool.rows - (0 if leaving is None else int(leaving.sum()))
-            with progress(f"writing {split}", total) as bar:
-                for source, rows in spool if leaving is None else spool.all_but(leaving):
-                    bar.advance(len(rows))
-                    account = self._ledger.accounts[source]
-                    if leaving is not None and self._held_out.may_overlap(rows):
-                        rows = self._without(leaks, account, rows)
-                    if failures:
-                        rows = self._without(failed, account, rows)
-                    if split == "train" and not self._plan.converts_training_audio:
-                        rows = list(map(at_original, rows))
-                    account.keep(rows)
-                    account.moved_to_dev += len(rows) * (split != account.scan.split)
-                    self._writers[split].write(rows)
+def _duplicates(rows: list[Utterance], seen: set[int]) -> dict[int, Objection]:
+    found: dict[int, Objection] = {}
+    for place, row in enumerate(rows):
+        if (key := hash((row.audio_id, row.text))) in seen:
+            found[place] = Filtered.DUPLICATE, ""
+        seen.add(key)
+    return found
 
-    def _without(
-        self,
-        objection: Callable[[Utterance], tuple[str, str] | None],
-        account: SourceAccount,
-        rows: list[Utterance],
-    ) -> list[Utterance]:
-        kept = []
-        for row in rows:
-            if found := objection(row):
-                self._ledger.reject(account, Rejection.of(row, *found))
-            else:
-                kept.append(row)
-        return kept
+
+def _unconverted(rows: list[Utterance], failures: dict[str, Broken]) -> dict[int, Objection]:
+    return {
+        place: (failures[row.audio_id], row.clip.path)
+        for place, row in enumerate(rows)
+        if row.converted and row.audio_id in failures
+    }

@@ -51,6 +51,10 @@ class Filtered(StrEnum):
     COMMENT = "commented out"
 
 
+Objection = tuple[str, str]
+"""Why a row is left out, as a `Broken` or `Filtered` reason, and a detail."""
+
+
 class RawRow(Struct, array_like=True, gc=False):
     """A row as its source states it. `offset` is None unless it is a segment."""
 

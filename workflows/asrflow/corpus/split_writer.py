@@ -1,0 +1,62 @@
+"""Writing one merged manifest, and measuring it on the way."""
+
+import hashlib
+from array import array
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from asrflow.corpus.records import Utterance
+
+
+class SplitWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.rows = self._empty_rows = self._words = self._characters = 0
+        self._seconds = self._longest = 0.0
+        self._alphabet: set[str] = set()
+        self._speakers: set[str | None] = set()
+        self._sentences = array("q")
+        self._digest, self._text_digest = hashlib.sha256(), hashlib.sha256()
+
+    def write(self, rows: list[Utterance]) -> None:
+        if not rows:
+            return
+        texts, seconds = [row.text for row in rows], [row.seconds for row in rows]
+        text = "\n".join(texts) + "\n"
+        self._file.write(b"\n".join([row.record for row in rows]) + b"\n")
+        self._digest.update("".join([f"{row.audio_id} {row.text}\n" for row in rows]).encode())
+        self._text_digest.update(text.encode())
+        self.rows += len(rows)
+        self._empty_rows += (empty := texts.count(""))
+        self._words += text.count(" ") + len(rows) - empty
+        self._characters += len(text) - len(rows)
+        self._seconds += sum(seconds)
+        self._longest = max(self._longest, *seconds)
+        code_points = np.frombuffer(text.encode("utf-32-le"), "<u4")
+        self._alphabet.update(map(chr, np.flatnonzero(np.bincount(code_points))))
+        self._speakers.update([row.speaker for row in rows])
+        self._sentences.extend(map(hash, filter(None, texts)))
+
+    def metrics(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "hours": self._seconds / 3600,
+            "words": self._words,
+            "empty_rows": self._empty_rows,
+            "characters": self._characters,
+            "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
+            "longest_seconds": self._longest,
+            "speakers": len(self._speakers - {None}),
+            "digest": self._digest.hexdigest(),
+            "text_digest": self._text_digest.hexdigest(),
+        }
+
+    def compared_with(self, train: "SplitWriter") -> dict[str, Any]:
+        """What makes this split easier or harder than unseen speech."""
+        unseen = self._alphabet - train._alphabet - {" ", "\n"} if train.rows else set()
+        return {
+            "shared_speakers": len(self._speakers & train._speakers - {None}),
+            "shared_sentences": int(np.isin(self._sentences, train._sentences).sum()),
+            "unseen_characters": "".join(sorted(unseen)),
+        }
