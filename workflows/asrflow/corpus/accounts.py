@@ -11,12 +11,14 @@ import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.corpus.records import Broken, Objection, Rejection, Utterance
+from asrflow.corpus.records import Broken, Filtered, Objection, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 
 COUNTED = ("corrected_durations", "cancelled_mixes")
 """What was put right in rows that are not rejected for it."""
 _BROKEN = frozenset(reason.value for reason in Broken)
+_NOT_MEANT = (Filtered.OTHER_SPLIT, Filtered.SKIPME, Filtered.COMMENT)
+"""The source itself leaves these out, so they must not water its broken rows down."""
 _REMEDIES: dict[str, str] = {
     Broken.MISSING: "If the clips have moved, fix the paths or set the source's audio_root.",
     Broken.COMMAND: "If you trust the commands in this source, set corpus.allow_commands=true.",
@@ -119,7 +121,7 @@ class Ledger:
         reasons: Counter[str] = Counter()
         for account in self.accounts:
             bad = Counter({key: n for key, n in account.rejected.items() if key in _BROKEN})
-            rows = len(account.scan.facts)
+            rows = len(account.scan.facts) - sum(account.rejected[why] for why in _NOT_MEANT)
             if bad and bad.total() / rows > max_bad_fraction:
                 reasons += bad
                 lines.append(

@@ -14,7 +14,7 @@ ROUNDING_SECONDS = 0.011
 
 def clip_of(row: RawRow, facts: Facts, tolerance: float) -> Clip | Objection:
     """Or why the row has none. `tolerance` is how far a row may overshoot."""
-    state, frames, rate, channels, _, _, lone_channel = facts
+    state, frames, rate, channels, _, _, lone_channel, _ = facts
     if rate and not row.problem and (row.unsure_time or row.channel_is_label):
         row.settle(frames / rate, channels)
     if row.problem:

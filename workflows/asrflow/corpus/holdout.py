@@ -9,23 +9,36 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from asrflow.corpus.records import Filtered, Objection, Utterance
+from asrflow.corpus.records import Clip, Filtered, Objection, Utterance
 
 _FEWEST_SPEAKERS = 8
 # Neighbouring segments often share a little padding.
 _SHARED_PADDING_SECONDS = 0.25
+_SLOT_SECONDS = 20
+
+Stretch = tuple[float, float]
+"""A start and an end, in seconds."""
+
+
+def shares_audio(first: Stretch, second: Stretch) -> bool:
+    """Whether two stretches of one recording have more in common than a little padding."""
+    shared = min(first[1], second[1]) - max(first[0], second[0])
+    half = min(first[1] - first[0], second[1] - second[0]) / 2
+    return shared > min(half, _SHARED_PADDING_SECONDS) + 1e-9
 
 
 class HeldOutAudio:
     """The stretches of recordings that dev and test use, whatever their files are called."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[tuple[int, int, str, int]]] = defaultdict(list)
+        # By recording and slot of time, so that a row is compared only with its neighbours.
+        self._rows: dict[str, dict[int, dict[Stretch, tuple[str, int]]]] = defaultdict(dict)
 
     def add(self, rows: list[Utterance]) -> None:
         for row in rows:
-            end = row.clip.start + row.clip.frames
-            self._rows[row.recording].append((row.clip.start, end, row.file, row.line))
+            slots, stretch = self._rows[row.recording], _stretch(row.clip)
+            for slot in _slots(stretch):
+                slots.setdefault(slot, {}).setdefault(stretch, (row.file, row.line))
 
     def leaks(self, rows: list[Utterance]) -> dict[int, Objection]:
         """By place, the rows that share audio with a held-out one."""
@@ -36,13 +49,20 @@ class HeldOutAudio:
         }
 
     def _overlapped(self, row: Utterance) -> str | None:
-        clip = row.clip
-        for start, end, file, line in self._rows.get(row.recording, ()):
-            shared = min(end, clip.start + clip.frames) - max(start, clip.start)
-            half = min(end - start, clip.frames) / 2
-            if shared > min(half, _SHARED_PADDING_SECONDS * clip.rate):
-                return f"{file}, line {line}"
+        slots, stretch = self._rows[row.recording], _stretch(row.clip)
+        for slot in _slots(stretch):
+            for other, (file, line) in slots.get(slot, {}).items():
+                if shares_audio(stretch, other):
+                    return f"{file}, line {line}"
         return None
+
+
+def _stretch(clip: Clip) -> Stretch:
+    return clip.start / clip.rate, (clip.start + clip.frames) / clip.rate
+
+
+def _slots(stretch: Stretch) -> range:
+    return range(int(stretch[0] / _SLOT_SECONDS), int(stretch[1] / _SLOT_SECONDS) + 1)
 
 
 @dataclass(frozen=True)

@@ -106,9 +106,18 @@ class Judge:
                 record["original_channel"] = clip.channel
         if row.extras:
             _add_extras(record, row.extras)
-        line = _encode(record)
         return Utterance(
-            row.file, row.line, line, text, speaker, seconds, audio_id, recording, clip, converted
+            row.file,
+            row.line,
+            _encode(record),
+            text,
+            speaker,
+            seconds,
+            audio_id,
+            recording,
+            clip,
+            converted,
+            facts.can_seek or not is_segment,
         )
 
     def _silent(
@@ -154,8 +163,12 @@ class Judge:
 
 
 def at_original(row: Utterance) -> Utterance:
-    """The row, pointing at its source's audio, for the shard stage to convert."""
-    if not row.converted:
+    """The row, pointing at its source's audio, for the shard stage to convert.
+
+    That stage takes rows in random order, which would decode a file that cannot seek again for
+    each of its segments. Those are converted by the merge.
+    """
+    if not (row.converted and row.can_seek):
         return row
     record, clip = msgspec.json.decode(row.record), row.clip
     record = {key: record[key] for key in record if key not in _ORIGIN_FIELDS}

@@ -123,24 +123,28 @@ class _Merger:
         return cut
 
     def _convert(self) -> dict[str, Broken]:
-        splits = SPLITS if self._plan.converts_training_audio else ("dev", "test")
-        if not (spools := [self._spools[s] for s in splits if self._spools[s].conversions]):
-            return {}
         target, listing = self._plan.converted_audio, self._folder / LISTING_NAME
+        if not self._list_conversions(listing, but_for=()):
+            listing.unlink()
+            return {}
+        (self._folder / LINK_NAME).symlink_to(os.path.relpath(target.folder, self._folder))
+        if failures := target.complete(listing):
+            self._list_conversions(listing, but_for=failures)
+        return failures
 
-        def list_conversions(but_for: Iterable[str]) -> None:
-            listed = set(map(hash, but_for))
-            with listing.open("wb") as file:
-                for row in (row for spool in spools for _, rows in spool for row in rows):
-                    if row.converted and (key := hash(row.audio_id)) not in listed:
+    def _list_conversions(self, listing: Path, but_for: Iterable[str]) -> bool:
+        """Returns whether there are any."""
+        listed = set(map(hash, but_for))
+        with listing.open("wb") as file:
+            for split, spool in self._spools.items():
+                takes_all = split != "train" or self._plan.converts_training_audio
+                for row in spool.to_convert():
+                    if (takes_all or not row.can_seek) and (
+                        key := hash(row.audio_id)
+                    ) not in listed:
                         listed.add(key)
                         file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
-
-        (self._folder / LINK_NAME).symlink_to(os.path.relpath(target.folder, self._folder))
-        list_conversions(but_for=())
-        if failures := target.complete(listing):
-            list_conversions(but_for=failures)
-        return failures
+            return file.tell() > 0
 
     def _write(self, split: str, failures: dict[str, Broken], cut: DevCut | None) -> None:
         """`cut` took some of this split's rows, which the others may overlap."""

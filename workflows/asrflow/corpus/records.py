@@ -113,6 +113,8 @@ class Utterance(Struct, array_like=True, gc=False):
     """The digest of the whole file and channel, which segments of one recording share."""
     clip: Clip
     converted: bool
+    can_seek: bool
+    """False where its file has to be decoded from the start to reach it."""
 
 
 class Rejection(Struct, gc=False):

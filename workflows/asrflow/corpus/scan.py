@@ -22,7 +22,7 @@ from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.source_cache import SourceCache
 
 # Raise it when a check comes to give another result for the same file.
-_CHECKS_VERSION = 2
+_CHECKS_VERSION = 3
 _FILES_PER_TASK = {"full": 32, "header": 2000}
 _SECONDS_BETWEEN_SAVES = 20.0
 _decode_paths = msgspec.json.Decoder(list[str]).decode

@@ -22,17 +22,21 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._batches: list[tuple[int, int, slice]] = []
-        self.rows = self.conversions = 0
+        self.rows, self._has_conversions = 0, False
 
     def add(self, source: int, rows: list[Utterance], encoded: bytes | None = None) -> None:
         """`encoded` spares the encoding, where the rows are already at hand in that form."""
         size = self._file.write(encoded or msgspec.msgpack.encode(rows))
         self._batches.append((source, size, slice(self.rows, self.rows + len(rows))))
         self.rows += len(rows)
-        self.conversions += sum([row.converted for row in rows])
+        self._has_conversions |= any([row.converted for row in rows])
 
     def __iter__(self) -> Iterator[Batch]:
         return ((source, decode_rows(encoded)) for source, encoded, _ in self._read())
+
+    def to_convert(self) -> Iterator[Utterance]:
+        for _, rows in self if self._has_conversions else ():
+            yield from (row for row in rows if row.converted)
 
     def few(self, wanted: NDArray[np.bool_]) -> Iterator[Batch]:
         """The wanted rows, without the cost of decoding the rest."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from asrflow.base.console import note, say, say_table, warn
 from asrflow.base.rows import SPLITS
+from asrflow.corpus.records import Filtered
 
 _MOST_CHARACTERS_SHOWN = 40
 
@@ -53,8 +54,9 @@ def warn_of_surprises(metrics: dict[str, Any], folder: Path) -> None:
     reasons: Counter[str] = Counter()
     for source in metrics["sources"]:
         reasons.update(source["rejected"])
+    rows = sum(source["rows_in"] for source in metrics["sources"])
+    rows -= reasons.pop(Filtered.OTHER_SPLIT, 0)
     if reasons:
-        rows = sum(source["rows_in"] for source in metrics["sources"])
         why = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
         warn(f"{reasons.total():,} of {rows:,} rows left out ({why}): {folder / 'rejected.jsonl'}")
     for remark in _remarks(metrics):

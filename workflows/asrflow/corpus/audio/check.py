@@ -94,6 +94,7 @@ def _decoded(path: str, audio: AudioFile, by_samples: bool) -> Facts:
         digest,
         is_clip_silent(audio, channel=lone),
         MIX if lone is None else lone,
+        audio.can_seek,
     )
 
 

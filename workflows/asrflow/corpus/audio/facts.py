@@ -42,13 +42,16 @@ class Facts(NamedTuple):
     is_silent: bool = False
     lone_channel: int = MIX
     """The channel that stands in for a mix that cancels."""
+    can_seek: bool = True
 
 
 # The other facts follow from the file's content, so they stay out of keys.
 KEYED_FACTS = np.dtype(
     [("state", "u1"), ("frames", "<i8"), ("rate", "<i4"), ("channels", "<u2"), ("digest", "V16")]
 )
-FACTS = np.dtype([*KEYED_FACTS.descr, ("is_silent", "?"), ("lone_channel", "<i2")])
+FACTS = np.dtype(
+    [*KEYED_FACTS.descr, ("is_silent", "?"), ("lone_channel", "<i2"), ("can_seek", "?")]
+)
 FactsArray = NDArray[Any]
 Stamps = NDArray[np.uint64]
 
