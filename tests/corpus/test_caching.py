@@ -3,15 +3,19 @@
 import multiprocessing
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from asrflow.base.files import digest_file
 from asrflow.base.rows import read_rows
 from asrflow.corpus import source_cache
 from asrflow.corpus.audio import check
 from asrflow.corpus.audio.facts import FACTS, FactsTable
-from tests.support.corpora import clip_row, merge_in, write_clip, write_corpus, write_lines
+from asrflow.corpus.noises import prepare_noises
+from tests.support.audio_files import mp3_of_varying_rate
+from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_corpus, write_lines
 
 
 @pytest.fixture
@@ -130,6 +134,64 @@ def test_a_damaged_cache_costs_only_time(kept, data, root, merge):
     for path in (root / "cache").rglob("*.*"):
         os.truncate(path, int(path.stat().st_size * kept))
     assert merge(manifest).reused
+
+
+def zero_the_middle(path):
+    with path.open("r+b") as file:
+        file.seek(max(path.stat().st_size // 2 - 20, 0))
+        file.write(bytes(40))
+
+
+def test_zeros_in_any_file_of_the_cache_have_it_made_again(data, root, merge):
+    kaldi = write_lines(data / "kaldi/text", ["u said"]).parent
+    write_lines(kaldi / "wav.scp", [f"u cat {write_clip(data / 'piped.wav')} |"])
+    sources = [converted_corpus(data, rows=9), kaldi]
+
+    def results():
+        merged = merge(sources, allow_commands=True, workers=1)
+        noises, digest = prepare_noises(sources[0], root / "cache")
+        clips = [row.load_audio().tobytes() for row in (*merged.rows(), *read_rows(noises))]
+        return merged.artifact.key, digest, clips
+
+    before = results()
+    files = sorted(path for path in (root / "cache").rglob("*") if path.is_file())
+    kinds = {path.suffix for path in files}
+    assert kinds >= {".jsonl", ".facts", ".wav", ".sha256", ".flac", ".json", ".conversions"}
+    for kind in sorted(kinds):
+        for path in (root / "cache").rglob(f"*{kind}"):
+            zero_the_middle(path)
+        assert results() == before, kind
+
+
+def test_a_damaged_conversion_is_made_again_and_a_sound_one_is_not_read(calls, data, merge):
+    manifest = converted_corpus(data)
+    before = [row.load_audio() for row in merge(manifest).rows()]
+    calls.clear()
+    damaged = Path(merge(manifest).rows()[1].audio_filepath)
+    assert calls == []
+    zero_the_middle(damaged)
+    after = merge(manifest, workers=1)
+    assert (after.reused, calls) == (True, [damaged.name])
+    assert np.array_equal([row.load_audio() for row in after.rows()], before)
+
+
+def test_audio_that_was_once_read_too_short_has_another_id(data, merge):
+    """Neither the clip that was converted from it nor a model trained on that may be reused."""
+    (data / "a.mp3").write_bytes(mp3_of_varying_rate())
+    write_clip(data / "b.mp3")
+    rows = [{"audio_filepath": name, "text": "x"} for name in ("a.mp3", "b.mp3")]
+    misread, sound = merge(write_lines(data / "m.json", rows)).rows()
+    assert misread.fields["audio_id"] != digest_file(data / "a.mp3")[:32]
+    assert sound.fields["audio_id"] == digest_file(data / "b.mp3")[:32]
+
+
+def test_a_file_that_a_command_is_fed_is_watched(data, merge):
+    write_lines(data / "text", ["u said"])
+    write_lines(data / "wav.scp", ["u cat <x.wav |"])
+    for seed in ("first", "second"):
+        write_clip(data / "x.wav", seed=seed)
+        (row,) = merge(data, allow_commands=True).rows()
+        assert np.array_equal(row.load_audio() * 32768, noise(seed)[:, 0])
 
 
 def test_racing_processes_agree_on_one_merge(data, root):

@@ -7,12 +7,13 @@ import shlex
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from asrflow.base.files import digest_json, replacing
 from asrflow.base.parallel import batched
 from asrflow.base.textfile import excerpt
+from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
@@ -29,10 +30,9 @@ def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> I
     def run(command: str) -> Path | str:
         """The output's path, or what went wrong."""
         stamps = [reading.watch(file) for file in _files_named(command, folder)]
-        output = reading.made_audio / f"{digest_json([command, str(folder), stamps])[:32]}.wav"
+        recipe, write = [command, str(folder), stamps], partial(_run_into, command, folder)
         try:
-            if not output.exists():
-                _run_into(output, command, folder)
+            output = made_once(reading.made_audio, recipe, write)
         except subprocess.CalledProcessError as error:
             said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             reading.expire()
@@ -55,8 +55,8 @@ def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> I
             yield from batch
 
 
-def _run_into(output: Path, command: str, folder: Path) -> None:
-    with replacing(output) as scratch, scratch.open("wb") as file:
+def _run_into(command: str, folder: Path, output: Path) -> None:
+    with output.open("wb") as file:
         subprocess.run(
             ["bash", "-o", "pipefail", "-c", command.replace("\0", "")],
             stdin=subprocess.DEVNULL,

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_json, replacing
 from asrflow.base.records import BadRecord
 from asrflow.base.textfile import excerpt
+from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
@@ -128,13 +128,13 @@ def _rendered(reading: Reading, fields: Fields, locate: Locate) -> list[RawRow]:
     import soundfile
     from lhotse.cut.set import deserialize_cut
 
-    output = reading.made_audio / f"{digest_json([fields, stamps])[:32]}.wav"
+    def write(path: Path) -> None:
+        samples = cut.load_audio().mean(axis=0)
+        soundfile.write(path, samples, cut.sampling_rate, "FLOAT", format="WAV")
+
     try:
         cut = deserialize_cut(copy.deepcopy(fields))
-        if not output.exists():
-            samples = cut.load_audio().mean(axis=0)
-            with replacing(output) as scratch:
-                soundfile.write(scratch, samples, cut.sampling_rate, "FLOAT", format="WAV")
+        output = made_once(reading.made_audio, [fields, stamps], write)
     except Exception as error:  # Lhotse checks with bare asserts and raises many kinds.
         reading.expire()
         return [broken("", 0, Broken.UNSUPPORTED, f"Lhotse cannot load it: {excerpt(str(error))}")]
