@@ -11,7 +11,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.rows import SPLITS
 from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
-from asrflow.corpus import source_cache
+from asrflow.corpus import holdout, source_cache
 from asrflow.pipeline.stages.merge import job_for
 from tests.support.corpora import (
     clip_row,
@@ -121,6 +121,36 @@ def test_a_cut_dev_set_shares_no_audio_with_training(data, root):
     merged = merge_in(root, train=write_lines(data / "m.json", rows))
     (dev,) = merged.rows("dev")
     assert all(abs(row.offset - dev.offset) >= 2 for row in merged.rows())
+
+
+def test_segments_of_one_file_are_compared_only_with_their_neighbours(data, root, monkeypatch):
+    write_clip(data / "a.wav", 800, rate=1000)
+    compared, shares_audio = [], holdout.shares_audio
+    monkeypatch.setattr(holdout, "shares_audio", lambda *s: compared.append(s) or shares_audio(*s))
+    rows = [
+        {"audio_filepath": "a.wav", "text": "x", "offset": i, "duration": 1} for i in range(800)
+    ]
+    manifest = write_lines(data / "m.json", rows)
+    merged = merge_in(root, train=manifest, shard={"enabled": True}, workers=1)
+    assert (merged.metrics["dev"]["rows"], merged.rejected) == (40, [])
+    assert 0 < len(compared) < 2 * 800  # Each of 760 with each of 40 would be 30,400.
+
+
+def test_rows_that_a_source_leaves_out_are_listed_and_hide_no_broken_ones(data, merge, capsys):
+    rows = [
+        clip_row(data, "a.wav", split="train"),
+        {"audio_filepath": "gone.wav", "text": "x", "split": "train", "_skipme": "bad"},
+        *[{"audio_filepath": "gone.wav", "text": "x", "split": "test"}] * 30,
+    ]
+    merged = merge(write_lines(data / "m.json", rows), max_bad_fraction=0)
+    assert Counter(reason for _, reason in merged.reasons) == {
+        "marked with _skipme": 1,
+        "belongs to another split": 30,
+    }
+    assert "1 of 3 rows left out (marked with _skipme: 1)" in capsys.readouterr().err
+    rows.append({"audio_filepath": "gone.wav", "text": "x", "split": "train"})
+    with pytest.raises(UserError, match="1 of 2 rows of"):
+        merge(write_lines(data / "m.json", rows), max_bad_fraction=0.05)
 
 
 def test_too_many_broken_rows_stop_the_run(cli, data, root, monkeypatch):

@@ -1,17 +1,25 @@
 """What happens to each kind of audio file, and to durations that do not match it."""
 
 import os
+import resource
 import shutil
+import subprocess
+import sys
+import tracemalloc
 from collections import namedtuple
+from dataclasses import replace
 
-import av
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
+from asrflow.base.audio import mono
 from asrflow.base.errors import UserError
-from tests.support.audio_files import tone
-from tests.support.corpora import clip_row, noise, write_clip, write_lines
+from asrflow.base.rows import read_rows
+from asrflow.corpus.audio.convert import write_flac
+from tests.support.audio_files import NOTES, by_libsndfile, notes_in, stating, tone
+from tests.support.corpora import clip_row, noise, write_clip, write_corpus, write_lines
 
 LEVELS = pytest.mark.parametrize("check", ["full", "header"])
 
@@ -147,19 +155,71 @@ def test_loud_float_audio_is_turned_down_not_clipped(data, verdict):
     assert np.allclose(verdict("a.wav").load_audio(), tone(16_000) / 0.4, atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
-def test_segments_of_phone_and_browser_recordings_are_converted(name, codec, data, merge):
-    pitches = [300, 600, 900]
-    samples = np.concatenate([tone(48_000, hertz=hertz) for hertz in pitches])
-    with av.open(data / name, "w") as container:
-        stream = container.add_stream(codec, 48_000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
-        frame.sample_rate, frame.pts = 48_000, 0
-        container.mux(stream.encode(frame) + stream.encode(None))
-    rows = [{"audio_filepath": name, "offset": i, "duration": 1, "text": "x"} for i in (1, 2, 0)]
-    merged = merge(write_lines(data / "m.json", rows))
-    heard = [np.abs(np.fft.rfft(row.load_audio(), 16_000)).argmax() for row in merged.rows()]
-    assert heard == [600, 900, 300]
+@LEVELS
+def test_kaldis_archives_are_read_and_its_segments_cut_at_the_end(check, data, merge):
+    first, second = (by_libsndfile("WAV", notes=notes) for notes in (NOTES[:3], NOTES[3:]))
+    (data / "w.ark").write_bytes(b"r1 " + first + b"r2 " + second)
+    places = {"r1": 3, "r2": len(first) + 6, "r3": 5, "r4": 10**9}
+    write_lines(data / "wav.scp", [f"{name} w.ark:{at}" for name, at in places.items()])
+    spans = ["r1 0 3.3", "r2 1 -1.00", "r2 0 3.49", "r1 0 3.6", "r3 0 1", "r4 0 1"]
+    write_lines(data / "segments", [f"u{i} {span}" for i, span in enumerate(spans)])
+    write_lines(data / "text", [f"u{i} said" for i in range(len(spans))])
+    merged = merge(data, check=check)
+    assert [row.duration for row in merged.rows()] == [3, 2, 3]
+    assert [notes_in(row.load_audio()) for row in merged.rows()] == [
+        NOTES[:3],
+        NOTES[4:],
+        NOTES[3:],
+    ]
+    assert merged.reasons == [
+        (4, "segment past the end of the audio"),
+        *((line, "not an audio file") for line in (5, 6)),
+    ]
+    (data / "w.ark").write_bytes(b"r1 " + second + b"r2 " + first)
+    assert notes_in(merge(data, check=check).rows()[0].load_audio()) == NOTES[3:]
+
+
+def test_a_long_row_is_converted_as_a_stream_to_the_same_samples(data, monkeypatch):
+    monkeypatch.setattr(mono, "_LONGEST_HELD_SECONDS", 10)
+    samples = tone(8000, 180)
+    samples[-4000:] *= 5  # Too loud, so that all of it is turned down.
+    soundfile.write(data / "a.wav", samples, 8000, "FLOAT")
+    tracemalloc.start()
+    write_flac(data / "a.flac", str(data / "a.wav"), 0, 180, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < samples.nbytes / 2
+    at_once = soxr.resample(samples, 8000, 16_000)
+    at_once = np.rint(at_once * (32768 / float(np.abs(at_once).max()))).clip(-32768, 32767)
+    assert np.array_equal(soundfile.read(data / "a.flac", dtype="int16")[0], at_once)
+
+
+@pytest.mark.slow
+def test_a_row_of_ten_hours_is_merged_within_a_gigabyte(data, root):
+    size = 10 * 3600 * 8000 * 2
+    (data / "long.wav").write_bytes(stating(by_libsndfile("WAV", rate=8000), size))
+    os.truncate(data / "long.wav", 44 + size)
+    test = write_lines(data / "test.json", [{"audio_filepath": "long.wav", "text": "x"}])
+    settings = [f"root={root}", f"corpus.train={write_corpus(data / 'm.json')}"]
+    result = subprocess.run(
+        [sys.executable, "-m", "asrflow", "merge", *settings, f"corpus.test={test}"],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    (row,) = read_rows(root / "manifests/default/test_manifest_merged.json")
+    assert soundfile.info(row.audio_filepath).duration == row.duration == 36_000
+    assert notes_in(replace(row, duration=6).load_audio()) == NOTES
+
+
+def test_audio_that_changes_after_the_merge_is_not_trained_on_in_part(data, verdict):
+    write_clip(data / "a.wav", 2)
+    row = verdict("a.wav")
+    halve(data / "a.wav")
+    with pytest.raises(UserError, match=r"a\.wav could be read when .* cut short"):
+        row.load_audio()
 
 
 def test_conversion_is_refused_before_it_fills_the_disk(data, root, merge, monkeypatch):

@@ -29,7 +29,7 @@ class Spool:
         size = self._file.write(encoded or msgspec.msgpack.encode(rows))
         self._batches.append((source, size, slice(self.rows, self.rows + len(rows))))
         self.rows += len(rows)
-        self._has_conversions |= any([row.converted for row in rows])
+        self._has_conversions |= any(row.converted for row in rows)
 
     def __iter__(self) -> Iterator[Batch]:
         return ((source, decode_rows(encoded)) for source, encoded, _ in self._read())
