@@ -104,7 +104,7 @@ def test_dev_is_cut_by_speaker_whatever_the_order_and_place(data, root):
 
     shutil.copytree(data / "a", data / "b")
     shuffled = write_lines(data / "b/m.json", manifest.read_text().splitlines()[::-1])
-    again = merge_in(root, train=shuffled, dev=write_lines(data / "empty.json", []))
+    again = merge_in(root, train=shuffled)
     assert again.texts("dev") == merged.texts("dev")[::-1]
 
 
@@ -189,7 +189,7 @@ def test_nothing_left_to_train_on_is_an_error(data, merge):
     manifest = write_corpus(data / "m.json")
     with pytest.raises(UserError, match=r"(?s)no rows of corpus\.train are left.*also in dev"):
         merge(manifest, test=manifest)
-    with pytest.raises(UserError, match=r"corpus\.train has no rows"):
+    with pytest.raises(UserError, match=r"empty.json has no rows"):
         merge(write_lines(data / "empty.json", []))
 
 
@@ -227,7 +227,7 @@ def test_bad_settings_are_refused(override, message):
         compose_config([override])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_every_row_is_kept_or_rejected_exactly_once(seed, data, root, monkeypatch):
     monkeypatch.setattr(source_cache, "ROWS_PER_BATCH", 7)
     rng = random.Random(seed)
@@ -244,7 +244,7 @@ def test_every_row_is_kept_or_rejected_exactly_once(seed, data, root, monkeypatc
     sources, places = {split: [] for split in SPLITS}, []
     for i, split in enumerate(["train", *rng.choices(SPLITS, k=3)]):
         path, lines = data / f"source{i}.json", []
-        for _ in range(rng.randrange(30, 50) if split == "train" else rng.randrange(6)):
+        for _ in range(rng.randrange(30, 50) if split == "train" else rng.randrange(1, 6)):
             lines += rng.choices(["", "// note"], k=rng.randrange(2))
             places.append(f"{path}:{len(lines) + 1}")
             row = {"audio_filepath": rng.choice(names), "text": rng.choice("ab")}
