@@ -60,10 +60,27 @@ def test_gpus_are_judged_against_the_driver(monkeypatch, facts, driver, status, 
     assert (check.status, check.found) == (status, found)
 
 
-def test_a_hanging_nccl_fails(monkeypatch):
-    monkeypatch.setattr(diagnostics, "_NCCL_SECONDS", 0)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "seconds", "status", "found"),
+    [
+        (None, 90, "ok", "2.28.9, sums over 2 GPUs"),
+        ("None", 90, "failed", "RuntimeError: the sum is wrong"),
+        ("time.sleep(600)", 2, "failed", "no answer in 2 s"),
+    ],
+)
+def test_the_sum_over_devices_runs_with_gloo_in_place_of_nccl(
+    monkeypatch, tmp_path, fault, seconds, status, found
+):
+    if fault:
+        faulty = f"import time, torch; torch.distributed.all_reduce = lambda _: {fault}"
+        (tmp_path / "sitecustomize.py").write_text(faulty)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    real = diagnostics.all_reduce_error
+    monkeypatch.setattr(diagnostics, "all_reduce_error", lambda _, ranks: real("gloo", ranks))
+    monkeypatch.setattr(diagnostics, "_ALL_REDUCE_SECONDS", seconds)
     check = health.check_collectives(torch_with(A100, A100))
-    assert (check.status, check.found) == ("failed", "no answer in 0 s")
+    assert (check.status, check.found) == (status, found)
 
 
 def test_little_space_is_noticed():

@@ -1,5 +1,6 @@
 """What torch and NeMo find on this machine. Each function imports them itself, as they may fail."""
 
+import signal
 import subprocess
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from asrflow.acoustic.chatter import chatter_to
 
-_NCCL_SECONDS = 90
+_ALL_REDUCE_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -72,26 +73,41 @@ def nemo_import_error() -> str | None:
     return None
 
 
-def nccl_error() -> str | None:
-    """Sum a tensor over all GPUs, in a process of its own since a faulty NCCL tends to hang."""
-    command = [sys.executable, "-P", "-m", __name__]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_NCCL_SECONDS)
-    except subprocess.TimeoutExpired:
-        return f"no answer in {_NCCL_SECONDS} s"
+def all_reduce_error(backend: str, ranks: int) -> str | None:
+    """Sum a tensor over one process for each device, as training does with its gradients."""
+    # The ranks are forked from a new process, since this one may have started CUDA.
+    command = [sys.executable, "-P", "-m", __name__, backend, str(ranks), str(_ALL_REDUCE_SECONDS)]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 0:
         return None
     return done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
 
 
-def _sum_over_gpus() -> None:
+def _run_ranks(backend: str, ranks: int, seconds: int) -> None:
+    from torch import multiprocessing
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = (backend, ranks, Path(folder, "rendezvous"), seconds)
+        try:
+            multiprocessing.start_processes(_sum_as_rank, arguments, ranks, start_method="fork")
+        except multiprocessing.ProcessExitedException as end:
+            sys.exit(f"no answer in {seconds} s" if end.signal_name == "SIGALRM" else str(end))
+
+
+def _sum_as_rank(rank: int, backend: str, ranks: int, rendezvous: Path, seconds: int) -> None:
     import torch
 
-    tensors = [torch.ones(1024, device=f"cuda:{index}") for index in range(count_gpus())]
-    torch.cuda.nccl.all_reduce(tensors)
-    if not all(tensor.eq(len(tensors)).all() for tensor in tensors):
-        sys.exit("the sum is wrong")
+    signal.alarm(seconds)  # a faulty NCCL tends to hang, and this ends the process even so
+    if backend == "nccl":
+        torch.cuda.set_device(rank)
+    store = torch.distributed.FileStore(str(rendezvous), ranks)
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+    ones = torch.ones(1024, device="cuda" if backend == "nccl" else "cpu")
+    torch.distributed.all_reduce(ones)
+    if not ones.eq(ranks).all():
+        raise RuntimeError("the sum is wrong")
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    _sum_over_gpus()
+    _run_ranks(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -106,7 +106,7 @@ def check_collectives(facts: TorchFacts) -> Check:
         return Check("NCCL", "ok", facts.nccl)
     found = f"{facts.nccl}, sums over {len(facts.gpus)} GPUs"
     remedy = "NCCL_DEBUG=INFO tells more; NCCL_P2P_DISABLE=1 often helps in a virtual machine."
-    return _either("NCCL", diagnostics.nccl_error(), found, remedy)
+    return _either("NCCL", diagnostics.all_reduce_error("nccl", len(facts.gpus)), found, remedy)
 
 
 def check_workspace(root: Path) -> Iterator[Check]:
