@@ -1,8 +1,4 @@
-"""A real Slurm with two nodes on this machine.
-
-ASRFLOW_TEST_SLURM names the script that starts it; by default `tools/local-slurm`, beside the
-folder of real corpora. `SCRIPT start DIR` leaves `DIR/slurm.conf`, and `SCRIPT stop DIR` ends it.
-"""
+"""A real Slurm with two nodes on this machine, which `scripts/local-slurm` starts."""
 
 import json
 import os
@@ -11,12 +7,13 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from asrflow.slurm.client import ask_slurm, queue
+from tests.conftest import REPOSITORY
 from tests.support.cluster import ASRFLOW, started, watch
 from tests.support.training import DEV_ROWS, small_job
 from tests.support.waiting import wait_until
@@ -25,25 +22,21 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
-def two_nodes(request):
-    if not shutil.which("slurmctld") or os.geteuid():
-        pytest.skip("needs root, and the packages slurmctld, slurmd, slurm-client and munge")
-    script = os.environ.get("ASRFLOW_TEST_SLURM") or (
-        request.getfixturevalue("real_data").parent / "tools" / "local-slurm"
-    )
-    if not os.path.isfile(script):
-        pytest.skip("needs a script that starts Slurm: set ASRFLOW_TEST_SLURM")
+def two_nodes():
+    if not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("needs the packages slurmctld, slurmd, slurm-client and munge")
+    # The cluster ends when the pipe closes, even if this process is killed.
+    until_closed = 'echo "$SLURM_CONF" "$MASTER_ADDR"; cat'
+    command = [REPOSITORY / "scripts" / "local-slurm", "sh", "-c", until_closed]
     with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as cluster,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        patch.setenv("MASTER_ADDR", "127.0.0.1")
-        try:
-            subprocess.run([script, "start", folder], check=True)
-            yield
-        finally:
-            subprocess.run([script, "stop", folder], check=False)
+        announced = cluster.stdout.readline().split()
+        assert announced, "Slurm did not start"
+        patch.setenv("SLURM_CONF", announced[0])
+        patch.setenv("MASTER_ADDR", announced[1])
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +62,7 @@ def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypa
     submitted = cli("submit", "--json", *job).json
     job_id = submitted["job_id"]
 
-    wait_until(lambda: len(notes.having("waiting")) == 2 or job_id not in queue(), 900)
+    wait_until(lambda: len(notes.having("waiting")) == 2 or job_id not in queue())
     running = status(cli, job)
     assert (running["state"], running["job_id"]) == ("running", job_id), running
     assert running["step"] in (8, 9)
@@ -78,7 +71,7 @@ def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypa
     assert fact(submitted["prepare_job_id"], "JobState") == "COMPLETED"
 
     ask_slurm("scancel", "--signal=USR2", job_id)  # the warning before the time limit
-    wait_until(lambda: job_id not in queue(), 1500)
+    wait_until(lambda: job_id not in queue())
     assert status(cli, job)["state"] == "finished"
     assert (fact(job_id, "JobState"), fact(job_id, "Restarts")) == ("COMPLETED", "1")
     result = cli("train", "--json", *job).json
@@ -89,14 +82,11 @@ def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypa
 
 
 def test_a_sweep_goes_on_after_a_killed_and_a_bad_trial(cli, monkeypatch, tmp_path):
-    notes = watch(monkeypatch, tmp_path / "notes", hold_at=24)
+    watch(monkeypatch, tmp_path / "notes", ranks=["die"], only_max_steps=40)
     job = [word for word in small_job(tmp_path) if "max_steps" not in word]
     sweep = ["train", "-m", "--json", "hydra/launcher=slurm", *job, "trainer.max_steps=2,24,40"]
     with started(*ASRFLOW, *sweep) as command:
-        wait_until(lambda: notes.having("waiting") or command.poll() is not None, 900)
-        for note in notes.having("waiting"):
-            os.kill(note["waiting"], signal.SIGKILL)
-        output, errors = command.communicate(timeout=900)
+        output, errors = command.communicate(timeout=300)
     assert output, errors
     trials = {trial["trial"]: trial for trial in json.loads(output)["trials"]}
     assert "warm" in trials[0]["error"]
@@ -107,7 +97,7 @@ def test_a_sweep_goes_on_after_a_killed_and_a_bad_trial(cli, monkeypatch, tmp_pa
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(cli, monkeypatch, tmp_path):
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"], saving_seconds=3)
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"], saving_seconds=2)
     job = small_job(tmp_path, "trainer.devices=2")
     job_id = cli("submit", "--json", *job).json["job_id"]
     notes.waiting(2)
@@ -130,7 +120,7 @@ def test_a_mistake_found_while_preparing_starts_no_training_job(cli, tmp_path):
 @pytest.mark.parametrize("command", [("scontrol", "requeue"), ("scancel", "--signal=TERM")])
 def test_a_preempted_job_saves_and_is_requeued(cli, monkeypatch, tmp_path, command):
     """With a grace time, SIGTERM comes while the job still counts as running."""
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save"], saving_seconds=3)
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["save"], saving_seconds=2)
     job_id = cli("submit", "--json", *small_job(tmp_path)).json["job_id"]
     notes.waiting(1)
     ask_slurm(*command, job_id)

@@ -34,14 +34,18 @@ class Notes:
         return [note["waiting"] for note in self.having("waiting")]
 
 
-def watch(monkeypatch, folder, ranks=(), hold_at=None, saving_seconds=0.3):
-    """Watch the processes started from now on. `ranks` names a stand-in loop for each rank."""
+def watch(monkeypatch, folder, ranks=(), hold_at=None, saving_seconds=0.3, only_max_steps=None):
+    """Watch the processes started from now on.
+
+    `ranks` names a stand-in loop for each rank: in every run, or in those of `only_max_steps`.
+    """
     folder.mkdir(parents=True)
     plan = {
         "notes": str(folder),
         "ranks": ranks,
         "hold_at": hold_at,
         "saving_seconds": saving_seconds,
+        "only_max_steps": only_max_steps,
     }
     monkeypatch.setenv("ASRFLOW_TEST_PLAN", json.dumps(plan))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("cluster_site")), prepend=":")

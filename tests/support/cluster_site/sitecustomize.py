@@ -77,5 +77,10 @@ def stand_in(job, stop):
             raise Interrupted("the stand-in has stopped", stop.signal_number)
 
 
+def train(job, stop):
+    is_replaced = PLAN["ranks"] and PLAN["only_max_steps"] in (None, job.trainer.max_steps)
+    (stand_in if is_replaced else real_loop)(job, stop)
+
+
 sys.modules[LOOP] = types.ModuleType(LOOP)
-sys.modules[LOOP].train = stand_in if PLAN["ranks"] else real_loop
+sys.modules[LOOP].train = train
