@@ -30,9 +30,9 @@ install: .venv/installed ## create .venv, with asrflow and NeMo in it
 	@PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh . >&2
 	@touch $@
 
-.venv/installed-dev: .venv/installed
-	@PYTHON="$(PYTHON)" sh scripts/install.sh '.[dev]' >&2
-	@touch $@
+.venv/installed-dev: pyproject.toml constraints.txt
+	@PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh '.[dev]' >&2
+	@touch .venv/installed $@
 
 train: install ## merge, build the tokenizer, train and evaluate
 	@$(ASRFLOW) $(if $(filter-out 0,$(SLURM)),submit,train) $(CORPUS) $(ARGS)
@@ -59,13 +59,17 @@ bench: install ## time asrflow beside its peers; BENCH=training picks one, and t
 		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || status=1; \
 	done; exit $$status
 
-test: .venv/installed-dev ## the tests
-	$(BIN)/pytest -m "not slow and not acceptance" $(ARGS)
+# Each worker gets one core, and a run of neighbouring tests, which share their fixtures.
+WORKERS ?= 2
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist worksteal
+
+test: .venv/installed-dev ## the tests; WORKERS=0 runs them in one process
+	$(PYTEST) -m "not slow and not acceptance" $(ARGS)
 
 test-all: test test-slow ## the tests, then the slower end-to-end checks
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m "slow and not acceptance" $(ARGS)
+	$(PYTEST) -m "slow and not acceptance" $(ARGS)
 
 acceptance: .venv/installed-dev ## full-size runs; those on real speech need ASRFLOW_TEST_DATA
 	$(BIN)/pytest -m acceptance $(ARGS)

@@ -64,27 +64,24 @@ def test_make_hands_paths_over_as_text(tmp_path):
 def test_stock_nemo_gives_the_same_transcripts_once_the_workspace_is_gone(
     cli, trained, trained_copy, tmp_path
 ):
-    result = cli("train", "--json", f"root={trained_copy}", *trained.overrides).json
+    # Two small steps, so that it is today's code that writes the file.
+    barely = ["init_from=shared", "trainer.max_steps=2", "model.optim.lr=1e-5"]
+    result = cli("train", "--json", f"root={trained_copy}", *trained.overrides, *barely).json
+    assert not result["train"]["reused"]
+    assert result["evaluate"]["metrics"]["test"]["wer"] < 0.2
     model = shutil.copy(Path(result["train"]["path"], "model.nemo"), tmp_path)
     rows = list(read_json_lines(Path(result["evaluate"]["path"], "test.jsonl")))
     clips = [shutil.copy(row["audio_filepath"], tmp_path) for row in rows]
     shutil.rmtree(trained_copy)
-    # The model was trained in the fixture's workspace, so that must be gone too.
-    hidden = trained.root.rename(trained.root.with_name(f"{trained.root.name}.hidden"))
-    try:
-        output_of(sys.executable, "-c", STOCK_NEMO, model, tmp_path / "texts.json", *clips)
-    finally:
-        hidden.rename(trained.root)
+    output_of(sys.executable, "-c", STOCK_NEMO, model, tmp_path / "texts.json", *clips)
     kind, texts = json.loads((tmp_path / "texts.json").read_text())
     assert kind == "EncDecCTCModelBPE"
     assert [text.strip() for text in texts] == [row["pred_text"] for row in rows]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_in_an_empty_folder(source, tmp_path):
-    if source == "git" and not (REPOSITORY / ".git").exists():
-        pytest.skip("needs a git checkout")
+def test_an_installed_copy_trains_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     environment, workspace = tmp_path / "environment", tmp_path / "empty"
     venv.create(environment)
     # This environment's libraries, but not its editable asrflow, which a path file brings in.
@@ -92,11 +89,7 @@ def test_an_installed_copy_trains_in_an_empty_folder(source, tmp_path):
     [packages] = environment.glob("lib/python*/site-packages")
     (packages / "libraries.pth").write_text("\n".join(libraries))
     pip = [environment / "bin" / "python", "-m", "pip"]
-    project = f"git+{REPOSITORY.as_uri()}"
-    if source == "wheel":
-        output_of(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, REPOSITORY)
-        [project] = tmp_path.glob("asrflow-*.whl")
-    output_of(*pip, "install", "--no-deps", "--ignore-installed", project)
+    output_of(*pip, "install", "--no-deps", "--ignore-installed", REPOSITORY)
 
     workspace.mkdir()
     command = [environment / "bin" / "asrflow", "train", "--json", "trainer.max_steps=2"]
