@@ -16,6 +16,7 @@ from asrflow.pipeline.run import Run
 from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.integrity import describe_files
 from tests.support import demo_model
+from tests.support.forbid_skips import NO_REAL_CORPORA
 from tests.support.toy_store import rewrite_record
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -49,7 +50,7 @@ def cli(capfd):
 def real_data():
     folder = Path(os.environ.get("ASRFLOW_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("needs real corpora: set ASRFLOW_TEST_DATA")
+        pytest.skip(NO_REAL_CORPORA)
     return folder.absolute()
 
 
