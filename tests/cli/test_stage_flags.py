@@ -6,6 +6,8 @@ import subprocess
 import pytest
 import yaml
 
+from asrflow.cli.main import command_parser, commands
+from asrflow.config.compose import compose_config
 from tests.support.small_corpus import SmallCorpus
 
 
@@ -96,3 +98,12 @@ def test_names_and_links_follow_the_newest_run_in_a_workspace_that_moves(cli, tm
     assert (moved / "manifests" / "default" / "train_manifest_merged.json").is_file()
     again = cli("tokenizer", f"root={moved}", "tokenizer.vocab_size=44", *words, "--json").json
     assert all(stage["reused"] for stage in again.values())
+
+
+@pytest.mark.parametrize("name", commands())
+def test_every_help_has_an_example_that_the_command_takes(name):
+    parser, example = command_parser(name), commands()[name].example
+    assert f"\n  asrflow {name} {example}\n" in parser.format_help()
+    arguments = parser.parse_intermixed_args(example.split())
+    if settings := getattr(arguments, "overrides", None):
+        compose_config(settings)

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from asrflow.api import UserError, Workspace
+from asrflow.cli.main import commands
 from tests.support.small_corpus import SMALL_MODEL
 
 
@@ -31,3 +34,36 @@ def test_bad_input_raises_the_commands_own_message(tmp_path):
 def test_any_folder_can_be_the_workspace(tmp_path, small_workspace):
     root = tmp_path / "it's ä, ${b}"
     assert root in Workspace(root).merge(*small_workspace.corpus.overrides)["merge"].path.parents
+
+
+def test_every_command_has_a_method():
+    methods = {name.replace("-", "_").replace("list", "artifacts") for name in commands()}
+    assert methods <= set(vars(Workspace))
+
+
+def test_a_method_returns_what_its_command_prints(cli, small_workspace, tmp_path):
+    workspace, corpus = Workspace(small_workspace.root), small_workspace.corpus
+    clip, scored = corpus.folder / "clips" / "dev0.wav", small_workspace.made["evaluate"].path
+    for command, *words in (
+        ("show", "default"),
+        ("diff", "default", "tokenizer/latest"),
+        ("verify", "default"),
+        ("reproduce", "tokenizer/latest"),
+        ("gc",),
+        ("status",),
+        ("transcribe", clip),
+        ("score", scored / "dev.jsonl", scored / "dev.jsonl"),
+    ):
+        printed = cli(command, *words, f"root={workspace.root}", "--json").json
+        assert json.loads(json.dumps(getattr(workspace, command)(*words))) == printed, command
+    assert "Makefile" in Workspace(tmp_path).init()["written"]
+
+
+def test_a_report_replaces_only_its_own_file(small_workspace, tmp_path):
+    workspace, page = Workspace(small_workspace.root), tmp_path / "notes.html"
+    page.write_text("mine")
+    with pytest.raises(UserError, match="--force"):
+        workspace.report(output=page)
+    assert page.read_text() == "mine"
+    assert workspace.report("default", page, force=True)["path"] == str(page)
+    assert "<audio" in page.read_text()

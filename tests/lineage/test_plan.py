@@ -95,3 +95,16 @@ def test_an_unfinished_run_is_shown_as_resumed(plan, small_workspace):
     folder.mkdir(parents=True)
     (folder / "step-00000002.ckpt").touch()
     assert plan("trainer.max_steps=8")["train"]["action"] == "resume"
+
+
+def test_a_command_that_starts_from_a_model_is_planned_from_it(cli, small_workspace):
+    steps = cli("plan", "--for", "export", f"root={small_workspace.root}", "--json").json
+    assert {stage: step["action"] for stage, step in steps.items()} == {
+        "evaluate": "reuse",
+        "lm": "build",
+        "export": "build",
+    }
+
+
+def test_shards_do_not_hide_that_the_model_is_reused(plan):
+    assert plan("shard.enabled=true")["train"]["action"] == "reuse"

@@ -46,3 +46,15 @@ def test_an_artifact_does_not_differ_from_itself(cli, small_workspace):
     result = cli("diff", "default", "latest", f"root={small_workspace.root}")
     assert result.out.count("No difference") == 4
     assert cli("diff", "default", f"root={small_workspace.root}").status == 2
+
+
+def test_diff_compares_like_decoding_with_like_or_says_that_it_cannot(cli, small_workspace):
+    root = f"root={small_workspace.root}"
+    assert cli("train", *small_workspace.words, "seed=1", "name=next").status == 0
+    with_lm = ["decoding=beam_lm", "decoding.lm_weight=0.5", "decoding.insertion_bonus=1"]
+    assert cli("evaluate", "--from", "next", root, *with_lm).status == 0
+    alike = cli("diff", "default", "next", root, "--json")
+    assert (list(alike.json["settings"]), alike.err.count("like for like")) == (["seed"], 0)
+    unlike = cli("diff", "default", "evaluate/next", root, "--json")
+    assert unlike.json["settings"]["decoding.strategy"] == {"a": "greedy", "b": "beam_lm"}
+    assert "not like for like" in unlike.err

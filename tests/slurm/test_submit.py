@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -251,3 +252,11 @@ def test_status_tells_a_live_local_run_from_a_dead_one(cli, root):
         row = cli("status", f"root={root}").out.splitlines()[1]
     assert " ".join(row.split()).startswith(f"big {key} - running 1,200 of 5,000 25.00 % 2.5 h")
     assert cli("status", "--follow", "--json", f"root={root}").json["runs"][0]["state"] == "stopped"
+
+
+def test_a_job_is_json_and_starts_at_the_fixed_entry_point(cli, slurm, root):
+    folder = Path(cli("submit", f"root={root}", "--export", "--json").json["path"])
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".sh"}
+    assert read_json(folder / "work.json")["targets"] == ["train", "lm", "evaluate", "export"]
+    for job, part in ((1, "prepare"), (2, "train")):
+        assert slurm.run_script(job)[-4:] == ["-m", "asrflow.slurm", part, str(folder)]

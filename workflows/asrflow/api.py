@@ -28,6 +28,7 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.transcribe import transcribe
 from asrflow.pipeline.unfinished import finish, resumed_run, snapshot
 from asrflow.pipeline.work import WHOLE_RUN, Work
+from asrflow.scoring.files import score_files
 from asrflow.slurm.requeue import leading
 from asrflow.slurm.status import run_statuses
 from asrflow.slurm.submit import submit_one
@@ -35,6 +36,7 @@ from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
 from asrflow.sweep.run import run_sweep
+from asrflow.text.normalise import Normaliser
 from asrflow.workspace.doctor import doctor
 from asrflow.workspace.report import write_report
 from asrflow.workspace.riva_tools import obtain_riva_tools
@@ -123,6 +125,12 @@ class Workspace:
             manifest=_path(manifest),
             force=force,
         ).as_json()
+
+    def score(self, *words: PathLike, format: str | None = None, normalise: bool = False) -> Json:
+        """`words` are the reference, one or two hypothesis files, and any `text.*` overrides."""
+        paths, overrides = files_and_overrides(words)
+        text = self.config(*overrides).text
+        return score_files(paths, format, Normaliser(text) if normalise else None, text.language)
 
     def sweep(self, *overrides: str) -> list[Json]:
         """`asrflow train -m`: the leaderboard's rows, best first."""

@@ -47,11 +47,8 @@ def training_job(
             copy(log, artifact_folder / log.name)
         return read_json(folder.result_file) | {"unalignable_rows": left_out}
 
-    def remove_run_folder() -> None:
-        shutil.rmtree(folder.path, ignore_errors=True)
-
     settings, content = job.keyed["settings"], job.keyed["content"]
-    return Job("train", version, settings, content, build, inputs, choices, remove_run_folder)
+    return Job("train", version, settings, content, build, inputs, choices, folder.remove)
 
 
 def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:
