@@ -32,6 +32,7 @@ def test_every_option_composes_and_survives_being_recorded(option):
         ("name=../up", "name='../up'"),
         ("seed=1,2", "add -m"),
         ("max_steps", "key=value"),
+        ("corpus.train=[]", "corpus.train is empty"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_work(cli, tmp_path, override, message):

@@ -33,7 +33,7 @@ def workspace(tmp_path):
 
 def test_a_new_stage_is_one_file(new_stage, cli, capfd, corpus, workspace):
     root = f"root={workspace.root}"
-    words = [root, *corpus.overrides, "lm.word_order=6"]
+    words = [root, *corpus.overrides, "lm.token_order=7"]
     steps = cli("plan", "--for", "words", *words, "--json").json
     assert {stage: step["action"] for stage, step in steps.items()} == {
         "merge": "build",
@@ -45,22 +45,22 @@ def test_a_new_stage_is_one_file(new_stage, cli, capfd, corpus, workspace):
     assert 0 < made.metrics["rows"] < 12
     assert f"Kept {made.metrics['rows']}." in first.out
     assert workspace.artifacts("words") == [made]
-    [*_, step] = workspace.plan(*corpus.overrides, "lm.word_order=5", command="words")
-    assert step.reasons == ["lm.word_order: 6 -> 5"]
+    [*_, step] = workspace.plan(*corpus.overrides, "lm.token_order=5", command="words")
+    assert step.reasons == ["lm.token_order: 7 -> 5"]
 
     tree = cli("show", "words/latest", root).out.splitlines()
     assert tree[0] == f"{made.label} (default)  {made.metrics['rows']} long rows"
     assert tree[1].startswith("└─ merge/")
     assert "long rows" in cli("list", "words", root).out
     assert cli("reproduce", made.key, root, "--json").json["files"] == {"manifest.json": None}
-    for asked, shown in ((["--help"], "keep the longer rows"), (["words", "-h"], "word_order=5")):
+    for asked, shown in ((["--help"], "keep the longer rows"), (["words", "-h"], "token_order=5")):
         with pytest.raises(SystemExit):
             cli(*asked)
         assert shown in capfd.readouterr().out
 
 
 def test_a_source_can_be_an_artifact_which_show_traces_and_gc_keeps(new_stage, corpus, workspace):
-    source = workspace.stage("words", *corpus.overrides, "lm.word_order=6", "name=long")["words"]
+    source = workspace.stage("words", *corpus.overrides, "lm.token_order=7", "name=long")["words"]
     sets = [f"corpus.train=[{corpus.manifest('test')},{{ref:long}}]", corpus.overrides[1]]
     merge = workspace.merge(*sets, "name=second")["merge"]
     assert merge.metrics["train"]["rows"] == 3 + source.metrics["rows"]

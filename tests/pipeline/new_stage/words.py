@@ -1,4 +1,4 @@
-"""A whole stage in one file: the training rows that have at least `lm.word_order` words."""
+"""A whole stage in one file: the training rows that have at least `lm.token_order` words."""
 
 import json
 
@@ -11,7 +11,7 @@ VERSION = 1
 
 
 def prepare(run):
-    merge, least = run.need("merge"), run.config.lm.word_order
+    merge, least = run.need("merge"), run.config.lm.token_order
 
     def build(folder):
         rows = read_rows(merged_manifest(merge.path, "train"))
@@ -24,7 +24,7 @@ def prepare(run):
                 )
         return {"rows": len(kept)}
 
-    settings = {"lm": {"word_order": least}}
+    settings = {"lm": {"token_order": least}}
     content = {"train set": merge.metrics["train"]["digest"]}
     return Job("words", VERSION, settings, content, build, {"merge": merge})
 
@@ -32,7 +32,7 @@ def prepare(run):
 STAGE = Stage(
     name="words",
     description="keep the longer rows",
-    example="lm.word_order=5",
+    example="lm.token_order=5",
     prepare=prepare,
     headline=lambda made: f"{made.metrics['rows']} long rows",
     summarise=lambda made: say(f"Kept {made.metrics['rows']}."),

@@ -129,6 +129,9 @@ def hydra_section(overrides: Sequence[str], config_dir: Path | None) -> dict[str
 def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
     """A composed config as `typed_config` takes it."""
     values = _plain(composed)
+    # A record holds [] for the demo, so the settings themselves cannot refuse it.
+    if values.get("corpus", {}).get("train") == []:
+        raise UserError("corpus.train is empty. Name a corpus, or leave it out for the demo.")
     search_path = hydra.config_loader.get_search_path().get_path()
     folders = [Path(e.path.removeprefix("file://")) for e in search_path if e.provider == _USER]
     from_files = _plain(compose_one(hydra, []), resolve=False) if folders else shipped_values()
