@@ -4,7 +4,6 @@ import os
 import pickle
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -18,14 +17,10 @@ from asrflow.store.store import Store
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 from tests.support.training import before_each_step
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1_unfinished"
-WRITTEN_IN = "/tmp/example"
-
 
 @pytest.fixture
-def old(tmp_path):
-    """Made by `tests/support/unfinished_fixture.py`, and now in another place."""
-    return Workspace(shutil.copytree(FIXTURE, tmp_path / "copy", symlinks=True) / "workspace")
+def old(unfinished):
+    return Workspace(unfinished)
 
 
 def test_a_run_is_finished_as_it_began_whatever_auto_and_the_sources_say_now(
@@ -52,7 +47,8 @@ def test_a_run_is_finished_as_it_began_whatever_auto_and_the_sources_say_now(
     assert not folder.exists()
 
 
-def test_a_run_that_format_1_began_is_finished_and_its_model_used(old):
+def test_a_run_that_format_1_began_is_finished_and_its_model_used(unfinished):
+    old = Workspace(unfinished.rename(unfinished.with_name("moved")))
     [folder] = old.root.glob("runs/[!.]*")
     assert old.verify()["damaged"] == {}
     assert old.gc()["bytes"] == 0
@@ -93,16 +89,12 @@ def test_what_cannot_be_resumed(old, tmp_path):
 
 def test_jobs_that_format_1_queued_still_start(old, monkeypatch):
     """Each job's script has submitit call what its pickle names."""
-    here = str(old.root.parent)
-    for config in old.root.glob("slurm/*/config.json"):
-        config.write_text(config.read_text().replace(WRITTEN_IN, here))
     for job_id in "123":
         [file] = old.root.glob(f"slurm/*/{job_id}_submitted.pkl")
         call = pickle.loads(file.read_bytes())
-        folder = str(file.parent)
         monkeypatch.setenv("SLURM_JOB_ID", job_id)
         with pytest.raises(SystemExit) as ended:
-            call.function([folder] if isinstance(call.args[0], list) else folder)
+            call.function(*call.args)
         assert not ended.value.code, read_json(file.with_name("outcome.json"))
     assert [each.outcome()["state"] for each in Submission.all_in(old.root)] == ["finished"] * 2
     assert old.get("queued").record["settings"]["seed"] == 1
