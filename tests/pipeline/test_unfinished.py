@@ -87,6 +87,7 @@ def test_what_cannot_be_resumed(old, tmp_path):
         old.resume()
 
 
+@pytest.mark.slow
 def test_jobs_that_format_1_queued_still_start(old, monkeypatch):
     """Each job's script has submitit call what its pickle names."""
     for job_id in "123":
