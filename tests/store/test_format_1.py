@@ -41,7 +41,7 @@ def test_its_model_is_still_reused(root):
     values = recorded_values(made[0]["config"], *(record["settings"] for record in made))
     values["corpus"] |= {split: root.parent / "data" / f"{split}.json" for split in SPLITS}
     config = typed_config(values | {"root": root})
-    _, *steps = make_plan(Work(("train", "lm", "evaluate")), config)
+    _, *steps = make_plan(Work(("train",)), config)
     assert {step.stage: step.reasons for step in steps if step.action != "reuse"} == {}
 
 

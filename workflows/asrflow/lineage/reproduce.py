@@ -146,6 +146,8 @@ def _same_corpus_elsewhere(store: Store, merge: Artifact) -> Artifact | None:
 
 
 def _changed_sources(merge: Artifact, job: Job) -> list[str]:
+    if merge.record["stage_version"] != job.version:
+        return []  # Another version's digests of the same files differ.
     return [change.about_content() for change in changes(merge.record["content"], job.content)]
 
 

@@ -48,7 +48,9 @@ def _for_trained_model(run: "Run", split: str, trained_with: Artifact) -> Artifa
         )
         return trained_with
     job = _job_for_one_split(run, split)
-    if as_recorded and job.content.items() <= trained_with.record["content"].items():
+    record = trained_with.record
+    is_read_alike = as_recorded and job.version == record["stage_version"]
+    if is_read_alike and job.content.items() <= record["content"].items():
         return trained_with
     return run.obtain(job)[0]
 

@@ -17,7 +17,7 @@ from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
 
-VERSION = 1
+VERSION = 2
 
 
 def prepare(run: Run) -> Job:

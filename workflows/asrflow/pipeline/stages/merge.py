@@ -22,7 +22,7 @@ from asrflow.store.store import Store
 if TYPE_CHECKING:
     from asrflow.pipeline.run import Run
 
-VERSION = 1
+VERSION = 2
 # The manifest of an artifact that can be a source.
 ROWS_FILE = "manifest.json"
 _LABEL = re.compile(r"\w+/[0-9a-f]{16}")

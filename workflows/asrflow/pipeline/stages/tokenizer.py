@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from asrflow.tokenizer.blocks import TextInput
 
 VERSION = 1
+# Only a tokenizer with further text has it. Building the others again would cost users their
+# models, since two WordPiece builds from the same text can differ.
+VERSION_WITH_DATA_FILE = 2
 
 
 def prepare(run: Run) -> Job:
@@ -64,7 +67,8 @@ def _building_job(run: Run) -> Job:
         keyed["text"] = run.config.text.keyed()
     content = {"training text": merge.metrics["train"]["text_digest"]}
     content |= {f"tokenizer.data_file {n}": digest for n, digest in enumerate(digests, 1)}
-    return Job("tokenizer", VERSION, keyed, content, build, {"merge": merge}, choices)
+    version = VERSION_WITH_DATA_FILE if digests else VERSION
+    return Job("tokenizer", version, keyed, content, build, {"merge": merge}, choices)
 
 
 def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerRequest, list[Choice]]:
@@ -112,7 +116,7 @@ def _data_sources(run: Run) -> list["TextInput"]:
 
 
 def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:
-    name = digest_json([VERSION, digests, run.config.text.keyed()])
+    name = digest_json([VERSION_WITH_DATA_FILE, digests, run.config.text.keyed()])
 
     def count() -> list[str]:
         from asrflow.tokenizer.counting import count_text

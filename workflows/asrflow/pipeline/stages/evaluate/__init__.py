@@ -14,7 +14,7 @@ from asrflow.pipeline.run import Run
 from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
 from asrflow.store.artifact import Artifact, Job, Metrics
 
-VERSION = 1
+VERSION = 2
 _SHOWN_TRANSCRIPTS = 3
 
 
