@@ -4,7 +4,9 @@ import csv
 import gzip
 import shutil
 
+import numpy as np
 import pytest
+import soundfile
 
 from asrflow.base.errors import UserError
 from asrflow.base.rows import SPLITS
@@ -98,6 +100,21 @@ def test_voxpopuli_sessions_are_cut_by_their_annotations(data, merge):
     merged = merge(data, test=data)
     assert [(row.text, row.duration) for row in merged.rows()] == [("eins", 1.5)]
     assert merged.texts("test") == ["zwei"]
+
+
+def test_voxpopuli_clips_are_their_spans_of_speech_as_published(data, merge):
+    session = write_clip(data / "raw_audios/original/2018/2018_original.ogg", 4)
+    lines = [
+        "id_|session_id|speaker_id|normed_text|start_time|end_time|split|vad",
+        "a|2018|1|eins|0|4|train|[[0.5, 1.0], [2.0, 3.0]]",
+        "b|2018|1|zwei|0|4|train|[[3.0, 3.5]]",
+    ]
+    joined, single = merge(write_lines(data / "asr_de.tsv", lines)).rows()
+    samples = soundfile.read(session)[0]
+    assert np.allclose(
+        joined.load_audio(), np.r_[samples[8000:16_000], samples[32_000:48_000]], atol=1e-4
+    )
+    assert np.allclose(single.load_audio(), samples[48_000:56_000], atol=1e-4)
 
 
 def test_riva_german_finds_its_three_corpora(cli, data, root):

@@ -47,7 +47,8 @@ class SourceCache:
     def of(cls, reading: Reading, layout: Layout, folder: Path) -> "SourceCache":
         source = reading.source
         # Rows that point at made audio hold the workspace's own path.
-        made = reading.made_audio if reading.runs_commands or layout.format == "lhotse" else None
+        makes_audio = reading.runs_commands or layout.format in ("lhotse", "voxpopuli")
+        made = reading.made_audio if makes_audio else None
         how = (source.audio_root, source.encoding, reading.split, reading.runs_commands, made)
         identity = repr((_READERS_VERSION, layout.format, layout.paths, how))
         file = folder / f"{digest_json(identity)[:32]}.jsonl"

@@ -4,19 +4,29 @@ import csv
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from typing import Annotated
 
-from asrflow.base.audio.formats import AUDIO_SUFFIXES
+import msgspec
+import soundfile
+
+from asrflow.base.audio.file import AudioError
+from asrflow.base.audio.formats import AUDIO_SUFFIXES, SAMPLE_RATE
+from asrflow.base.audio.mono import as_pcm
 from asrflow.base.records import BadRecord, plain_name
 from asrflow.base.records.tables import unescaped
 from asrflow.base.textfile import excerpt, is_undecoded
+from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.table import records_of
 from asrflow.corpus.records import Broken, RawRow
 
+_Spans = Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
 _QUOTED = re.compile('"[^"]+"')
 # These corpora have no rows of silence, so an empty text is one that is missing.
 _NO_TEXT = Broken.NO_TEXT, "the text is empty"
@@ -83,11 +93,37 @@ def read_voxpopuli(reading: Reading, path: Path) -> Iterator[RawRow]:
         if session:
             row.audio = locate_session(f"{session[:4]}/{session}_original.ogg")
             set_segment(row, fields.pop("start_time", "?"), fields.pop("end_time", "?"))
+            if "vad" in fields and fields.get("split") == reading.split and not row.problem:
+                _cut_to_speech(reading, row, fields["vad"])
         else:
             row.audio = locate_clip(fields["id"])
         speaker = fields.pop("speaker_id", "None")
         row.speaker, row.extras = None if speaker == "None" else speaker, fields
         yield row
+
+
+def _cut_to_speech(reading: Reading, row: RawRow, vad: str) -> None:
+    """The published clips are a row's spans of speech, joined without the pauses between them."""
+    try:
+        spans = msgspec.json.decode(vad, type=_Spans)
+    except ValueError:
+        row.problem = Broken.BAD_TIME, f"vad is {vad!r:.40}"
+        return
+    set_segment(row, spans[0][0], spans[-1][1])
+    if row.problem or all(end >= start for (_, end), (start, _) in pairwise(spans)):
+        return
+
+    def write(path: Path) -> None:
+        with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1, "PCM_16", format="WAV") as joined:
+            for start, end in spans:
+                for block in as_pcm(row.audio, start, max(end - start, 0), None):
+                    joined.write(block)
+
+    # Where the session cannot give the spans, the check of the unjoined row names the cause.
+    with suppress(AudioError, FileNotFoundError):
+        clip = made_once(reading.made_audio, [row.audio, reading.watch(row.audio), spans], write)
+        reading.watch(clip)
+        row.audio, row.offset, row.duration = str(clip), None, None
 
 
 def _voxpopuli_clips(reading: Reading, folder: Path) -> Locate:
