@@ -95,7 +95,7 @@ def row_from(
     duration = record.get("duration")
     if roles.is_whole_file and type(duration) is float and 0 <= duration < LONGEST_SECONDS:
         row.duration = record.pop("duration")
-    else:
+    elif roles.times.duration or not roles.is_whole_file:
         _take_times(row, record, roles, decimal_mark)
     if roles.channel:
         _take_channel(row, record, roles.channel)
