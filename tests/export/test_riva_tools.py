@@ -117,3 +117,25 @@ def test_bad_arguments_are_refused(cli, bare_machine, words):
     result = cli("riva-tools", *words)
     assert result.status == 2
     assert words[-1] in result.err
+
+
+@pytest.mark.parametrize("name", ["environment/bin/python", "installed.json"])
+def test_what_asrflow_did_not_make_in_the_tools_folder_stays(cli, bare_machine, tmp_path, name):
+    (bare_machine / "micromamba").write_text("#!/bin/sh\nexit 1\n")
+    (bare_machine / "micromamba").chmod(0o755)
+    theirs = tmp_path / "tools" / name
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text('{"mine": 1}')
+    result = cli("riva-tools", "--reinstall")
+    assert result.status == 2
+    assert "no record of making it" in result.err
+    assert theirs.read_text() == '{"mine": 1}'
+
+
+def test_an_installation_that_failed_halfway_is_started_afresh(cli, bare_machine, tmp_path):
+    (bare_machine / "micromamba").write_text(
+        '#!/bin/sh\n/bin/mkdir "$4" && echo made >&2\nexit 1\n'
+    )
+    (bare_machine / "micromamba").chmod(0o755)
+    for _ in range(2):
+        assert "micromamba failed: made" in cli("riva-tools").err

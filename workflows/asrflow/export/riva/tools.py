@@ -21,6 +21,8 @@ NVIDIA_PACKAGES = {"nvidia-eff": "0.6.7", "nvidia-eff-tao-encryption": "0.1.10"}
 # What they import. What they declare is NVIDIA's build tooling, and is left out.
 _SUPPORT_PACKAGES = ("cryptography", "ruamel.yaml", "wrapt")
 _WORKER = Path(__file__).with_name("eff_worker.py")
+_RECORD = "installed.json"
+_MARKER = ".made-by-asrflow"
 _IS_PYTHON_312 = "import sys; sys.exit(sys.version_info[:2] != (3, 12))"
 
 LICENCE_NOTICE = (
@@ -72,10 +74,12 @@ def tools_folder() -> Path:
 def find_tools() -> RivaTools | None:
     folder = tools_folder()
     try:
-        tools = RivaTools(folder, read_json(folder / "installed.json"))
+        versions = read_json(folder / _RECORD)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    return tools if tools.python.exists() else None
+    tools = RivaTools(folder, versions)
+    is_ours = isinstance(versions, dict) and versions.keys() == NVIDIA_PACKAGES.keys()
+    return tools if is_ours and tools.python.exists() else None
 
 
 def install_tools(python: str | None = None) -> RivaTools:
@@ -83,8 +87,8 @@ def install_tools(python: str | None = None) -> RivaTools:
     tools = RivaTools(tools_folder(), NVIDIA_PACKAGES)
     if python and not _is_python_312(python):
         raise UserError(f"--python {python} does not run as Python 3.12, which the packages need.")
-    tools.folder.mkdir(parents=True, exist_ok=True)
-    (tools.folder / "installed.json").unlink(missing_ok=True)
+    _claim(tools)
+    (tools.folder / _RECORD).unlink(missing_ok=True)
     _make_environment(tools.environment, [python] if python else list(_python_candidates()))
     note(f"Installing {tools.version} in {tools.folder}")
     _pip_install(tools, *_SUPPORT_PACKAGES)
@@ -92,8 +96,21 @@ def install_tools(python: str | None = None) -> RivaTools:
     # Wheels only: a source package could pull in nvidia-pyindex, which rewrites pip's config.
     _pip_install(tools, "--no-deps", "--ignore-requires-python", *pins)
     versions = tools.call("versions", packages=list(NVIDIA_PACKAGES))
-    write_json(tools.folder / "installed.json", versions)
+    write_json(tools.folder / _RECORD, versions)
     return RivaTools(tools.folder, versions)
+
+
+def _claim(tools: RivaTools) -> None:
+    """Installing deletes what was there, so it must be something that asrflow made."""
+    marker = tools.folder / _MARKER
+    if not marker.exists() and find_tools() is None:
+        for path in filter(os.path.lexists, (tools.environment, tools.folder / _RECORD)):
+            raise UserError(
+                f"{path} exists, and asrflow has no record of making it. Move it away, or set "
+                f"{FOLDER_VARIABLE} to a new folder."
+            )
+    tools.folder.mkdir(parents=True, exist_ok=True)
+    marker.touch()
 
 
 def _python_candidates() -> Iterator[str]:
