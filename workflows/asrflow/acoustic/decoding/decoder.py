@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.decoding.batching import batches
+from asrflow.acoustic.decoding.batching import batches, blocks_of, is_long
 from asrflow.acoustic.decoding.search import GREEDY, Search
 from asrflow.acoustic.long_audio.chunks import ChunkedRecording, OnProgress
 from asrflow.acoustic.long_audio.words import timed_words
@@ -78,6 +78,9 @@ class Decoder:
     def _decode_batch(
         self, batch: Sequence[Row], searches: Sequence[Search], on_progress: OnProgress
     ) -> list[list[str]]:
+        if is_long(batch[0]):
+            found = self.decode_recording(lambda: blocks_of(batch[0]), searches, on_progress)
+            return [[transcript.text] for transcript in found]
         log_probs = self.model.log_probs([row.load_audio() for row in batch])
         on_progress(sum(row.duration for row in batch))
         return [self.texts(log_probs, search) for search in searches]
