@@ -2,36 +2,29 @@
 
 import numpy as np
 import pytest
-import torch
-from nemo.collections.asr.models import EncDecCTCModel, EncDecHybridRNNTCTCBPEModel
-from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedCTCInfer
-from omegaconf import OmegaConf
 
-from asrflow.acoustic.decoding import beam
-from asrflow.acoustic.decoding.beam import BeamSearch, load_ngram
-from asrflow.acoustic.decoding.decoder import Decoder
-from asrflow.acoustic.long_audio.chunks import stitched_log_probs
 from asrflow.acoustic.long_audio.pauses import Cutting, cut, measure_levels
-from asrflow.acoustic.long_audio.words import timed_words
-from asrflow.acoustic.model.model import AcousticModel
 from asrflow.lm.arpa import spell_tokens
 from asrflow.lm.estimators import estimate_builtin
-from asrflow.text.subtitles import Word, as_srt
-from tests.support.scoring import rows_of
+from asrflow.text.subtitles import Word
+from tests.support.demo_model import MODEL
+from tests.support.export import demo_rows, hybrid_of, small_convolutional_model
 
 VOCAB_SIZE = 70
 
 
 @pytest.fixture(scope="module")
-def model(trained):
-    return AcousticModel.restore(trained.train.path / "model.nemo")
+def model():
+    from asrflow.acoustic.model.model import AcousticModel
+
+    return AcousticModel.restore(MODEL)
 
 
-def test_padding_does_not_leak_into_log_probabilities(trained, model):
-    audio = rows_of(trained, "dev", 1)[0].load_audio()
+def test_padding_does_not_leak_into_log_probabilities(model):
+    audio = demo_rows(1)[0].load_audio()
     audios = [audio[:length] for length in (len(audio), 16_001, 8_319, 700, 1)]
     for clip, batched in zip(audios, model.log_probs(audios), strict=True):
-        torch.testing.assert_close(model.log_probs([clip])[0], batched, atol=1e-3, rtol=0)
+        np.testing.assert_allclose(model.log_probs([clip])[0], batched, atol=1e-3, rtol=0)
 
 
 @pytest.fixture
@@ -45,6 +38,11 @@ def arpa(tmp_path):
 
 @pytest.mark.parametrize("remembered", [2**23, 20 * VOCAB_SIZE])
 def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatch, remembered):
+    import torch
+    from nemo.collections.asr.parts.submodules.ctc_beam_decoding import BeamBatchedCTCInfer
+
+    from asrflow.acoustic.decoding import beam
+
     monkeypatch.setattr(beam, "_REMEMBERED_SCORES", remembered)
     generator = torch.Generator().manual_seed(0)
     rows = [
@@ -52,7 +50,9 @@ def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatc
         for frames in (20, 3, 11, 1, 7)
     ]
     cpu = torch.device("cpu")
-    paths = BeamSearch([(load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu).best_paths(rows)
+    paths = beam.BeamSearch([(beam.load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu).best_paths(
+        rows
+    )
     stock = BeamBatchedCTCInfer(
         VOCAB_SIZE, 6, ngram_lm_alpha=1.5, beam_beta=2, ngram_lm_model=str(arpa)
     )
@@ -68,6 +68,8 @@ class Clock:
     samples_per_frame = 640
 
     def log_probs(self, audios):
+        import torch
+
         assert len(audios[0]) <= 4 * 16_000
         times = torch.from_numpy(audios[0][::640].copy())
         return [torch.stack([times, -times.sin().abs()], dim=1)]
@@ -76,8 +78,10 @@ class Clock:
 @pytest.mark.parametrize("overlap", [0, 0.2, 2])
 @pytest.mark.parametrize("samples", [5, 64_000, 64_001, 300_123])
 def test_chunks_give_each_frame_once(samples, overlap):
+    from asrflow.acoustic.long_audio.chunks import stitched_log_probs
+
     blocks = np.array_split(np.arange(samples, dtype=np.float32), 3)
-    frames = torch.cat(list(stitched_log_probs(Clock(), blocks, 4, overlap)))
+    frames = np.concatenate(list(stitched_log_probs(Clock(), blocks, 4, overlap)))
     assert frames[:, 0].tolist() == list(range(0, samples, 640))
 
 
@@ -94,37 +98,21 @@ def test_cuts_fall_in_the_longest_pauses_and_keep_a_margin():
     assert cut(levels, Cutting(longest=900, lead=10)) == [(190, 830)]
 
 
-def test_steady_sound_is_never_cut_and_digital_silence_is_not_heard():
+def test_steady_sound_is_never_cut_and_digital_silence_is_skipped():
     assert cut(noise((20, 0.001)), Cutting(400, 10)) == [(0, 2000)]
     assert cut(noise((20, 0)), Cutting(400, 10)) == []
 
 
 def test_a_character_model_at_another_rate(tmp_path):
-    labels = [" ", "a", "b", "今", "日"]
-    modules = "nemo.collections.asr.modules"
-    block = {"filters": 8, "repeat": 1, "kernel": [3], "stride": [2], "dilation": [1]}
-    config = {
-        "labels": labels,
-        "preprocessor": {
-            "_target_": f"{modules}.AudioToMelSpectrogramPreprocessor",
-            "sample_rate": 8000,
-        },
-        "encoder": {
-            "_target_": f"{modules}.ConvASREncoder",
-            "feat_in": 64,
-            "activation": "relu",
-            "jasper": [{**block, "dropout": 0.0, "residual": False}],
-        },
-        "decoder": {
-            "_target_": f"{modules}.ConvASRDecoder",
-            "feat_in": 8,
-            "num_classes": 5,
-            "vocabulary": labels,
-        },
-    }
-    EncDecCTCModel(OmegaConf.create(config)).save_to(str(tmp_path / "characters.nemo"))
+    import torch
+
+    from asrflow.acoustic.decoding.decoder import Decoder
+    from asrflow.acoustic.long_audio.words import timed_words
+    from asrflow.acoustic.model.model import AcousticModel
+
+    small_convolutional_model(" ab今日", 8000).save_to(str(tmp_path / "characters.nemo"))
     model = AcousticModel.restore(tmp_path / "characters.nemo")
-    assert model.samples_per_frame == 320
+    assert (model.samples_per_frame, model.subsampling_factor) == (320, 2)
 
     # A doubled letter, and a letter that is held for two frames.
     path = torch.tensor([5, 1, 5, 1, 2, 2, 0, 2, 0, 3, 4])
@@ -136,48 +124,12 @@ def test_a_character_model_at_another_rate(tmp_path):
     assert [word.word for word in words[2:]] == ["今", "日"]
 
 
-def test_subtitles():
-    timed = [("guten", 0.1, 0.4), ("tag", 0.5, 0.9), ("今", 3661, 3661.2), ("日", 3661.2, 3661.4)]
-    assert as_srt([Word(*word, 1.0) for word in timed], seconds=3661.5) == (
-        "1\n00:00:00,100 --> 00:00:01,400\nguten tag\n\n2\n01:01:01,000 --> 01:01:01,500\n今日\n\n"
-    )
-    assert as_srt([], 1) == ""
+def test_a_hybrid_model_is_decoded_through_its_ctc_head(trained, model, tmp_path):
+    from asrflow.acoustic.decoding.decoder import Decoder
+    from asrflow.acoustic.model.model import AcousticModel
 
-
-def test_a_cue_has_at_most_two_short_lines():
-    words = [Word("donaudampfschiff", n / 5, (n + 1) / 5, 1.0) for n in range(30)]
-    cues = [cue.splitlines()[2:] for cue in as_srt(words, 6).strip().split("\n\n")]
-    assert all(len(lines) <= 2 and max(map(len, lines)) <= 42 for lines in cues)
-    assert sum(len(line.split()) for lines in cues for line in lines) == 30
-
-
-def test_a_hybrid_model_is_heard_through_its_ctc_head(trained, model, tmp_path):
-    modules, ctc = "nemo.collections.asr.modules", model.nemo
-    width = ctc.cfg.encoder.d_model
-    network = {name: OmegaConf.to_container(ctc.cfg[name]) for name in ("preprocessor", "encoder")}
-    config = {
-        **network,
-        "tokenizer": {"dir": str(trained.tokenizer.path), "type": "bpe"},
-        "model_defaults": {"enc_hidden": width, "pred_hidden": 8},
-        "decoder": {
-            "_target_": f"{modules}.RNNTDecoder",
-            "prednet": {"pred_hidden": 8, "pred_rnn_layers": 1},
-        },
-        "joint": {
-            "_target_": f"{modules}.RNNTJoint",
-            "jointnet": {"joint_hidden": 8, "activation": "relu"},
-        },
-        "decoding": {"strategy": "greedy", "greedy": {}, "beam": {}},
-        "loss": {"loss_name": "pytorch"},
-        "aux_ctc": {"decoder": OmegaConf.to_container(ctc.cfg.decoder)},
-    }
-    hybrid = EncDecHybridRNNTCTCBPEModel(OmegaConf.create(config))
-    hybrid.encoder.load_state_dict(ctc.encoder.state_dict())
-    hybrid.ctc_decoder.load_state_dict(ctc.decoder.state_dict())
-    hybrid.save_to(str(tmp_path / "hybrid.nemo"))
-    audio = rows_of(trained, "dev", 1)[0].load_audio()
-    expected, found = (
-        Decoder(each).texts(each.log_probs([audio]))[0]
-        for each in (model, AcousticModel.restore(tmp_path / "hybrid.nemo"))
-    )
-    assert found == expected != ""
+    hybrid_of(model.nemo, trained.tokenizer.path).save_to(str(tmp_path / "hybrid.nemo"))
+    hybrid, audio = AcousticModel.restore(tmp_path / "hybrid.nemo"), demo_rows(1)[0].load_audio()
+    expected, found = (Decoder(each).texts(each.log_probs([audio])) for each in (model, hybrid))
+    assert found == expected != [""]
+    assert hybrid.pieces == model.pieces

@@ -1,7 +1,9 @@
 """The scripts are run by bash, with stand-ins for NVIDIA's programs that print their arguments."""
 
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,12 +13,16 @@ from asrflow.config.compose import compose_config
 from asrflow.export.riva.scripts import Pipeline, write_scripts
 from tests.support.export import FAST, facts_of
 
+FLASHLIGHT = {"lm_weight": 0.35, "word_insertion_score": -0.5, "beam_size": 7}
 AWKWARD = r"""it's "ö", [a]=b \' $(touch ran) `touch ran` ${oc.env HOME} \${x}; &"""
 
 
 @pytest.fixture(scope="module")
 def settings():
-    return compose_config(["export.language_code=de-DE", "export.decoder=flashlight"]).export
+    weights = (f"export.flashlight.{name}={value}" for name, value in FLASHLIGHT.items())
+    return compose_config(
+        ["export.language_code=de-AT", "export.decoder=flashlight", *weights]
+    ).export
 
 
 @pytest.fixture
@@ -60,29 +66,49 @@ def test_the_classic_streaming_command(run_script, tmp_path):
         *("speech_recognition", "-f"),
         *(f"{tmp_path}/news-streaming.rmir", f"{tmp_path}/riva/news.riva"),
     ]
-    assert as_flags(words) == {
-        "name": "news-streaming",
-        "language_code": "de-DE",
-        "ms_per_timestep": "40",
-        "chunk_size": "0.16",
-        "left_padding_size": "1.92",
-        "right_padding_size": "1.92",
-        "featurizer.use_utterance_norm_params": "False",
-        "featurizer.precalc_norm_time_steps": "0",
-        "featurizer.precalc_norm_params": "False",
-        "nn.fp16_needs_obey_precision_pass": "",
-        "endpointing.start_history": "200",
-        "endpointing.residue_blanks_at_start": "-2",
-        "decoder_type": "flashlight",
-        "decoding_language_model_arpa": f"{tmp_path}/riva/words.arpa",
-        "decoding_lexicon": f"{tmp_path}/riva/lexicon.txt",
-        "flashlight_decoder.asr_model_delay": "-1",
-        "flashlight_decoder.lm_weight": "0.8",
-        "flashlight_decoder.word_insertion_score": "1.0",
-        "flashlight_decoder.beam_size": "32",
-        "flashlight_decoder.beam_threshold": "20.0",
-        "max_batch_size": "1",
-    }
+    assert words[-1] == "--max_batch_size=1"
+    flags = as_flags(words)
+    assert len(flags) == len(words[4:])
+    assert flags["decoding_language_model_arpa"] == f"{tmp_path}/riva/words.arpa"
+    assert flags["decoding_lexicon"] == f"{tmp_path}/riva/lexicon.txt"
+
+
+@pytest.mark.parametrize("mode", ["streaming", "offline"])
+def test_the_users_settings_reach_riva_alike_in_both_syntaxes(run_script, mode):
+    flags = as_flags(run_script(f"build_{mode}.sh"))
+    values = as_hydra_reads_them(run_script(f"build_{mode}_hydra.sh"))
+    wanted = {f"flashlight_decoder.{name}": str(value) for name, value in FLASHLIGHT.items()}
+    wanted |= {"name": f"news-{mode}", "language_code": "de-AT"}
+    assert wanted.items() <= flags.items()
+    assert wanted.keys() <= values.keys()
+    for name in flags.keys() & values.keys():
+        assert (flags[name] or "True") == str(values[name])
+
+
+def documented_options():
+    """From the table that gives NVIDIA's source for each option: its name, and its value's cell."""
+    page = (Path(__file__).parents[2] / "docs" / "riva-options.md").read_text(encoding="utf-8")
+    for names, values, source in re.findall(r"^\| (`.*?) \|(.*?)\|(.*?)\|", page, re.MULTILINE):
+        group = ""
+        for name in re.findall(r"`([\w.]+)`", names.partition("(")[0]) if source.strip() else ():
+            group = name.partition(".")[0] or group
+            yield group + name if name.startswith(".") else name, values
+
+
+def test_the_flags_and_their_fixed_values_are_those_that_the_docs_give_a_source_for(run_script):
+    documented, used = dict(documented_options()), {"name"}
+    from_settings = ("language_code", "decod", *(f"flashlight_decoder.{key}" for key in FLASHLIGHT))
+    for mode, decoder, tokenizer in (
+        ("streaming", "flashlight", "bpe"),
+        ("streaming", "flashlight", "wpe"),
+        ("offline", "greedy", "bpe"),
+    ):
+        words = run_script(f"build_{mode}.sh", decoder=decoder, facts=facts_of(tokenizer=tokenizer))
+        for name, value in as_flags(words).items():
+            used.add(name)
+            if value and not name.startswith(("name", *from_settings)):
+                assert value.removesuffix(".0") in re.split(r"[ ,;]+", documented[name]), name
+    assert used - {"name"} == documented.keys()
 
 
 def test_offline_and_greedy_at_8x_in_both_syntaxes(run_script):

@@ -1,14 +1,17 @@
 import gzip
 import os
+import re
 import sys
 import tarfile
 
 import pytest
+import yaml
 
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.tools import FOLDER_VARIABLE, NVIDIA_PACKAGES, find_tools
+from tests.support.demo_model import MODEL
 from tests.support.export import needs_riva_tools
 
 WEIGHTS = b"0123456789 weights "
@@ -17,34 +20,37 @@ WEIGHTS = b"0123456789 weights "
 @pytest.fixture
 def write(tmp_path):
     (tmp_path / "graph.onnx").write_bytes(WEIGHTS * 1000)
-    with tarfile.open(tmp_path / "model.nemo", "w") as archive:
-        for name in ("model_config.yaml", "1f_tokenizer.model", "model_weights.ckpt"):
-            (tmp_path / name).write_text(name)
-            archive.add(tmp_path / name, f"./{name}")
 
     def run(key):
-        sources = (tmp_path / "model.nemo", tmp_path / "graph.onnx", "EncDecCTCModelBPE")
+        sources = (MODEL, tmp_path / "graph.onnx", "EncDecCTCModelBPE")
         write_riva_file(find_tools(), tmp_path / "out.riva", *sources, key)
         return tmp_path / "out.riva"
 
     return run
 
 
+def files_in(archive_path):
+    with tarfile.open(archive_path) as archive:
+        members = filter(tarfile.TarInfo.isfile, archive)
+        return {os.path.basename(each.name): archive.extractfile(each).read() for each in members}
+
+
 @needs_riva_tools
-def test_the_archive_has_the_manifest_that_nemo2riva_writes(write, tmp_path):
-    found = find_tools().call("read", source=str(write(None)), key=None)
-    assert found["graph"] == digest_file(tmp_path / "graph.onnx")
-    assert sorted(found["files"]) == ["1f_tokenizer.model", "model_config.yaml", "model_graph.onnx"]
-    assert found["metadata"] == {
-        "description": "Exported Nemo Model",
-        "format_version": 3,
-        "has_pytorch_checkpoint": False,
-        "min_nemo_version": "1.3",
-        "obj_cls": "nemo.collections.asr.models.EncDecCTCModelBPE",
-        "onnx": True,
-        "onnx_archive_format": 1,
-        "runtime": "ONNX",
-    }
+def test_the_archive_has_all_that_the_models_config_names_and_the_graph_for_weights(write):
+    packed, original = files_in(write(None)), files_in(MODEL)
+    manifest = yaml.safe_load(packed.pop("manifest.yaml"))
+    entries, metadata = manifest["artifacts"], manifest["metadata"]
+    assert entries.keys() == packed.keys()
+
+    [graph] = (name for name, entry in entries.items() if entry.get("runtime") == "ONNX")
+    assert packed.pop(graph) == WEIGHTS * 1000
+    assert metadata["onnx_archive_format"] == entries[graph]["onnx_archive_format"]
+    assert (metadata["runtime"], metadata["has_pytorch_checkpoint"]) == ("ONNX", False)
+
+    named = re.findall(r"nemo:(\S+)", original["model_config.yaml"].decode())
+    assert len(named) == 3
+    assert packed == {name: original[name] for name in ("model_config.yaml", *named)}
+    assert all(entries[name]["conf_path"] == name for name in packed)
 
 
 @needs_riva_tools

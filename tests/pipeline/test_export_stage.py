@@ -1,13 +1,19 @@
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
+from pydoc import locate
 
+import onnx
 import pytest
 import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file, read_json_lines
 from asrflow.config.compose import compose_config
+from asrflow.export.onnx_folder import has_external_weights
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
 from asrflow.pipeline.run import Run
@@ -15,15 +21,17 @@ from asrflow.pipeline.stages import export, train
 from asrflow.pipeline.work import Work
 from asrflow.scoring.errors import count_errors
 from asrflow.tokenizer.loading import load_tokenizer
-from benchmarks.onnx_clients import transcripts
+from benchmarks.onnx_clients import onnx_asr_texts, sherpa_texts, transcripts
 from tests.support.export import (
     ARPA,
     FAST,
     demo_rows,
+    hybrid_of,
     needs_riva_tools,
     small_conformer,
     small_convolutional_model,
 )
+from tests.support.scoring import write_manifest
 
 slow = pytest.mark.slow
 
@@ -43,8 +51,9 @@ def private_copy(workspace, folder):
 
 
 @pytest.fixture
-def root(trained, tmp_path):
-    return private_copy(trained.root, tmp_path)
+def root(exported, tmp_path):
+    """With the LM and the evaluation that an export needs."""
+    return private_copy(exported.config.root, tmp_path)
 
 
 @pytest.fixture
@@ -80,10 +89,37 @@ def test_the_graph_scores_as_the_model_does(exported):
     assert (metrics["checked_seconds"][0], metrics["checked_seconds"][-1]) == (0.05, 60)
 
 
+def test_the_graph_has_dynamic_axes_and_an_old_ir_version(exported, trained):
+    path = exported.need("export").path / "onnx" / "model.onnx"
+    graph = onnx.load(path)
+    shapes = {
+        value.name: [axis.dim_value or None for axis in value.type.tensor_type.shape.dim]
+        for value in (*graph.graph.input, *graph.graph.output)
+    }
+    assert shapes == {
+        "audio_signal": [None, 80, None],
+        "length": [None],
+        "logprobs": [None, None, trained.tokenizer.metrics["vocab_size"] + 1],
+    }
+    assert (graph.ir_version, graph.opset_import[0].version) == (8, 17)
+    assert not has_external_weights(path)
+
+
+@pytest.mark.parametrize("change", [0.1, float("nan")])
+def test_a_graph_that_differs_from_the_model_is_refused(exported, change):
+    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.onnx.check import check_graph
+
+    folder = exported.need("export").path
+    other = AcousticModel.restore(folder / "model.nemo")
+    other.ctc_head.decoder_layers[0].bias.data[3] += change
+    with pytest.raises(AsrflowError, match=r"differs from PyTorch.*export.tolerance=0.01"):
+        check_graph(other, folder / "onnx" / "model.onnx", [], tolerance=0.01)
+
+
 def test_the_clients_transcribe_as_nemo_does(exported):
     onnx_asr, sherpa, sherpa_aligned = compare_clients(exported, "dev")
     assert onnx_asr.errors == 0
-    # A briefly trained model has many close calls.
     assert sherpa.cer < 0.03
     assert sherpa_aligned.cer < 0.005
 
@@ -102,10 +138,21 @@ def test_the_riva_folder(exported, trained):
     for word, spelling in lexicon.items():
         assert spelling.split() == [tokenizer.pieces[index] for index in tokenizer.encode(word)]
 
-    for script in riva.glob("build_*.sh"):
-        for expected in ("language_code=de-DE", "ms_per_timestep=40", "=flashlight"):
-            assert expected in script.read_text()
+
+def test_the_scripts_give_riva_the_exports_own_files_and_facts(exported, tmp_path):
+    riva = shutil.copytree(exported.need("export").path / "riva", tmp_path / "moved")
+    (tmp_path / "riva-build").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    (tmp_path / "riva-build").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert len(list(riva.glob("*.sh"))) == 6
+    for script in riva.glob("build_*.sh"):
+        given = subprocess.check_output(script, cwd=tmp_path, env=environment, text=True)
+        for expected in ("language_code=de-DE\n", "ms_per_timestep=40\n", "=flashlight\n"):
+            assert expected in given
+        names = re.findall(rf"{riva}/([\w.]+)", given)
+        assert len(names) == 3
+        # Only the tools write the .riva file.
+        assert {name for name in names if not (riva / name).is_file()} <= {"shared.riva"}
 
 
 def test_a_second_export_is_reused_and_still_warns(exported, cli, no_tools):
@@ -133,6 +180,7 @@ def test_the_card_states_the_facts_and_no_path(exported, trained):
     assert str(DEMO_DIR) not in card
 
 
+@slow
 def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
     folder = shutil.copytree(exported.need("export").path, tmp_path / "published")
     row = demo_rows(1)[0]
@@ -145,6 +193,7 @@ def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
         assert count_errors([row.text], capsys.readouterr().out.splitlines()[-1:]).cer < 0.3
 
 
+@slow
 def test_past_the_tolerance_nothing_is_published(root, cli):
     result = cli("export", f"root={root}", "export.tolerance=1e-9")
     assert result.status == 1
@@ -189,6 +238,8 @@ def test_what_changes_the_key(exported, tmp_path, monkeypatch, no_tools):
 def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     exported, root, cli, monkeypatch
 ):
+    from asrflow.acoustic.model.model import AcousticModel
+
     def key():
         return export.prepare(pinned(root)).key
 
@@ -202,6 +253,8 @@ def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     assert built["metrics"]["encrypted"]
     found = find_tools().call("read", source=f"{folder}/riva/shared.riva", key="first-secret")
     assert found["graph"] == digest_file(folder / "onnx" / "model.onnx")
+    restored = AcousticModel.restore(folder / "model.nemo").nemo
+    assert locate(found["metadata"]["obj_cls"]) is type(restored)
     assert "first-secret" not in result.out + result.err
     files = [path for path in root.rglob("*") if path.is_file()]
     assert not [path for path in files if b"first-secret" in path.read_bytes()]
@@ -211,6 +264,7 @@ def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     assert len({key(), built["key"], unencrypted, exported.need("export").key}) == 4
 
 
+@slow
 def test_a_model_from_elsewhere_gets_what_can_be_done(tmp_path, cli, no_tools):
     small_conformer(tmp_path, **FAST).save_to(tmp_path / "theirs.nemo")
     command = ("export", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace")
@@ -267,8 +321,28 @@ def test_a_convolutional_model_that_writes_characters(tmp_path, cli):
     assert "--decoding_vocab=" in (folder / "riva" / "build_offline.sh").read_text()
 
 
-def test_the_riva_experiment_holds_auto_to_a_published_architecture(root):
-    run = Run(compose_config([f"root={root}", "experiment=riva"]))
+@slow
+def test_a_hybrid_model_is_exported_through_its_ctc_head(trained, tmp_path, cli, no_tools):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    ctc, rows = AcousticModel.restore(trained.train.path / "model.nemo").nemo, demo_rows(2)
+    hybrid_of(ctc, trained.tokenizer.path).save_to(tmp_path / "hybrid.nemo")
+    (tmp_path / "own.arpa").write_text(ARPA)
+    result = cli(
+        *("export", "--json", "--from", tmp_path / "hybrid.nemo", f"root={tmp_path}/workspace"),
+        f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}",
+        f"export.word_arpa={tmp_path}/own.arpa",
+    )
+    folder, clips = Path(result.json["export"]["path"]), [row.load_audio() for row in rows]
+    expected = [hypothesis.text for hypothesis in ctc.transcribe(clips, verbose=False)]
+    assert onnx_asr_texts(folder / "onnx", clips) == expected
+    assert count_errors(expected, sherpa_texts(folder / "onnx", clips)).cer < 0.05
+    assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
+    assert "no plain CTC model" in result.err
+
+
+def test_the_riva_experiment_holds_auto_to_a_published_architecture(trained_copy):
+    run = Run(compose_config([f"root={trained_copy}", "experiment=riva"]))
     encoder = train.prepare(run).settings["model"]["encoder"]
     assert (encoder["d_model"], encoder["n_layers"]) == (176, 16)
     assert list(encoder["att_context_size"]) == [-1, -1]

@@ -97,16 +97,20 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
     return AcousticModel.build(network, folder).nemo.eval()
 
 
-def small_convolutional_model():
+def small_convolutional_model(labels=" abcdefghijklmnopqrstuvwxyz", sample_rate=16_000):
     """A QuartzNet in small: it writes characters, and has no tokenizer."""
     from nemo.collections.asr.models import EncDecCTCModel
     from omegaconf import OmegaConf
 
-    labels = list(" abcdefghijklmnopqrstuvwxyz")
+    labels = list(labels)
     block = {"filters": 16, "repeat": 1, "kernel": [5], "stride": [2], "dilation": [1]}
     config = {
         "labels": labels,
-        "preprocessor": {"_target_": PREPROCESSOR["_target_"], "features": 64},
+        "preprocessor": {
+            "_target_": PREPROCESSOR["_target_"],
+            "features": 64,
+            "sample_rate": sample_rate,
+        },
         "encoder": {
             "_target_": f"{MODULES}.ConvASREncoder",
             "feat_in": 64,
@@ -121,6 +125,35 @@ def small_convolutional_model():
         },
     }
     return EncDecCTCModel(OmegaConf.create(config)).eval()
+
+
+def hybrid_of(ctc, tokenizer_folder):
+    """A hybrid with this model's encoder and CTC head, and a transducer of random weights."""
+    from nemo.collections.asr.models import EncDecHybridRNNTCTCBPEModel
+    from omegaconf import OmegaConf
+
+    sections = OmegaConf.to_container(ctc.cfg)
+    config = {
+        "preprocessor": sections["preprocessor"],
+        "encoder": sections["encoder"],
+        "tokenizer": {"dir": str(tokenizer_folder), "type": "bpe"},
+        "model_defaults": {"enc_hidden": ctc.cfg.encoder.d_model, "pred_hidden": 8},
+        "decoder": {
+            "_target_": f"{MODULES}.RNNTDecoder",
+            "prednet": {"pred_hidden": 8, "pred_rnn_layers": 1},
+        },
+        "joint": {
+            "_target_": f"{MODULES}.RNNTJoint",
+            "jointnet": {"joint_hidden": 8, "activation": "relu"},
+        },
+        "decoding": {"strategy": "greedy", "greedy": {}, "beam": {}},
+        "loss": {"loss_name": "pytorch"},
+        "aux_ctc": {"decoder": sections["decoder"]},
+    }
+    hybrid = EncDecHybridRNNTCTCBPEModel(OmegaConf.create(config))
+    hybrid.encoder.load_state_dict(ctc.encoder.state_dict())
+    hybrid.ctc_decoder.load_state_dict(ctc.decoder.state_dict())
+    return hybrid
 
 
 def learn_by_heart(model, rows, steps=200):
