@@ -7,6 +7,7 @@ from typing import Any
 
 from asrflow.base.console import format_rate, printable
 from asrflow.base.rows import SPLITS
+from asrflow.base.settings import dotted_items
 from asrflow.export.facts import ModelFacts
 
 Record = Mapping[str, Any]
@@ -161,7 +162,8 @@ class Card:
         settings, metrics = self.train["settings"], self.train["metrics"]
         yield f"{metrics['steps']:,} steps. The weights are {_plain(metrics['final_model'])}."
         training = {name: settings["model"].get(name) for name in ("optim", "spec_augment")}
-        yield _table(("setting", "value"), _leaves({**settings, "model": training}))
+        items = dotted_items({**settings, "model": training})
+        yield _table(("setting", "value"), (item for item in items if item[1] not in (None, {})))
 
     def _check(self) -> Iterator[str]:
         export = self.export
@@ -220,14 +222,6 @@ def _score_row(split: str, decoding: str, scores: Record) -> list[str]:
             " to ".join(map(format_rate, scores[f"{rate}_interval"])),
         ]
     return [*cells, f"{scores['words']:,}", f"{scores['rows']:,}"]
-
-
-def _leaves(tree: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, value
 
 
 def _plain(value: object) -> str:
