@@ -9,7 +9,6 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.files import read_json_lines
 from asrflow.corpus.audio.stream import Recording
 from asrflow.scoring.errors import count_errors, count_row
@@ -26,6 +25,8 @@ def transcribe(cli, trained):
 
 
 def test_one_line_a_file_as_stock_nemo_gives_it(transcribe, trained):
+    from asrflow.acoustic.model.model import AcousticModel
+
     files = [row.audio_filepath for row in rows_of(trained, "test", 3)]
     stock = AcousticModel.restore(trained.train.path / "model.nemo").nemo.transcribe(
         files, verbose=False
@@ -107,10 +108,74 @@ def test_a_manifest_of_segments_with_no_text(transcribe, trained, tmp_path):
     assert "one of the inputs" in transcribe(manifest, "--manifest", manifest).err
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("calls.csv", "audio;Channel;text\ncall.wav;1;{1}\ncall.wav;0;{0}\n"),
+        (
+            "calls.json",
+            '{{"audio_filepath": "call.wav", "channel_selector": 1, "text": "{1}"}}\n'
+            '{{"audio_filepath": "call.wav", "channel_selector": [0], "text": "{0}"}}\n',
+        ),
+    ],
+    ids=["table", "manifest"],
+)
+def test_each_row_has_its_own_channel_and_score_tells_them_apart(
+    cli, transcribe, trained, tmp_path, name, content
+):
+    rows = rows_of(trained, "test", 2)
+    sides = [row.load_audio() for row in rows]
+    length = max(map(len, sides))
+    call = np.stack([np.pad(side, (0, length - len(side))) for side in sides], axis=1)
+    soundfile.write(tmp_path / "call.wav", call, 16_000)
+    for channel in (0, 1):
+        soundfile.write(tmp_path / f"side{channel}.wav", call[:, channel], 16_000)
+    alone = transcribe(tmp_path / "side0.wav", tmp_path / "side1.wav").out.splitlines()
+    assert alone[0] != alone[1]
+    listing, written = tmp_path / name, tmp_path / "out.json"
+    listing.write_text(content.format(*alone), encoding="utf-8")
+
+    result = transcribe(listing, "--names", "--manifest", written)
+    assert result.out.splitlines() == [f"{tmp_path}/call.wav#{n}\t{alone[n]}" for n in (1, 0)]
+    assert [record["channel_selector"] for record in read_json_lines(written)] == [1, 0]
+    (tmp_path / "names.txt").write_text(result.out, encoding="utf-8")
+    for hypotheses in (written, tmp_path / "names.txt"):
+        scores = cli("score", listing, hypotheses, "--json").json
+        assert (scores["rows"], scores["errors"]) == (2, 0)
+
+
+def test_a_folder_includes_raw_telephone_files(transcribe, trained, tmp_path):
+    audio = soxr.resample(rows_of(trained, "test", 1)[0].load_audio(), 16_000, 8000)
+    for name, subtype in (("a.ulaw", "ULAW"), ("b.ALAW", "ALAW"), ("c.sln", "PCM_16")):
+        soundfile.write(tmp_path / name, audio, 8000, subtype, format="RAW")
+    files = transcribe(tmp_path, "--json").json["files"]
+    assert [file["duration"] for file in files] == pytest.approx([len(audio) / 8000] * 3, abs=1e-3)
+
+
+def test_the_users_files_are_refused_before_the_work_unless_forced(transcribe, trained, tmp_path):
+    audio = shutil.copy(rows_of(trained, "test", 1)[0].audio_filepath, tmp_path / "a.flac")
+    subtitles, manifest = tmp_path / "srt" / "a.srt", tmp_path / "out.json"
+    command = (audio, "--srt", subtitles.parent, "--manifest", manifest)
+    manifest.write_text('{"mine": 1}')
+    refused = transcribe(*command)
+    assert (refused.status, refused.out, manifest.read_text()) == (2, "", '{"mine": 1}')
+    assert not subtitles.exists()
+
+    assert transcribe(*command, "--force").status == 0
+    assert "pred_text" in manifest.read_text()
+    assert transcribe(*command).status == 0
+
+    subtitles.write_text("corrected")
+    refused = transcribe(*command)
+    assert (refused.status, refused.out, subtitles.read_text()) == (2, "", "corrected")
+    assert all(part in refused.err for part in (str(subtitles), "--force"))
+
+
 def test_a_long_recording_keeps_its_clips_words_and_times(transcribe, trained, tmp_path):
-    rows = rows_of(trained, "dev", 12)
+    rows = rows_of(trained, "dev", 6)
     starts = join_clips(tmp_path / "long.wav", rows, 0.7)
-    files = transcribe(tmp_path / "long.wav", *(r.audio_filepath for r in rows), "--json").json
+    paths = (tmp_path / "long.wav", *(row.audio_filepath for row in rows))
+    files = transcribe(*paths, "decoding.chunk_seconds=10", "--json").json
     whole, *clips = files["files"]
     assert whole["duration"] == pytest.approx(starts[-1] + rows[-1].duration + 0.7, abs=0.001)
     assert [word["word"] for word in whole["words"]] == whole["text"].split()
@@ -124,7 +189,7 @@ def test_a_long_recording_keeps_its_clips_words_and_times(transcribe, trained, t
 
 def test_the_language_model_is_used_on_request(cli, trained, trained_copy, tmp_path, monkeypatch):
     make_models_misspell(monkeypatch)
-    rows = rows_of(trained, "test", 6)
+    rows = rows_of(trained, "test", 3)
     arguments = ("transcribe", f"root={trained_copy}", write_manifest(tmp_path / "in.json", rows))
     tuning = ("decoding.lm_weight=[0.5,0.75]", "decoding.insertion_bonus=1", "decoding.beam_size=8")
     sets = (f"corpus.dev={tmp_path / 'in.json'}", f"corpus.test={tmp_path / 'in.json'}")

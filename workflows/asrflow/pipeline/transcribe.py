@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.settings import NO_LM, LmWeights
 from asrflow.base.errors import UserError
-from asrflow.base.files import replacing
+from asrflow.base.outputs import OutputFiles
+from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
@@ -23,23 +24,24 @@ from asrflow.text.subtitles import Word, as_srt
 
 @dataclass(frozen=True)
 class TranscribedFile:
-    """A file, or the segment of one that starts at `offset`."""
+    """A file, or a segment or channel of one."""
 
     name: str
     """As `--names` prints it."""
     audio_filepath: str
     offset: float | None
+    channel: int | None
     duration: float
     text: str
     words: list[Word]
 
-    def manifest_fields(self) -> dict[str, Any]:
-        fields = {"audio_filepath": self.audio_filepath, "offset": self.offset}
-        given = {key: value for key, value in fields.items() if value is not None}
-        return {**given, "duration": self.duration}
+    def place(self, channel_key: str) -> dict[str, Any]:
+        optional = {"offset": self.offset, channel_key: self.channel}
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {"audio_filepath": self.audio_filepath, **given, "duration": self.duration}
 
     def as_json(self) -> dict[str, Any]:
-        return {**self.manifest_fields(), "text": self.text, "words": [*map(asdict, self.words)]}
+        return {**self.place("channel"), "text": self.text, "words": [*map(asdict, self.words)]}
 
 
 @dataclass(frozen=True)
@@ -81,26 +83,29 @@ def transcribe(
     """
     if not paths:
         raise UserError("there is nothing to transcribe. Name audio files, folders or a manifest.")
-    _check_outputs(srt, manifest, paths)
-    listed = list(find_recordings(paths))
+    if srt and srt.exists() and not srt.is_dir():
+        raise UserError(f"--srt {srt} is a file. Name a folder for the subtitles.")
+    listed = list(find_recordings(paths, run.cache_dir))
+    outputs, subtitle_names = OutputFiles(run.cache_dir, force), list(_subtitle_names(listed))
+    _check_outputs(outputs, [srt / name for name in subtitle_names] if srt else [], manifest, paths)
     result, lines = Transcription(), []
     with _transcriber(run, listed, with_lm) as transcribe_one:
-        for each, subtitle_name in zip(listed, _subtitle_names(listed), strict=True):
+        for each, subtitle_name in zip(listed, subtitle_names, strict=True):
             file = transcribe_one(each)
             on_result(file)
             if isinstance(file, FailedFile):
                 result.failed.append(file)
                 continue
             if srt:
-                _write(srt / subtitle_name, as_srt(file.words, file.duration))
+                outputs.write(srt / subtitle_name, as_srt(file.words, file.duration))
             if manifest:
-                record = {**each.fields, **file.manifest_fields(), "pred_text": file.text}
+                record = {**each.fields, **file.place(SELECTOR), "pred_text": file.text}
                 lines.append(json.dumps(record, ensure_ascii=False) + "\n")
             if not keep_words:
                 file.words.clear()
             result.files.append(file)
     if manifest:
-        _write(manifest, "".join(lines))
+        outputs.write(manifest, "".join(lines))
     return result
 
 
@@ -128,8 +133,8 @@ def _transcriber(
                 [found] = decoder.decode_recording(recording.blocks, [search], advance)
             except UnreadableAudioError as error:
                 return FailedFile(name, recording.path, str(error))
-            path, duration = os.path.abspath(recording.path), round(found.seconds, 4)
-            return TranscribedFile(name, path, recording.offset, duration, found.text, found.words)
+            place = os.path.abspath(recording.path), recording.offset, recording.channel
+            return TranscribedFile(name, *place, round(found.seconds, 4), found.text, found.words)
 
         with audio_progress("transcribing", seconds) as advance:
             yield transcribe_one
@@ -145,20 +150,23 @@ def _language_model(run: Run) -> tuple[Path, LmWeights]:
     return arpa, LmWeights(chosen["lm_weight"], chosen["insertion_bonus"])
 
 
-def _check_outputs(srt: Path | None, manifest: Path | None, inputs: Sequence[Path]) -> None:
+def _check_outputs(
+    outputs: OutputFiles, subtitles: Iterable[Path], manifest: Path | None, inputs: Sequence[Path]
+) -> None:
     """Before the work, not after an hour of it."""
-    if srt and srt.exists() and not srt.is_dir():
-        raise UserError(f"--srt {srt} is a file. Name a folder for the subtitles.")
-    if manifest and (
-        manifest.is_dir() or any(manifest.resolve() == path.resolve() for path in inputs)
-    ):
-        raise UserError(f"--manifest {manifest} is a folder or one of the inputs. Name a new file.")
-    for folder in filter(None, (srt, manifest and manifest.parent)):
+    if manifest and any(manifest.resolve() == path.resolve() for path in inputs):
+        raise UserError(f"--manifest {manifest} is one of the inputs. Name a new file.")
+    paths = [*subtitles, *filter(None, [manifest])]
+    for path in paths:
+        outputs.check(path)
+    for folder in {path.parent for path in paths}:
         folder.mkdir(parents=True, exist_ok=True)
 
 
 def _name(recording: Recording) -> str:
-    return recording.path + (f"@{recording.offset:.3f}" if recording.offset else "")
+    """As `score` spells a row's id."""
+    offset = f"@{recording.offset:.3f}" if recording.offset else ""
+    return recording.path + offset + ("" if recording.channel is None else f"#{recording.channel}")
 
 
 def _subtitle_names(listed: Sequence[ListedRecording]) -> Iterator[str]:
@@ -172,8 +180,3 @@ def _subtitle_names(listed: Sequence[ListedRecording]) -> Iterator[str]:
             name = f"{stem}-{uses[stem.casefold()]}"
         uses[name.casefold()] = 1
         yield f"{name}.srt"
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "words",
         nargs="+",
         metavar="FILE",
-        help="audio files, folders and NeMo manifests; settings such as root=DIR may be among them",
+        help="audio files, folders, manifests and tables, with any settings such as root=DIR",
     )
     add_model_argument(parser)
     parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
@@ -26,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--srt", type=Path, metavar="DIR", help="write subtitles into this folder")
     parser.add_argument(
         "--manifest", type=Path, metavar="FILE", help="write a NeMo manifest with pred_text"
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="replace files that asrflow did not write, or that were edited",
     )
 
 
@@ -48,6 +53,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         with_lm=asked.decoding.uses_lm,
         srt=arguments.srt,
         manifest=arguments.manifest,
+        force=arguments.force,
         keep_words=arguments.json,
         on_result=show,
     )
