@@ -10,15 +10,17 @@ from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import spread_sample
 from asrflow.acoustic.settings import NO_LM, LmWeights
 from asrflow.base.console import note
-from asrflow.base.files import read_json_lines, write_json
+from asrflow.base.files import write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.refs import TrainedModel
+from asrflow.pipeline.stages.evaluate.leaks import find_trained_on, training_rows
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.errors import ErrorCounts, count_errors
 from asrflow.store.artifact import Artifact, Metrics
+from asrflow.store.store import Store
 from asrflow.text.normalise import Normaliser
 from asrflow.text.scripts import is_unspaced
 
@@ -34,6 +36,7 @@ class Evaluation:
     merges: Mapping[str, Artifact]
     """By split."""
     arpa: Path | None
+    store: Store
 
     @property
     def by_character(self) -> bool:
@@ -53,7 +56,8 @@ class Evaluation:
             metrics["decoding"] |= asdict(weights)
         if self.model.artifact is None:
             metrics["model_file"] = str(self.model.path)
-        trained_on = self._trained_on([row for split in rows.values() for row in split])
+        held_out = [row for split in rows.values() for row in split]
+        trained_on = find_trained_on(held_out, training_rows(self.store, self.model.artifact))
         analyses = {}
         for split in rows:
             greedy, texts = transcripts[split][NO_LM], transcripts[split][weights]
@@ -124,13 +128,6 @@ class Evaluation:
     def _badness(self, counts: ErrorCounts) -> tuple[int, int]:
         words, characters = counts.errors, counts.character_errors
         return (characters, words) if self.by_character else (words, characters)
-
-    def _trained_on(self, rows: Sequence[Row]) -> set[str]:
-        if self.model.merge is None:
-            return set()
-        training = read_json_lines(merged_manifest(self.model.merge.path, "train"))
-        held_out = {row.fields["audio_id"] for row in rows}
-        return held_out.intersection(record["audio_id"] for record in training)
 
     def _records(
         self, rows: Sequence[Row], greedy: Sequence[str], texts: Sequence[str], trained_on: set[str]
