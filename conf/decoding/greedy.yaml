@@ -6,8 +6,8 @@ insertion_bonus: [0.0, 1.0, 2.0, 3.0]  # added for each token
 beam_size: 16
 tuning_seconds: 1800  # of dev audio; the choice is then checked on all of dev
 
-# For `transcribe`: a longer recording is cut in its pauses, and what is still longer than a chunk
-# is heard in chunks that overlap.
+# For `transcribe`, and for rows of over 120 s in `evaluate`: a longer recording is cut in its
+# pauses, and what is still longer than a chunk is decoded in chunks that overlap.
 chunk_seconds: 30
 overlap_seconds: 4
 cut_at_pauses: true

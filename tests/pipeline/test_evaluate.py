@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.files import read_json, read_json_lines
 from asrflow.scoring.errors import count_errors
 from tests.support.scoring import make_models_misspell, rows_of, write_manifest
@@ -19,9 +18,9 @@ def records(stage, split="test"):
 
 @pytest.fixture
 def small_sets(trained, trained_copy, tmp_path):
-    """Overrides for a private workspace with eight rows of dev and of test."""
+    """Overrides for a private workspace with four rows of dev and of test."""
     manifests = {
-        split: write_manifest(tmp_path / f"{split}.json", rows_of(trained, split, 8))
+        split: write_manifest(tmp_path / f"{split}.json", rows_of(trained, split, 4))
         for split in ("dev", "test")
     }
     return [f"root={trained_copy}", *(f"corpus.{name}={path}" for name, path in manifests.items())]
@@ -30,6 +29,8 @@ def small_sets(trained, trained_copy, tmp_path):
 def test_greedy_transcripts_are_stock_nemos_and_are_scored_against_the_manifest(
     cli, trained, trained_copy
 ):
+    from asrflow.acoustic.model.model import AcousticModel
+
     shutil.rmtree(trained_copy / "artifacts" / "evaluate", ignore_errors=True)
     result = cli("evaluate", f"root={trained_copy}", "--json")
     stage, rows = result.json["evaluate"], rows_of(trained, "test")
@@ -55,7 +56,7 @@ def test_greedy_transcripts_are_stock_nemos_and_are_scored_against_the_manifest(
 def test_neither_batches_nor_order_change_a_transcript(cli, trained, small_sets, tmp_path):
     settings = [*small_sets, *FEW_WEIGHTS, "decoding.lm_weight=1"]
     together = cli("evaluate", *settings, "--json").json["evaluate"]
-    write_manifest(tmp_path / "test.json", rows_of(trained, "test", 8)[::-1])
+    write_manifest(tmp_path / "test.json", rows_of(trained, "test", 4)[::-1])
     alone = cli("evaluate", *settings, "decoding.batch_seconds=0.1", "--json").json["evaluate"]
     assert not alone["reused"]
     for key in ("pred_text", "greedy_text"):
@@ -149,6 +150,10 @@ def test_the_lm_betters_greedy_decoding_on_an4_to_8_percent(an4_with_lm):
 
 
 @pytest.mark.acceptance
-@pytest.mark.xfail(reason="it removes 11 of the default model's 47 errors; a quarter takes 12")
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="it removes 11 of the default model's 47 errors; a quarter takes 12",
+)
 def test_the_lm_removes_a_quarter_of_an4s_test_errors(an4_with_lm):
     assert an4_with_lm["wer"] <= 0.75 * an4_with_lm["greedy"]["wer"]

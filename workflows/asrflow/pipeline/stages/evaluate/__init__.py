@@ -1,9 +1,11 @@
 """evaluate: a model's transcripts of dev and test, and their scores."""
 
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS
 from asrflow.base.console import format_rate, say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
@@ -28,6 +30,8 @@ def prepare(run: Run) -> Job:
     for split, merge in merges.items():
         content[split] = merge.metrics[split]["digest"]
         content[f"{split} labels"] = _digest_labels(merge, split)
+        if merge.metrics[split]["longest_seconds"] > LONGEST_WHOLE_ROW_SECONDS:
+            settings["chunking"] = asdict(config.decoding.chunking)
     if model.artifact:
         inputs["train"] = model.artifact
     else:
@@ -47,7 +51,7 @@ def prepare(run: Run) -> Job:
     def build(folder: Path) -> Metrics:
         from asrflow.pipeline.stages.evaluate.build import Evaluation
 
-        return Evaluation(config, model, merges, arpa).build(folder)
+        return Evaluation(config, model, merges, arpa, run.store).build(folder)
 
     return Job("evaluate", VERSION, settings, content, build, inputs)
 
