@@ -104,7 +104,7 @@ def test_dev_is_cut_by_speaker_whatever_the_order_and_place(data, root):
 
     shutil.copytree(data / "a", data / "b")
     shuffled = write_lines(data / "b/m.json", manifest.read_text().splitlines()[::-1])
-    again = merge_in(root, train=shuffled)
+    again = merge_in(root, train=shuffled, dev=write_lines(data / "empty.json", []))
     assert again.texts("dev") == merged.texts("dev")[::-1]
 
 
@@ -189,7 +189,7 @@ def test_nothing_left_to_train_on_is_an_error(data, merge):
     manifest = write_corpus(data / "m.json")
     with pytest.raises(UserError, match=r"(?s)no rows of corpus\.train are left.*also in dev"):
         merge(manifest, test=manifest)
-    with pytest.raises(UserError, match=r"empty.json has no rows"):
+    with pytest.raises(UserError, match=r"corpus\.train has no rows"):
         merge(write_lines(data / "empty.json", []))
 
 

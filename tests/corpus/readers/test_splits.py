@@ -71,9 +71,9 @@ def test_a_merged_manifest_keeps_the_rows_that_it_was_given(data, merge):
 
 
 @pytest.mark.parametrize("content", ["", "\n// note\n", "[]", "path,text\n,\n"])
-def test_a_source_with_no_rows_is_refused(content, data, read):
+def test_a_test_set_with_no_rows_is_refused(content, data, read):
     (data / "test.json").write_text(content)
-    with pytest.raises(UserError, match=r"test\.json has no rows"):
+    with pytest.raises(UserError, match=r"corpus\.test has no rows: .*test\.json is empty"):
         read(data / "test.json", "test")
 
 
@@ -82,7 +82,7 @@ def test_an_empty_value_is_never_the_demo_or_no_test_set(cli, data, root):
     for overrides, message in [
         (["corpus.train="], "is empty"),
         (["corpus.train=''"], "is empty"),
-        ([f"corpus.train={train}", f"corpus.test={empty}"], "empty.json has no rows"),
+        ([f"corpus.train={train}", f"corpus.test={empty}"], "empty.json is empty"),
     ]:
         result = cli("merge", f"root={root}", *overrides)
         assert (result.status, message in result.err) == (2, True)

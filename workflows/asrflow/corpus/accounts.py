@@ -135,6 +135,8 @@ class Ledger:
     def nothing_left(self, split: str) -> UserError:
         accounts = [account for account in self.accounts if account.scan.split == split]
         paths = ", ".join(shown(account.scan.layout.location) for account in accounts)
+        if not any(account.rejected for account in accounts):
+            return UserError(f"corpus.{split} has no rows: {paths} is empty. Name another source.")
         lines = [f"no rows of corpus.{split} are left ({paths})"]
         for account in accounts:
             lines += account.describe(only_broken=False)

@@ -33,8 +33,9 @@ def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawR
         rows = selected(partial(READERS[format], reading, path), path, reading.split)
         for row in with_commands_run(reading, rows, path) if reading.runs_commands else rows:
             yield row
-    if row is None:
-        raise UserError(f"{paths[0]} has no rows. Fill it, or name another source.")
+    # With no dev rows a set is cut, and no train rows stop the merge; a test set would just vanish.
+    if row is None and reading.split == "test":
+        raise UserError(f"corpus.test has no rows: {paths[0]} is empty. Name another source.")
 
 
 def format_of_file(reading: Reading, path: Path) -> str | None:

@@ -48,7 +48,8 @@ def listed_rows(path: Path, made_audio: Path) -> Iterator[ListedRow]:
         for row, (_, record) in zip(READERS[layout.format](reading, part), records, strict=False):
             if row.problem and row.problem[0] == Broken.NO_TEXT and row.audio:
                 row.problem = None
-            if not row.problem and (row.unsure_time or row.channel_is_label):
+            is_open = not row.problem and (row.unsure_time or row.channel_is_label)
+            if is_open and reading.finds(row.audio):
                 facts = check_file(row.audio, decode=False)
                 if facts.rate:
                     row.settle(facts.frames / facts.rate, facts.channels)
