@@ -179,6 +179,7 @@ def test_wordpiece_cannot_fold_the_case_of_cased_text(stage, tmp_path):
     assert (result.status, "Set text.lower_case=true" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_with_one_table(stage):
     result = stage("-m", "tokenizer.vocab_size=48,64,128")
     assert result.out.count("rare pieces") == 1
