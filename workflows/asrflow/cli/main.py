@@ -30,6 +30,7 @@ _WITHOUT_A_STAGE = {
     "resume": Command("resume", "finish an interrupted run", "first trainer.devices=2"),
     "transcribe": Command("transcribe", "turn audio files into text", "--srt subtitles talk.mp3"),
     "score": Command("score", "score hypotheses against references", "references.tsv system.tsv"),
+    "text": Command("text", "show what normalisation does to a corpus", "train.json text=en"),
     "plan": Command("plan", "say what would be reused or built, and why", "--for run seed=1"),
     "list": Command("listing", "list the workspace's artifacts", "train"),
     "show": Command("show", "show an artifact and what made it", "first"),

@@ -119,6 +119,9 @@ def _spoken(supervision: Fields, start: float) -> RawRow:
 
 
 def _rendered(reading: Reading, fields: Fields, locate: Locate) -> list[RawRow]:
+    if not reading.needs_audio:
+        cuts = [track["cut"] for track in fields.get("tracks", ())] or [fields]
+        return [_spoken(said, 0) for cut in cuts for said in cut.get("supervisions", ())]
     stamps = []
     for source in _sources_in(fields):
         if source["type"] != "file":  # Lhotse would run a command, or fetch a URL.

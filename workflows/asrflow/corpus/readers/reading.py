@@ -31,6 +31,7 @@ class Reading:
     runs_commands: bool
     workers: int
     needs_text: bool = True
+    needs_audio: bool = True
     watched: dict[str, int] = field(default_factory=dict)
 
     def watch(self, path: str | Path) -> int:
