@@ -109,13 +109,14 @@ def test_lm_has_the_training_text_and_further_text_but_no_held_out_sentence(
     plain = cli("lm", f"root={trained_copy}", "--json").json["lm"]
     held_out = [rows_of(trained, split, 1)[0].text.capitalize() + "!" for split in ("dev", "test")]
     further = tmp_path / "further.txt"
-    further.write_text("\n".join(["Ein Xylophon.", *held_out]), encoding="utf-8")
+    further.write_text("\n".join(["Ein Xylophon 3/4.", *held_out]), encoding="utf-8")
     more = cli("lm", f"root={trained_copy}", f"lm.text={further}", "--json").json["lm"]
 
     assert plain["metrics"]["sentences"] == trained.merge.metrics["train"]["rows"]
     assert 1 < plain["metrics"]["perplexity"] < trained.tokenizer.metrics["vocab_size"] / 4
     assert more["metrics"]["sentences"] == plain["metrics"]["sentences"] + 1
     assert more["metrics"]["held_out_lines"] == 2
+    assert more["metrics"]["unspelt"] == {"count": 1, "examples": ["3/4"]}
     assert "\tein xylophon\t" in (Path(more["path"]) / "words.arpa").read_text(encoding="utf-8")
     files = {path.name for path in Path(more["path"]).iterdir()}
     assert files == {"artifact.json", "tokens.arpa", "words.arpa"}

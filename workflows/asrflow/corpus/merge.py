@@ -24,6 +24,7 @@ from asrflow.corpus.split_writer import SplitWriter
 from asrflow.corpus.spool import Spool, decode_rows
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
+from asrflow.text.unspelt import UnspeltNumbers
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,10 @@ def merge(plan: MergePlan, folder: Path) -> dict[str, Any]:
         files = {s: stack.enter_context(merged_manifest(folder, s).open("wb")) for s in SPLITS}
         spools = {s: Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS}
         ledger = Ledger(rejected, plan.scans, plan.failure_copy)
-        writers = {split: SplitWriter(file) for split, file in files.items()}
-        return _Merger(plan, folder, ledger, spools, writers).run()
+        unspelt = UnspeltNumbers(plan.text)
+        writers = {split: SplitWriter(file, unspelt) for split, file in files.items()}
+        metrics = _Merger(plan, folder, ledger, spools, writers).run()
+        return metrics | {"unspelt": unspelt.metrics()}
 
 
 class _Merger:

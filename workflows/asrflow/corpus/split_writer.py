@@ -7,11 +7,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from asrflow.corpus.records import Utterance
+from asrflow.text.unspelt import UnspeltNumbers
 
 
 class SplitWriter:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, unspelt: UnspeltNumbers) -> None:
+        self._file, self._unspelt = file, unspelt
         self.rows = self._empty_rows = self._words = self._characters = 0
         self._seconds = self._longest = 0.0
         self._alphabet: set[str] = set()
@@ -34,7 +35,10 @@ class SplitWriter:
         self._seconds += sum(seconds)
         self._longest = max(self._longest, *seconds)
         code_points = np.frombuffer(text.encode("utf-32-le"), "<u4")
-        self._alphabet.update(map(chr, np.flatnonzero(np.bincount(code_points))))
+        alphabet = "".join(map(chr, np.flatnonzero(np.bincount(code_points))))
+        self._alphabet.update(alphabet)
+        if self._unspelt.may_be_in(alphabet):
+            self._unspelt.add(text)
         self._speakers.update([row.speaker for row in rows])
         self._sentences.extend(map(hash, filter(None, texts)))
 

@@ -8,6 +8,7 @@ from typing import Any
 from asrflow.base.console import note, say, say_table, warn
 from asrflow.base.rows import SPLITS
 from asrflow.corpus.records import Filtered
+from asrflow.text.unspelt import describe_unspelt
 
 _MOST_CHARACTERS_SHOWN = 40
 
@@ -47,6 +48,8 @@ def print_summary(metrics: dict[str, Any], folder: Path) -> None:
         say(f"Every lost row, with its file, line and reason: {folder / 'rejected.jsonl'}")
     for remark in _remarks(metrics):
         say(remark)
+    if unspelt := describe_unspelt(metrics, "The corpus"):
+        say(unspelt)
 
 
 def warn_of_surprises(metrics: dict[str, Any], folder: Path) -> None:
@@ -59,6 +62,8 @@ def warn_of_surprises(metrics: dict[str, Any], folder: Path) -> None:
     if reasons:
         why = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.most_common())
         warn(f"{reasons.total():,} of {rows:,} rows left out ({why}): {folder / 'rejected.jsonl'}")
+    if unspelt := describe_unspelt(metrics, "the corpus"):
+        warn(unspelt)
     for remark in _remarks(metrics):
         note(remark)
 

@@ -39,9 +39,12 @@ class UnspeltNumbers:
         return {"count": self.total, "examples": examples}
 
 
-def describe_unspelt(metrics: dict[str, Any], where: str) -> str:
+def describe_unspelt(metrics: dict[str, Any], subject: str) -> str | None:
+    """From a stage's metrics, which in older artifacts lack this count."""
+    if not (unspelt := metrics.get("unspelt")) or not unspelt["count"]:
+        return None
     return (
-        f"numbers and signs of {where} that stay as written, not spelt out: {metrics['count']:,}, "
-        f"such as {'  '.join(metrics['examples'])}. Set text.language or add "
-        "text.regex_replacements; `asrflow text` shows them in context."
+        f"{subject} has numbers or signs that are not spelt out, and stay as written: "
+        f"{unspelt['count']:,}, such as {'  '.join(unspelt['examples'])}. `asrflow text` shows "
+        "them in context. Set text.language, or add text.regex_replacements."
     )

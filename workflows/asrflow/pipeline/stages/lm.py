@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from asrflow.base.console import format_rate, note, progress, say, say_table
+from asrflow.base.console import format_rate, note, progress, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json_lines
 from asrflow.base.rows import merged_manifest
@@ -16,6 +16,7 @@ from asrflow.pipeline.held_out import merge_inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
+from asrflow.text.unspelt import UnspeltNumbers, describe_unspelt
 
 VERSION = 2
 
@@ -117,13 +118,18 @@ class _Building:
         from asrflow.text.normalise import Normaliser
 
         held_out = {*self._sentences("dev"), *self._sentences("test")}
+        normaliser, unspelt = Normaliser(self.config.text), UnspeltNumbers(self.config.text)
+
+        def normalise(line: str) -> str:
+            unspelt.add(sentence := normaliser(line))
+            return sentence
+
         sentences = 0
         with (
             (folder / "tokens.txt").open("w", encoding="utf-8") as tokens,
             (folder / "words.txt").open("w", encoding="utf-8") as words,
             progress("preparing the LM's text", self.characters, "bytes") as bar,
         ):
-            normalise = Normaliser(self.config.text)
             further = FurtherText(self.config.lm.text, normalise, held_out, bar.advance)
             for sentence in chain(self._sentences("train", bar.advance), further):
                 tokens.write(as_tokens(sentence) + "\n")
@@ -133,7 +139,10 @@ class _Building:
             note(f"{further.held_out_lines:,} lines of lm.text are in dev or test: left out.")
         if not sentences:
             raise UserError("lm.text has no sentence outside dev and test. Give other text.")
-        return {"sentences": sentences, "held_out_lines": further.held_out_lines}
+        metrics = {"held_out_lines": further.held_out_lines, "unspelt": unspelt.metrics()}
+        if warning := describe_unspelt(metrics, "lm.text"):
+            warn(warning)
+        return {"sentences": sentences, **metrics}
 
     def _sentences(self, split: str, on_read: Callable[[int], None] | None = None) -> Iterator[str]:
         if split not in self.merges:
