@@ -18,8 +18,7 @@ _INVISIBLE = regex.compile(r"[[\p{Cc}\p{Cf}\ufe0e\ufe0f]--[\u200c\u200d\u180e]]"
 _LONE_JOINERS = regex.compile(r"(?<!\S)[\u200c\u200d]+(?!\S)")
 _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
 _CJK_SPACES = regex.compile(rf"(?<={_CJK})\s+|\s+(?={_CJK})")
-_NUMERALS = r"\d¼-¾⅐-⅞"
-_HAS_NUMERAL = re.compile(f"[{_NUMERALS}]").search
+_HAS_NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]").search
 # NFKC would make 102 of 10², and 11⁄2 of 1½.
 _POWER_OR_FRACTION = re.compile(r"(?<=\d)(?:([⁰¹²³⁴-⁹])|[¼-¾⅐-⅞])")
 _UNIFIERS = {"ca": unify_catalan, "uz": unify_uzbek}
@@ -47,12 +46,10 @@ class Normaliser:
         )
         if language in _UNIFIERS:
             self._preset_rules.append(_UNIFIERS[language])
-        self._tags = TagRemover(settings.keep_characters) if settings.remove_tags else None
-        # Most texts have neither a tag nor a number, which one search settles.
-        rare = re.escape(self._tags.opening_marks if self._tags else "") + _NUMERALS * self._spells
-        self._has_tag_or_numeral = re.compile(f"[{rare}]" if rare else r"\A(?!)").search
+        self._remove_tags = TagRemover(settings.keep_characters)
+        self._tag_openers = tuple(self._remove_tags.opening_marks) if settings.remove_tags else ()
         self._has_dotless_i = language in ("tr", "az")
-        self._punctuation = PunctuationRemover(settings.keep_characters, language)
+        self._remove_punctuation = PunctuationRemover(settings.keep_characters, language).remove
         letters = self._compose(settings.alphabet or "")
         self._alphabet = frozenset(f"{letters} ") if letters else None
 
@@ -65,19 +62,20 @@ class Normaliser:
         text = self._compose(text)
         for rule in self._own_rules:
             text = rule(text)
-        if self._has_tag_or_numeral(text):
-            if self._tags:
-                text = self._tags(text)
-            if self._spells and _HAS_NUMERAL(text):
-                text = self._spell_numbers(text)
-                has_unspelt = bool(_HAS_NUMERAL(text))
+        for opener in self._tag_openers:  # Quicker than any() or a pattern.
+            if opener in text:
+                text = self._remove_tags(text)
+                break
+        if self._spells and _HAS_NUMERAL(text):
+            text = self._spell_numbers(text)
+            has_unspelt = bool(_HAS_NUMERAL(text))
         for rule in self._preset_rules:
             text = rule(text)
         if settings.lower_case:
             text = (text.replace("I", "ı") if self._has_dotless_i else text).replace("İ", "i")
             text = text.lower()
         if settings.remove_punctuation:
-            text = self._punctuation(text, has_unspelt)
+            text = self._remove_punctuation(text, has_unspelt)
         if not text.isascii():
             text = self._tidy_beyond_ascii(text)
         return " ".join(text.split())

@@ -81,7 +81,7 @@ def _chinese_year(words: NumberWords, found: regex.Match[str]) -> str:
 _CHINESE: list[tuple[str, Reader]] = [(r"(?:1\d|20)\d\d(?=\s?年)", _chinese_year)]
 _RULES: dict[str, list[tuple[str, Reader]]] = {
     "de": [
-        (rf"{_HOUR}(?::{_MINUTE}{_END}(?:\s?(?:Uhr|h)\b)?|\.{_MINUTE}\s?Uhr\b)", _german_time),
+        (rf"{_HOUR}(?::{_MINUTE}{_END}(?:\s?(?:Uhr|h)\b)?|\.{_MINUTE}[\s-]?Uhr\b)", _german_time),
         (r"(?P<hour>1)\sUhr\b(?P<minute>)", _german_time),
         (
             r"(?<=\b(?:(?P<oblique>am|im|vom|zum|zur|beim|de[mns]|(?:in|an|auf|bei|mit|von)\sder)"
