@@ -78,7 +78,9 @@ class Normaliser:
             text = self._remove_punctuation(text, has_unspelt)
         if not text.isascii():
             text = self._tidy_beyond_ascii(text)
-        return " ".join(text.split())
+        if "  " in text or not text.isprintable():  # Of all white space, only " " is printable.
+            return " ".join(text.split())
+        return text.strip()
 
     def outside_alphabet(self, text: str) -> str:
         """The characters of a normalised text that `text.alphabet` lacks."""

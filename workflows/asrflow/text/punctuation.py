@@ -27,12 +27,13 @@ class PunctuationRemover:
         kept = "".join(f"\\U{ord(character):08x}" for character in kept_characters + _SPOKEN)
         self._marks = regex.compile(rf"[[\p{{P}}\p{{S}}]--[\p{{Sc}}{kept}]]+", regex.V1)
         self._sentence_ends = "".join(filter(self._marks.match, ".?!。"))
-        self._comma = ", " if self._marks.match(",") else " "
+        self._removes_commas = bool(self._marks.match(","))
         self._inside_words = _INSIDE_WORDS + ":" * (base_language(language) in ("fi", "sv"))
 
     def remove(self, text: str, has_unspelt_numbers: bool) -> str:
-        # Often all there is, and far quicker.
-        text = text.rstrip(self._sentence_ends).replace(self._comma, " ")
+        text = text.rstrip(self._sentence_ends)  # Often all there is, and far quicker.
+        if self._removes_commas and "," in text:
+            text = text.replace(", ", " ")
         if text.replace(" ", "").isalpha():
             return text
         return self._marks.sub(self._around_unspelt if has_unspelt_numbers else self._stays, text)
