@@ -187,6 +187,7 @@ def test_a_long_recording_keeps_its_clips_words_and_times(transcribe, trained, t
         assert count_row(clip["text"], " ".join(word["word"] for word in words)).cer < 0.25
 
 
+@pytest.mark.slow
 def test_the_language_model_is_used_on_request(cli, trained, trained_copy, tmp_path, monkeypatch):
     make_models_misspell(monkeypatch)
     rows = rows_of(trained, "test", 3)

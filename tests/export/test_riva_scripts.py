@@ -87,7 +87,7 @@ def test_the_users_settings_reach_riva_alike_in_both_syntaxes(run_script, mode):
 
 def documented_options():
     """From the table that gives NVIDIA's source for each option: its name, and its value's cell."""
-    page = (Path(__file__).parents[2] / "docs" / "riva-options.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/riva-options.md").read_text(encoding="utf-8")
     for names, values, source in re.findall(r"^\| (`.*?) \|(.*?)\|(.*?)\|", page, re.MULTILINE):
         group = ""
         for name in re.findall(r"`([\w.]+)`", names.partition("(")[0]) if source.strip() else ():

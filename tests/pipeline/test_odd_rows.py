@@ -117,7 +117,6 @@ def test_training_and_evaluating_with_a_dev_row_of_20_minutes_takes_under_2_gb(t
     stages = json.loads(run.stdout)
     assert stages["evaluate"]["metrics"]["dev"]["rows"] == 2
     assert stages["evaluate"]["metrics"]["dev"]["cer"] == stages["train"]["metrics"]["val_cer"]
-    print(f"{run.peak_mb:.0f} MB")
     assert run.peak_bytes < 2e9
 
 

@@ -116,7 +116,10 @@ class Export:
         if not self.arpa:
             yield "the word LM and lexicon. Give export.word_arpa= or lm.text= to have them."
         if not metrics["checked_rows"]:
-            yield "the check on speech; the graph was checked on noise. Give corpus.dev= for it."
+            yield (
+                "the check on speech; the graph was checked on noise. Give corpus.dev= with rows "
+                "of up to a minute for it."
+            )
         if not self.model.artifact:
             yield "the card's data, recipe and lineage, since the model was trained elsewhere."
 
