@@ -18,7 +18,7 @@ trainer:
 batch:
   seconds: auto         # audio in one optimiser step, over all devices
   buckets: 30
-  device_seconds: auto  # padded audio in one forward pass; gradients accumulate over the rest
+  device_seconds: auto  # padded audio in one micro-batch; gradients accumulate over the rest
   workers: auto         # loader processes for each device
 
 augment:
