@@ -28,7 +28,7 @@ def local_attention_layers(model: nn.Module) -> Iterator[tuple[nn.Module, tuple[
 
 def local_attention(
     reach: tuple[int, int],
-    layer: Any,
+    layer: nn.Module,
     query: torch.Tensor,
     mask: torch.Tensor,
     pos_emb: torch.Tensor,

@@ -6,7 +6,6 @@ up, all batches have one of a few lengths.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import nn
@@ -54,7 +53,7 @@ def subsampling(
     return x, lengths
 
 
-def has_plain_convolution(block: Any) -> bool:
+def has_plain_convolution(block: nn.Module) -> bool:
     return (
         block.norm_type in ("batch_norm", "layer_norm")
         and block.pointwise_activation == "glu_"
@@ -63,7 +62,7 @@ def has_plain_convolution(block: Any) -> bool:
 
 
 def convolution(
-    block: Any, x: torch.Tensor, pad_mask: Any = None, cache: None = None
+    block: nn.Module, x: torch.Tensor, pad_mask: torch.Tensor | None = None, cache: None = None
 ) -> torch.Tensor:
     """NeMo transposes here, and takes slow one-dimensional kernels."""
     first, depthwise, last = block.pointwise_conv1, block.depthwise_conv, block.pointwise_conv2

@@ -1,15 +1,14 @@
 """NeMo's log-mel features, in fewer passes over memory."""
 
-from typing import Any
-
 import torch
 from nemo.collections.asr.parts.preprocessing.features import CONSTANT as LEAST_DEVIATION
+from torch import nn
 from torch.nn import functional
 
 from asrflow.acoustic.training.cpu.pools import noise
 
 
-def has_plain_features(layer: Any) -> bool:
+def has_plain_features(layer: nn.Module) -> bool:
     return (
         layer.stft_pad_amount is None
         and layer.preemph is not None
@@ -23,7 +22,7 @@ def has_plain_features(layer: Any) -> bool:
 
 @torch.no_grad()
 def log_mel_features(
-    layer: Any, audio: torch.Tensor, samples: torch.Tensor
+    layer: nn.Module, audio: torch.Tensor, samples: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
     if layer.dither:
         audio = torch.add(audio, noise(audio), alpha=layer.dither)
