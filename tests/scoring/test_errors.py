@@ -171,3 +171,9 @@ def test_luck_is_not_significant():
     assert not compare(rows_with([5, 5]), rows_with([0, 0])).significant
     same = count_rows(["a b", "c"], ["a", "d"])
     assert compare(same, same).p_value == 1
+
+
+def test_no_errors_or_one_row_still_leave_an_interval():
+    assert interval(rows_with([0] * 100, words=10)) == (0, pytest.approx(0.00384, abs=1e-5))
+    assert interval(rows_with([0], words=2)) == (0, 1)
+    assert interval(rows_with([100], words=1000)) == pytest.approx((0.082, 0.122), abs=1e-3)

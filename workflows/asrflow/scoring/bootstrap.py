@@ -1,7 +1,9 @@
 """How far an error rate can be trusted: resampling whole rows, after Bisani and Ney (2004)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +26,15 @@ class Comparison:
 
 def interval(rows: Sequence[ErrorCounts], by_character: bool = False) -> tuple[float, float]:
     """The 95 % interval of these rows' WER, or CER."""
-    return _middle(_resampled_rates(_errors_and_lengths(rows, by_character)))
+    pairs = _errors_and_lengths(rows, by_character)
+    low, high = _middle(_resampled_rates(pairs))
+    errors, length = pairs.sum(axis=0).tolist()
+    if low < high or not length:
+        return low, high
+    # With no errors, or one row, every resampling is alike. This is a count's score interval.
+    z = NormalDist().inv_cdf(1 - SIGNIFICANCE_LEVEL / 2)
+    root = math.sqrt(errors + z * z / 4)
+    return (root - z / 2) ** 2 / length, min((root + z / 2) ** 2, max(errors, length)) / length
 
 
 def compare(
