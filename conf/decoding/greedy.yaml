@@ -6,6 +6,11 @@ insertion_bonus: [0.0, 1.0, 2.0, 3.0]  # added for each token
 beam_size: 16
 tuning_seconds: 1800  # of dev audio; the choice is then checked on all of dev
 
+boost: null        # a file of phrases to favour: one a line, each with an optional tab and weight
+boost_weight: 1.0  # for the lines that have none
+streaming: false   # give the model the audio in the chunks of Riva's streaming pipeline
+max_seconds: null  # score no more than this of dev, and of test
+
 # For `transcribe`, and for rows of over 120 s in `evaluate`: a longer recording is cut in its
 # pauses, and what is still longer than a chunk is decoded in chunks that overlap.
 chunk_seconds: 30
@@ -13,4 +18,5 @@ overlap_seconds: 4
 cut_at_pauses: true
 
 batch_seconds: 60
+workers: auto  # processes that search; auto is every usable core
 device: auto

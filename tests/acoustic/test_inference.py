@@ -50,9 +50,8 @@ def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatc
         for frames in (20, 3, 11, 1, 7)
     ]
     cpu = torch.device("cpu")
-    paths = beam.BeamSearch([(beam.load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu).best_paths(
-        rows
-    )
+    search = beam.BeamSearch([(beam.load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu)
+    paths = [found.path for found in search.best(rows)]
     stock = BeamBatchedCTCInfer(
         VOCAB_SIZE, 6, ngram_lm_alpha=1.5, beam_beta=2, ngram_lm_model=str(arpa)
     )

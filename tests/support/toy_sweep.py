@@ -28,6 +28,7 @@ def toy_stages():
             config = run.config
             settings = {"lr": config.model.optim.lr, "seed": config.seed}
             inputs = {"train": run.need("train")} if name == "evaluate" else {}
+            settings |= {"decoding": config.decoding.keyed()} if inputs else {}
             return Job(name, 1, settings, {}, partial(build, config), inputs)
 
         return replace(stages()[name], prepare=prepare)

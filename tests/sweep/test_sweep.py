@@ -51,11 +51,21 @@ def test_the_leaderboard_ranks_on_dev_and_tests_each_gap(sweep, tmp_path, capfd)
     table = capfd.readouterr().out
     assert "+20.00, significant" in table
     assert "seed" not in table
+    assert "scored with" not in table
 
     again = sweep("model.optim.lr=1e-2,1e-3,1.1e-3", "seed=7", "name=tuned")
     assert again.folder != board.folder
     assert read_csv(again) == rows
     assert len(trainings(tmp_path)) == 3
+
+
+@pytest.mark.slow
+def test_the_leaderboard_names_a_difference_in_decoding(sweep, capfd):
+    board = sweep("decoding.streaming=false,true")
+    named = [row["scored_with"] for row in read_csv(board)]
+    assert named == ["decoding=greedy", "decoding=greedy, streaming"]
+    conclude_sweep(board)
+    assert "decoding=greedy, streaming" in capfd.readouterr().out
 
 
 @pytest.mark.slow

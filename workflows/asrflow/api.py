@@ -120,7 +120,6 @@ class Workspace:
         return transcribe(
             run,
             paths,
-            with_lm=asked.decoding.uses_lm,
             srt=_path(srt),
             manifest=_path(manifest),
             force=force,

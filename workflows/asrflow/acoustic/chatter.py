@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,3 +53,16 @@ def chatter_to(log_path: Path) -> Iterator[None]:
             yield
         finally:
             _current_log.files.pop()
+
+
+@contextmanager
+def native_chatter() -> Iterator[None]:
+    """Inside `chatter_to`, for a library that writes to standard error from C++."""
+    terminal = os.dup(2)
+    try:
+        if _current_log.files:
+            os.dup2(_current_log.fileno(), 2)
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -19,9 +19,12 @@ from asrflow.base.settings import (
     Settings,
     Unkeyed,
     UserPath,
+    as_list,
 )
+from asrflow.text.boost import HIGHEST_WEIGHT
 
 BelowOne = Annotated[NonNegative, Field(lt=1)]
+BeamSize = Annotated[PositiveInt, Field(le=1024)]
 ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
 
 
@@ -155,12 +158,16 @@ class CheckpointSettings(Settings):
 
 
 @dataclass(frozen=True, order=True)
-class LmWeights:
+class SearchValues:
+    """What dev chooses for a search."""
+
     lm_weight: float
     insertion_bonus: float
+    beam_size: int
 
 
-NO_LM = LmWeights(0.0, 0.0)
+# Riva's defaults for what its flashlight decoder looks at in each frame.
+RIVA_PRUNING = {"beam_size_token": 16, "beam_threshold": 20.0}
 
 
 @dataclass(frozen=True)
@@ -170,16 +177,30 @@ class Chunking:
     cut_at_pauses: bool
 
 
+@dataclass(frozen=True)
+class Window:
+    """A streaming server runs the model on each chunk with this much audio on either side."""
+
+    chunk_ms: int
+    padding_ms: int
+
+
 class DecodingSettings(Settings):
-    strategy: Literal["greedy", "beam_lm"]
+    strategy: Literal["greedy", "beam_lm", "riva"]
     lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
     insertion_bonus: Annotated[list[Number], Field(min_length=1), OneOrMany]
-    beam_size: Annotated[PositiveInt, Field(le=1024)]
+    beam_size: BeamSize | Annotated[list[BeamSize], Field(min_length=1)]
     tuning_seconds: Positive
+    # An evaluation's key has the phrases themselves, with their weights.
+    boost: Annotated[UserPath | None, AddedLater(None), Unkeyed()]
+    boost_weight: Annotated[NonNegative, Field(le=HIGHEST_WEIGHT), AddedLater(1.0), Unkeyed()]
+    streaming: Annotated[StrictBool, AddedLater(False)]
+    max_seconds: Annotated[Positive | None, AddedLater(None)]
     chunk_seconds: Annotated[Number, Field(ge=2), Unkeyed()]
     overlap_seconds: Annotated[NonNegative, Unkeyed()]
     cut_at_pauses: Annotated[StrictBool, Unkeyed()]
     batch_seconds: Annotated[Positive, Unkeyed()]
+    workers: Annotated[PositiveInt | Auto, AddedLater("auto"), Unkeyed()]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Unkeyed()]
 
     @model_validator(mode="after")
@@ -193,19 +214,31 @@ class DecodingSettings(Settings):
 
     @property
     def uses_lm(self) -> bool:
-        return self.strategy == "beam_lm"
+        return self.strategy != "greedy"
+
+    @property
+    def beam_sizes(self) -> list[int]:
+        return sorted(set(as_list(self.beam_size)))
 
     @property
     def is_tuned(self) -> bool:
-        return len(self.lm_weight) > 1 or len(self.insertion_bonus) > 1
+        return self.uses_lm and len(self.weight_grid) * len(self.beam_sizes) > 1
 
     @property
-    def weight_grid(self) -> list[LmWeights]:
-        return [LmWeights(*pair) for pair in product(self.lm_weight, self.insertion_bonus)]
+    def weight_grid(self) -> list[SearchValues]:
+        """Each pair of weights, with the narrowest beam."""
+        if not self.uses_lm:
+            return [SearchValues(0.0, 0.0, self.beam_sizes[-1])]
+        pairs = product(self.lm_weight, self.insertion_bonus)
+        return [SearchValues(*pair, self.beam_sizes[0]) for pair in pairs]
 
     @property
     def chunking(self) -> Chunking:
         return Chunking(self.chunk_seconds, self.overlap_seconds, self.cut_at_pauses)
 
     def keyed(self) -> dict[str, Any]:
-        return super().keyed() if self.uses_lm else {"strategy": self.strategy}
+        unused: tuple[str, ...] = ()
+        if not self.uses_lm:
+            unused = ("lm_weight", "insertion_bonus", "tuning_seconds")
+            unused += () if self.boost else ("beam_size",)
+        return {name: value for name, value in super().keyed().items() if name not in unused}

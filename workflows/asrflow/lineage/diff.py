@@ -7,7 +7,13 @@ from typing import Any
 
 from asrflow.base.console import warn
 from asrflow.lineage.tree import evaluations_of, lineage_by_stage
-from asrflow.pipeline.evaluations import SCORED_SPLITS, compare_evaluations, leading_rate
+from asrflow.pipeline.evaluations import (
+    SCORED_SPLITS,
+    compare_evaluations,
+    describe_decoding,
+    is_partial,
+    leading_rate,
+)
 from asrflow.pipeline.graph import stages
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import Change, changes
@@ -22,6 +28,8 @@ class Differences:
     significance: dict[str, dict[str, Any]]
     """By split, the paired test of the two evaluations."""
     by_character: bool
+    decodings: dict[str, str]
+    """How `a` and `b` were scored; empty unless both were."""
 
     def as_json(self) -> dict[str, Any]:
         parts = {
@@ -33,14 +41,24 @@ class Differences:
             "b": self.labels[1],
             **parts,
             "significance": self.significance,
+            "decoding": self.decodings,
         }
 
 
 def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
     a, b = (lineage_by_stage(store, artifact) for artifact in (first, second))
     pairs = {stage: (a[stage], b[stage]) for stage in stages() if stage in a and stage in b}
-    if scored := _most_alike(evaluations_of(store, first), evaluations_of(store, second)):
+    decodings = {}
+    if scored := _most_alike(store, evaluations_of(store, first), evaluations_of(store, second)):
         pairs["evaluate"] = scored
+        decodings = {"a": describe_decoding(store, scored[0])}
+        decodings["b"] = describe_decoding(store, scored[1])
+        if decodings["a"] != decodings["b"]:
+            warn(
+                f"A was scored with {decodings['a']} and B with {decodings['b']}, so the scores "
+                "are not like for like. `asrflow evaluate --from REF decoding=...` scores a model "
+                "the other way."
+            )
 
     def gather(part: str) -> Iterator[Change]:
         for stage, pair in pairs.items():
@@ -62,32 +80,25 @@ def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
         if comparison := compare_evaluations(a_scores, b_scores, split):
             significance[split] = asdict(comparison)
     by_character = bool(scored and leading_rate(scored[0]) == "cer")
-    return Differences((first.label, second.label), parts, significance, by_character)
+    return Differences((first.label, second.label), parts, significance, by_character, decodings)
 
 
 def _most_alike(
-    firsts: list[Artifact], seconds: list[Artifact]
+    store: Store, firsts: list[Artifact], seconds: list[Artifact]
 ) -> tuple[Artifact, Artifact] | None:
     """One evaluation of each: with the same decoding if there is one, then on the same sets."""
+    decodings = {each.key: describe_decoding(store, each) for each in (*firsts, *seconds)}
 
-    def unlikeness(pair: tuple[Artifact, Artifact]) -> tuple[bool, bool, int]:
+    def unlikeness(pair: tuple[Artifact, Artifact]) -> tuple[bool, bool, bool, int]:
         a, b = (evaluation.record for evaluation in pair)
-        strategies = [_strategy(evaluation) for evaluation in pair]
-        other_sets = sum(a["content"].get(s) != b["content"].get(s) for s in SCORED_SPLITS)
-        return strategies[0] != strategies[1], a["settings"] != b["settings"], other_sets
-
-    pair = min(product(firsts, seconds), key=unlikeness, default=None)
-    if pair and unlikeness(pair)[0]:
-        warn(
-            f"A was scored with decoding={_strategy(pair[0])} and B with "
-            f"decoding={_strategy(pair[1])}, so the scores are not like for like. "
-            "`asrflow evaluate --from REF decoding=...` scores a model the other way."
+        return (
+            decodings[pair[0].key] != decodings[pair[1].key],
+            any(map(is_partial, pair)),
+            a["settings"] != b["settings"],
+            sum(a["content"].get(split) != b["content"].get(split) for split in SCORED_SPLITS),
         )
-    return pair
 
-
-def _strategy(evaluation: Artifact) -> str | None:
-    return evaluation.record["settings"].get("decoding", {}).get("strategy")
+    return min(product(firsts, seconds), key=unlikeness, default=None)
 
 
 def _is_main_figure(change: Change) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from asrflow.base.settings import as_list, dotted_items
+from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.graph import headline, stages
 from asrflow.pipeline.stages.merge import amount
 from asrflow.store.artifact import Artifact
@@ -80,7 +81,7 @@ def evaluations_of(store: Store, artifact: Artifact) -> list[Artifact]:
     model = {"stage": "train", "key": by_stage["train"].key}
     scored = [e for e in store.artifacts("evaluate") if e.record["inputs"].get("train") == model]
     named = store.named()
-    return sorted(scored, key=lambda each: (each.label in named, each.created), reverse=True)
+    return sorted(scored, key=lambda e: (e.label in named, not is_partial(e), e.created))[::-1]
 
 
 def evaluation_of(store: Store, artifact: Artifact) -> Artifact | None:

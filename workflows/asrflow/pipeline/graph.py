@@ -41,6 +41,8 @@ class Stage:
     """The settings that name files outside the store."""
     from_model: bool = False
     """Whether its command starts from a trained model, with `--from`, and never trains."""
+    uses_last_lm: bool = False
+    """Whether its command takes the LM that the model was last evaluated with."""
     followed_by: tuple[str, ...] = ()
     """The stages that its command goes on to."""
     is_quick: bool = False

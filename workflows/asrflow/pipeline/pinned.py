@@ -31,7 +31,7 @@ def pinned_config(model: TrainedModel, asked: Config, typed_keys: Sequence[str])
     if model.artifact is None:
         return asked
     recorded = with_demo(typed_config(recorded_values(model.artifact.record["config"])))
-    edited = sorted(_edited_keys(recorded, asked))
+    edited = sorted(edited_keys(recorded, asked))
     counting = [key for key in edited if is_within(key, (*free, *HOW_IT_RUNS))]
     if too_late := [key for key in edited if key not in counting]:
         note(
@@ -49,7 +49,7 @@ def overlaid(config: Config, other: Config, keys: Sequence[str]) -> Config:
     return typed_config(values)
 
 
-def _edited_keys(recorded: Config, asked: Config) -> list[str]:
+def edited_keys(recorded: Config, asked: Config) -> list[str]:
     now = asked.conf_files.values if asked.conf_files else {}
     if recorded.conf_files:
         then = recorded.conf_files.values

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.settings import NO_LM, LmWeights
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.pipeline.decoding.searches import chosen_search, decoder_for, inference_device
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.evaluate.build import inference_device
 from asrflow.text.subtitles import Word, as_srt
 
 
@@ -70,7 +69,6 @@ def transcribe(
     run: Run,
     paths: Sequence[Path],
     *,
-    with_lm: bool = False,
     srt: Path | None = None,
     manifest: Path | None = None,
     force: bool = False,
@@ -89,7 +87,7 @@ def transcribe(
     outputs, subtitle_names = OutputFiles(run.cache_dir, force), list(_subtitle_names(listed))
     _check_outputs(outputs, [srt / name for name in subtitle_names] if srt else [], manifest, paths)
     result, lines = Transcription(), []
-    with _transcriber(run, listed, with_lm) as transcribe_one:
+    with _transcriber(run, listed) as transcribe_one:
         for each, subtitle_name in zip(listed, subtitle_names, strict=True):
             file = transcribe_one(each)
             on_result(file)
@@ -111,19 +109,16 @@ def transcribe(
 
 @contextmanager
 def _transcriber(
-    run: Run, listed: Sequence[ListedRecording], with_lm: bool
+    run: Run, listed: Sequence[ListedRecording]
 ) -> Iterator[Callable[[ListedRecording], TranscribedFile | FailedFile]]:
-    settings = run.config.decoding
-    arpa, weights = _language_model(run) if with_lm else (None, NO_LM)
+    chosen = chosen_search(run)
     seconds = sum(each.recording.stated_seconds() for each in listed)
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
-        from asrflow.acoustic.decoding.beam import Searches
-        from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
+        from asrflow.acoustic.decoding.decoder import audio_progress
         from asrflow.acoustic.model.model import AcousticModel
 
         model = AcousticModel.restore(run.model.path, inference_device(run.config))
-        decoder = Decoder(model, settings.chunking)
-        search = Searches(model, settings.beam_size, arpa).choose(weights)
+        decoder, search = decoder_for(model, run.config.decoding), chosen.load(model)
 
         def transcribe_one(each: ListedRecording) -> TranscribedFile | FailedFile:
             recording, name = each.recording, _name(each.recording)
@@ -138,16 +133,6 @@ def _transcriber(
 
         with audio_progress("transcribing", seconds) as advance:
             yield transcribe_one
-
-
-def _language_model(run: Run) -> tuple[Path, LmWeights]:
-    """The ARPA file, and its weights: as set, or else as dev chooses."""
-    settings = run.config.decoding
-    arpa = run.need("lm").path / "tokens.arpa"
-    if not settings.is_tuned:
-        return arpa, settings.weight_grid[0]
-    chosen = run.need("evaluate").metrics["decoding"]
-    return arpa, LmWeights(chosen["lm_weight"], chosen["insertion_bonus"])
 
 
 def _check_outputs(

@@ -11,10 +11,11 @@ from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import with_demo
 from asrflow.config.overrides import override_key
 from asrflow.config.schema import Config
-from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.decoding.last_lm import with_last_lm
+from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.pinned import pinned_config
 from asrflow.pipeline.refs import TrainedModel, resolve_ref
-from asrflow.pipeline.run import NotBuilt, Run
+from asrflow.pipeline.run import NotBuilt, Run, StageResult
 from asrflow.store.refs import LATEST
 from asrflow.store.store import Store
 
@@ -53,10 +54,17 @@ class Work:
         config = pinned_config(model, asked, keys)
         if model.artifact is None and "evaluate" in self.targets:
             config = with_demo(config)
+        lm = None
+        if all(stage_named(target).uses_last_lm for target in self.targets):
+            scores = "evaluate" in stages_towards(self.targets, config)
+            config, lm = with_last_lm(store, model, config, asked, keys, scores)
         # A name that has moved on to a newer model stays with it, unless it is asked for.
         named = store.names().get(config.name, {}).get("train")
         gives_name = "name" in keys or bool(model.artifact and model.artifact.key == named)
-        return Run(config, model, builds=builds, gives_name=gives_name, force=self.force)
+        run = Run(config, model, builds=builds, gives_name=gives_name, force=self.force)
+        if lm:
+            run.results["lm"] = StageResult(lm)
+        return run
 
     def finished_run(self, asked: Config) -> Run | None:
         """The run, if the store has all of it. Builds nothing."""

@@ -58,5 +58,8 @@ class Content:
     tokenized_samples: Sequence[Sequence[str]] = ()
     history: Sequence[dict[str, float]] = ()
     scores: Table | None = None
+    decoding: str = ""
+    phrases: Table | None = None
+    """The recall of boosted phrases, and their false alarms."""
     mistakes: Sequence[Mistake] = ()
     sweep: Sweep | None = None

@@ -13,6 +13,7 @@ from asrflow.base.files import read_json, replacing, write_json
 from asrflow.pipeline.evaluations import (
     SCORED_SPLITS,
     compare_evaluations,
+    describe_decoding,
     leading_rate,
 )
 from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
@@ -36,6 +37,8 @@ class Entry:
     reused: dict[str, bool] = field(default_factory=dict)
     seconds: float | None = None
     """What the sweep's own stages took to build, whenever that was."""
+    decoding: str | None = None
+    """How its model was scored, in words."""
     p_value: float | None = None
     """Of the gap to the best on dev, after Holm's correction for the number of trials."""
     significant: bool | None = None
@@ -54,6 +57,10 @@ class Leaderboard:
     rate: str
     entries: list[Entry]
     """Best first; those that failed come last."""
+
+    @property
+    def mixes_decodings(self) -> bool:
+        return len({entry.decoding for entry in self.entries} - {None}) > 1
 
     def gap(self, entry: Entry) -> float | None:
         """How far this trial's dev error lies above the best."""
@@ -88,6 +95,7 @@ class Leaderboard:
                 "gap_to_best": self.gap(entry),
                 "p_value": entry.p_value,
                 "significant": entry.significant,
+                **({"scored_with": entry.decoding} if self.mixes_decodings else {}),
             }
         for stage in self.targets:
             row[f"{stage}_key"] = entry.artifacts[stage].key if stage in entry.artifacts else None
@@ -143,9 +151,11 @@ def _read_entry(folder: Path, targets: list[str], store: Store) -> Entry:
             return replace(entry, error=f"{stage}/{facts['key']} is no longer in the store")
         # A reused tokenizer was measured anew on the trial's own corpus.
         artifacts[stage] = replace(found, record={**found.record, "metrics": facts["metrics"]})
+    evaluation = artifacts.get("evaluate")
     return replace(
         entry,
         artifacts=artifacts,
+        decoding=describe_decoding(store, evaluation) if evaluation else None,
         reused={stage: facts["reused"] for stage, facts in result["stages"].items()},
         seconds=round(sum(artifacts[stage].record["seconds"] for stage in targets), 3),
     )

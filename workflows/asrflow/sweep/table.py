@@ -12,6 +12,8 @@ def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
     rate = board.rate.upper()
     is_scored = "evaluate" in board.targets
     scores = [f"dev {rate} (95 % interval)", "gap to best", f"test {rate}"] if is_scored else []
+    if names_decoding := is_scored and board.mixes_decodings:
+        scores.append("scored with")
     header = ["trial", *board.keys, *scores, "time", board.targets[0]]
     rows = []
     for entry in board.entries:
@@ -22,6 +24,7 @@ def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
         if is_scored:
             test = format_rate(entry.scores("test").get(board.rate))
             row += [with_interval(entry.scores("dev"), board.rate), _gap(board, entry), test]
+            row += [entry.decoding or "-"] * names_decoding
         rows.append(
             [*row, format_seconds(entry.seconds or 0), entry.artifacts[board.targets[0]].key]
         )

@@ -5,16 +5,24 @@ from array import array
 from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.decoding.batching import bounded_part
 from asrflow.base.console import format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
 from asrflow.base.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
-from asrflow.pipeline.evaluations import SCORED_SPLITS, leading_rate, scored_rows
+from asrflow.pipeline.evaluations import (
+    SCORED_SPLITS,
+    describe_decoding,
+    leading_rate,
+    score_variants,
+    scored_rows,
+)
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import is_report, render_report
 from asrflow.scoring.errors import count_row
+from asrflow.scoring.tables import phrase_table
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.refs import LATEST, resolve
@@ -90,15 +98,17 @@ def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
         low, high = (100 * end for end in scores[f"{rate}_interval"])
         remark = f"95 % interval: {low:.1f} to {high:.1f}"
         content.figures.append((f"{split} {rate.upper()}", format_rate(scores[rate]), remark))
-        parts = {split: scores}
-        if "greedy" in scores:
-            parts = {f"{split}, with LM": scores, f"{split}, greedy": scores["greedy"]}
+        parts = dict(reversed(score_variants(evaluation, split).items()))
         if len(scores["by_source"]) > 1:
             parts |= {f"{split}: {name}": part for name, part in scores["by_source"].items()}
         rows += [_score_row(name, part) for name, part in parts.items()]
         mistakes += _worst_rows(store, evaluation, split)
     header = ("set", "WER (95 % interval)", "CER", "words", "substituted", "deleted", "inserted")
     content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
+    content.decoding = describe_decoding(store, evaluation)
+    if "boosted_phrases" in evaluation.metrics["decoding"]:
+        scored = {s: evaluation.metrics[s] for s in SCORED_SPLITS if evaluation.metrics[s]}
+        content.phrases = Table(*phrase_table(scored))
 
 
 def _score_row(name: str, scores: dict[str, Any]) -> list[str]:
@@ -109,7 +119,8 @@ def _score_row(name: str, scores: dict[str, Any]) -> list[str]:
 def _worst_rows(store: Store, evaluation: Artifact, split: str) -> list[Mistake]:
     # The merge knows where the audio is now, also in a workspace that has moved.
     label = f"{split}_merge" if f"{split}_merge" in evaluation.record["inputs"] else "merge"
-    rows = read_rows(merged_manifest(store.input_of(evaluation, label).path, split))
+    whole = list(read_rows(merged_manifest(store.input_of(evaluation, label).path, split)))
+    rows = bounded_part(whole, evaluation.record["settings"]["decoding"].get("max_seconds"))
     mistakes = []
     for row, scored in zip(rows, scored_rows(evaluation, split), strict=True):
         counts = count_row(row.text, scored["pred_text"])

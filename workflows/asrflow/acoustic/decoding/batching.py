@@ -1,5 +1,6 @@
 """Putting rows into batches for inference."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,8 @@ from asrflow.base.rows import SAMPLE_RATE, Audio, Row
 # Attention takes memory in the square of a row's length, so a longer row is decoded in chunks.
 LONGEST_WHOLE_ROW_SECONDS = 120.0
 _BLOCK_SAMPLES = 10 * SAMPLE_RATE
+_ROWS_SEARCHED_AT_ONCE = 48
+_SCORES_SEARCHED_AT_ONCE = 2**23
 
 
 def is_long(row: Row) -> bool:
@@ -22,6 +25,31 @@ def batches(rows: Sequence[Row], batch_seconds: float) -> Iterator[list[int]]:
         size = 1 if is_long(longest) else max(1, int(batch_seconds / max(longest.duration, 0.1)))
         yield order[:size]
         del order[:size]
+
+
+def grouped_batches(
+    rows: Sequence[Row], batch_seconds: float, group_seconds: float
+) -> Iterator[list[list[int]]]:
+    """Runs of batches, each ended once it has `group_seconds`. A long row stands alone."""
+    group, seconds = [], 0.0
+    for batch in batches(rows, batch_seconds):
+        group.append(batch)
+        seconds += sum(rows[index].duration for index in batch)
+        if seconds >= group_seconds or is_long(rows[batch[0]]):
+            yield group
+            group, seconds = [], 0.0
+    if group:
+        yield group
+
+
+def even_parts(sizes: Sequence[int], fewest: int) -> list[slice]:
+    """Rows of these sizes, the largest first, in parts that are searched at once."""
+    budget = min(_SCORES_SEARCHED_AT_ONCE, sum(sizes) / fewest)
+    parts, start = [], 0
+    while start < len(sizes):
+        count = min(_ROWS_SEARCHED_AT_ONCE, math.ceil(budget / max(sizes[start], 1)))
+        parts.append(slice(start, start := start + max(count, 1)))
+    return parts
 
 
 def blocks_of(row: Row) -> Iterator[Audio]:
@@ -40,6 +68,12 @@ def spread_sample(rows: Iterable[Row], seconds: float) -> list[Row]:
         sample.append(row)
         seconds -= row.duration
     return sample
+
+
+def bounded_part(rows: list[Row], seconds: float | None) -> list[Row]:
+    """That sample, in the rows' own order. With no limit, all of them."""
+    chosen = set(map(id, spread_sample(rows, seconds) if seconds else rows))
+    return [row for row in rows if id(row) in chosen]
 
 
 def _identity(row: Row) -> tuple[str, str]:

@@ -1,40 +1,91 @@
-"""NeMo's batched CTC beam search with a subword n-gram."""
+"""NeMo's batched CTC beam search, with a subword n-gram, a boosting tree or both."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
+from nemo.collections.asr.parts.context_biasing.context_graph_universal import ContextGraph
 from nemo.collections.asr.parts.submodules.ctc_batched_beam_decoding import BatchedBeamCTCComputer
 from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 
-from asrflow.acoustic.decoding.search import GREEDY, Search
+from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, spell_phrase
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.settings import NO_LM, LmWeights
+from asrflow.acoustic.settings import SearchValues
+from asrflow.base.console import note
+from asrflow.text.boost import Phrase
+from asrflow.text.scripts import is_unspaced
 
 _IMPOSSIBLE = -1e4
 _REMEMBERED_SCORES = 2**23
+# What a phrase of weight 1 adds for each of its tokens. An n-gram holds rare spellings down.
+_BOOST_ALONE, _BOOST_BESIDE_LM = 1.0, 1.5
+_WORD_MARK = "▁"
 
 
-class Searches:
-    """The searches that one model can be decoded with. The n-gram is loaded once for all."""
+class BeamSearches:
+    """The n-gram and the boosting tree are each loaded once, when a search first needs them."""
 
-    def __init__(self, model: AcousticModel, beam_size: int, arpa: Path | None) -> None:
-        self._beam_size, self._device = beam_size, model.device
-        self._lm = load_ngram(arpa, model.blank, model.device) if arpa else None
+    def __init__(self, model: AcousticModel, arpa: Path | None, phrases: Sequence[Phrase]) -> None:
+        self._model, self._arpa = model, arpa
+        self._phrases = [phrase for phrase in phrases if phrase.weight]
 
-    def choose(self, weights: LmWeights) -> Search:
+    def choose(self, values: SearchValues, boosted: bool = True) -> Search:
         """A beam search if anything adds to the model's own scores; otherwise the greedy path."""
-        scorers = [] if weights == NO_LM else [(self._lm, weights.lm_weight)]
+        scorers = []
+        if values.lm_weight or values.insertion_bonus:
+            scorers.append((self._ngram, values.lm_weight))
+        if boosted and self._phrases:
+            scorers.append((self._tree, _BOOST_BESIDE_LM if values.lm_weight else _BOOST_ALONE))
         if not scorers:
             return GREEDY
-        return BeamSearch(scorers, weights.insertion_bonus, self._beam_size, self._device)
+        return BeamSearch(scorers, values.insertion_bonus, values.beam_size, self._model.device)
+
+    @cached_property
+    def _ngram(self) -> NGramGPULanguageModel:
+        assert self._arpa
+        note("Loading the language model.")
+        return load_ngram(self._arpa, self._model.blank, self._model.device)
+
+    @cached_property
+    def _tree(self) -> GPUBoostingTreeModel:
+        # A branch that phrases share keeps the score of the first.
+        strongest_first = sorted(self._phrases, key=lambda phrase: -phrase.weight)
+        branches = [
+            (ids, phrase.weight)
+            for phrase in strongest_first
+            for ids in _spellings(self._model, phrase.text)
+        ]
+        graph = ContextGraph(context_score=1.0)
+        graph.build(
+            [ids for ids, _ in branches],
+            scores=[weight for _, weight in branches],
+            uniform_weights=True,
+        )
+        tree = GPUBoostingTreeModel.from_context_graph(graph, self._model.blank)
+        return _on_device(tree, self._model.device)
+
+
+def _spellings(model: AcousticModel, text: str) -> Iterator[list[int]]:
+    if not (ids := spell_phrase(model, text)):
+        return
+    yield ids
+    # Without spaces, only a sentence's first token has the word mark.
+    if is_unspaced(None, text) and (first := model.pieces[ids[0]]).startswith(_WORD_MARK):
+        bare = first.removeprefix(_WORD_MARK)
+        if not bare or bare in model.pieces:
+            yield [model.pieces.index(bare), *ids[1:]] if bare else ids[1:]
 
 
 def load_ngram(arpa: Path, vocab_size: int, device: torch.device) -> NGramGPULanguageModel:
-    lm = NGramGPULanguageModel.from_arpa(arpa, vocab_size).to(device)
-    return _RememberingLm(lm) if device.type == "cpu" else lm
+    return _on_device(NGramGPULanguageModel.from_arpa(arpa, vocab_size), device)
+
+
+def _on_device(scorer: NGramGPULanguageModel, device: torch.device) -> NGramGPULanguageModel:
+    return _RememberingLm(scorer) if device.type == "cpu" else scorer.to(device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +96,7 @@ class BeamSearch:
     beam_size: int
     device: torch.device
 
-    def best_paths(self, log_probs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def best(self, log_probs: Sequence[torch.Tensor]) -> list[Hypothesis]:
         # NeMo lets the frames past a row's length take part in the search, which makes its
         # result depend on the batch. Certain blanks in their place change no hypothesis's score.
         frames, blank = max(map(len, log_probs)), log_probs[0].shape[-1] - 1
@@ -66,7 +117,7 @@ class BeamSearch:
             hypotheses = search(padded.to(self.device), lengths)
             hypotheses.flatten_sort_(score_norm=False)
         paths = hypotheses.transcript_wb[:, 0].cpu()
-        return [path[: len(row)] for path, row in zip(paths, log_probs, strict=True)]
+        return [Hypothesis(path[: len(row)]) for path, row in zip(paths, log_probs, strict=True)]
 
     def tidy(self, text: str) -> str:
         # The insertion bonus makes the search emit spare word marks, which spell double spaces.

@@ -1,24 +1,31 @@
 """Audio to text: the one way that validation, evaluation, transcription and the export take."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, product
 
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.decoding.batching import batches, blocks_of, is_long
-from asrflow.acoustic.decoding.search import GREEDY, Search
+from asrflow.acoustic.decoding.batching import blocks_of, even_parts, grouped_batches, is_long
+from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
+from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
 from asrflow.acoustic.long_audio.chunks import ChunkedRecording, OnProgress
-from asrflow.acoustic.long_audio.words import timed_words
+from asrflow.acoustic.long_audio.words import timed_word, timed_words
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.settings import Chunking
+from asrflow.acoustic.settings import Chunking, Window
 from asrflow.base.console import progress
+from asrflow.base.parallel import parallel_map
 from asrflow.base.rows import Audio, Row
 from asrflow.text.subtitles import Word, join_texts, within
 
 # For validation: it selects the final weights, so it may follow no setting outside training's key.
 _FIXED_CHUNKING = Chunking(chunk_seconds=30, overlap_seconds=4, cut_at_pauses=True)
+# A search over many rows at once spends less of its time in Python, and can be shared out.
+_SECONDS_HELD = 1800.0
+_SECONDS_WORTH_A_WORKER = 120.0
 
 
 @dataclass(frozen=True)
@@ -34,9 +41,15 @@ class Decoder:
 
     model: AcousticModel
     chunking: Chunking = _FIXED_CHUNKING
+    window: Window | None = None
+    """With one, the model sees the audio as a streaming server shows it."""
+    workers: int = 1
+    """The processes that search rows. They are forked, so with several no search may use a GPU."""
+    kept: dict[Hashable, Tensor] = field(default_factory=dict)
+    """Log-probabilities that `decode_rows` was asked to keep."""
 
     def texts(self, log_probs: Sequence[Tensor], search: Search = GREEDY) -> list[str]:
-        return [self._text(path, search) for path in search.best_paths(log_probs)]
+        return [self._text(found, search) for found in search.best(log_probs)]
 
     def decode_rows(
         self,
@@ -44,13 +57,16 @@ class Decoder:
         searches: Sequence[Search],
         batch_seconds: float,
         on_progress: OnProgress,
+        keep: bool = False,
     ) -> list[list[str]]:
         """For each search, the texts in the order of `rows`."""
         results = [[""] * len(rows) for _ in searches]
-        for indices in batches(rows, batch_seconds):
-            found = self._decode_batch([rows[index] for index in indices], searches, on_progress)
+        is_greedy = all(search is GREEDY for search in searches)
+        for group in grouped_batches(rows, batch_seconds, 0 if is_greedy else _SECONDS_HELD):
+            batches = [[rows[index] for index in batch] for batch in group]
+            found = self._decode_group(batches, searches, batch_seconds, on_progress, keep)
             for result, texts in zip(results, found, strict=True):
-                for index, text in zip(indices, texts, strict=True):
+                for index, text in zip(chain(*group), texts, strict=True):
                     result[index] = text
         return results
 
@@ -61,33 +77,94 @@ class Decoder:
         on_progress: OnProgress,
     ) -> list[Transcript]:
         """For each search, a transcript. `read` gives the audio's blocks, anew at each call."""
-        recording = ChunkedRecording(self.model, self.chunking, read)
+        recording = (
+            StreamedRecording(self.model, self.window, self.chunking.chunk_seconds, read)
+            if self.window
+            else ChunkedRecording(self.model, self.chunking, read)
+        )
         texts: list[list[str]] = [[] for _ in searches]
         words: list[list[Word]] = [[] for _ in searches]
         for stretch in recording.stretches(on_progress):
-            paths = _paths_and_probabilities(stretch.log_probs, searches)
-            for index, (path, probabilities) in enumerate(paths):
-                texts[index].append(self._text(path, searches[index]))
-                timed = timed_words(self.model, stretch.start, path, probabilities)
+            hypotheses = _hypotheses_and_probabilities(stretch.log_probs, searches)
+            for index, (found, probabilities) in enumerate(hypotheses):
+                texts[index].append(self._text(found, searches[index]))
+                timed = self._timed_words(stretch.start, found, probabilities)
                 words[index] += within(timed, stretch.limit)
         return [
             Transcript(parts[0] if len(parts) == 1 else join_texts(parts), timed, recording.seconds)
             for parts, timed in zip(texts, words, strict=True)
         ]
 
-    def _decode_batch(
-        self, batch: Sequence[Row], searches: Sequence[Search], on_progress: OnProgress
+    def _decode_group(
+        self,
+        batches: Sequence[Sequence[Row]],
+        searches: Sequence[Search],
+        batch_seconds: float,
+        on_progress: OnProgress,
+        keep: bool,
     ) -> list[list[str]]:
-        if is_long(batch[0]):
-            found = self.decode_recording(lambda: blocks_of(batch[0]), searches, on_progress)
+        if is_long(first := batches[0][0]):
+            found = self.decode_recording(lambda: blocks_of(first), searches, on_progress)
             return [[transcript.text] for transcript in found]
-        log_probs = self.model.log_probs([row.load_audio() for row in batch])
-        on_progress(sum(row.duration for row in batch))
-        return [self.texts(log_probs, search) for search in searches]
+        # Half of the progress is the model's, and half the searches'.
+        log_probs: list[Tensor] = []
+        for batch in batches:
+            log_probs += self._log_probs(batch, batch_seconds, keep)
+            on_progress(sum(row.duration for row in batch) / 2)
+        seconds = sum(row.duration for row in chain(*batches))
+        return self._search(log_probs, searches, seconds, on_progress)
 
-    def _text(self, path: Tensor, search: Search) -> str:
-        labels = torch.unique_consecutive(path)
+    def _log_probs(self, batch: Sequence[Row], batch_seconds: float, keep: bool) -> list[Tensor]:
+        keys = [(row.audio_filepath, row.offset, row.duration, row.channel) for row in batch]
+        new = {key: row for key, row in zip(keys, batch, strict=True) if key not in self.kept}
+        clips = [row.load_audio() for row in new.values()]
+        if self.window:
+            streams = (streamed(self.model, [clip], self.window, batch_seconds) for clip in clips)
+            computed = [torch.cat(list(stream)) for stream in streams]
+        else:
+            computed = self.model.log_probs(clips) if clips else []
+        known: dict[Hashable, Tensor] = dict(zip(new, computed, strict=True))
+        if keep:
+            self.kept.update(known)
+        return [known[key] if key in known else self.kept[key] for key in keys]
+
+    def _search(
+        self,
+        log_probs: Sequence[Tensor],
+        searches: Sequence[Search],
+        seconds: float,
+        on_progress: OnProgress,
+    ) -> list[list[str]]:
+        costly = sum(search is not GREEDY for search in searches)
+        workers = max(1, min(self.workers, int(costly * seconds / _SECONDS_WORTH_A_WORKER)))
+        parts = even_parts([row.numel() for row in log_probs], -(-workers // max(costly, 1)))
+        tasks, parent = list(product(range(len(searches)), parts)), os.getpid()
+
+        def search_part(task: tuple[int, slice]) -> list[str]:
+            if os.getpid() != parent:
+                # OpenMP's threads do not survive a fork.
+                torch.set_num_threads(1)
+            return self.texts(log_probs[task[1]], searches[task[0]])
+
+        results: list[list[str]] = [[] for _ in searches]
+        for (index, _), texts in zip(tasks, parallel_map(search_part, tasks, workers), strict=True):
+            results[index] += texts
+            on_progress(seconds / 2 / len(tasks))
+        return results
+
+    def _text(self, found: Hypothesis, search: Search) -> str:
+        if found.words is not None:
+            return join_texts(word.text for word in found.words)
+        labels = torch.unique_consecutive(found.path)
         return search.tidy(self.model.text(labels[labels != self.model.blank].tolist()))
+
+    def _timed_words(self, start: float, found: Hypothesis, probabilities: Tensor) -> list[Word]:
+        if found.words is None:
+            return timed_words(self.model, start, found.path, probabilities)
+        return [
+            timed_word(self.model, start, word.text, word.frames, found.path, probabilities)
+            for word in found.words
+        ]
 
 
 @contextmanager
@@ -104,14 +181,13 @@ def audio_progress(description: str, seconds: float) -> Iterator[OnProgress]:
         yield advance
 
 
-def _paths_and_probabilities(
+def _hypotheses_and_probabilities(
     parts: Iterable[Tensor], searches: Sequence[Search]
-) -> list[tuple[Tensor, Tensor]]:
-    """For each search, every frame's label and its probability. One part is held at a time."""
-    found: list[tuple[list[Tensor], list[Tensor]]] = [([], []) for _ in searches]
+) -> list[tuple[Hypothesis, Tensor]]:
+    """For each search, with the probability of each frame's label. One part is held at a time."""
+    found: list[tuple[list[Hypothesis], list[Tensor]]] = [([], []) for _ in searches]
     for log_probs in parts:
-        for search, (paths, probabilities) in zip(searches, found, strict=True):
-            [path] = search.best_paths([log_probs])
-            paths.append(path)
-            probabilities.append(log_probs.gather(1, path[:, None])[:, 0].exp())
-    return [(torch.cat(paths), torch.cat(probabilities)) for paths, probabilities in found]
+        for search, (hypotheses, probabilities) in zip(searches, found, strict=True):
+            hypotheses += search.best([log_probs])
+            probabilities.append(log_probs.gather(1, hypotheses[-1].path[:, None])[:, 0].exp())
+    return [(Hypothesis.joined(each), torch.cat(probabilities)) for each, probabilities in found]

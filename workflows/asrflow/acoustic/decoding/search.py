@@ -1,25 +1,73 @@
 """Finding the best path through CTC log-probabilities."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
+
+from asrflow.acoustic.settings import SearchValues
+
+
+class LexiconWord(NamedTuple):
+    text: str
+    frames: slice
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    path: Tensor
+    """The label of each frame."""
+    words: list[LexiconWord] | None = None
+    """From a search over a lexicon, whose words are not always what its path spells."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Hypothesis"]) -> "Hypothesis":
+        words, start = [], 0
+        for part in parts:
+            for text, frames in part.words or ():
+                words.append(LexiconWord(text, slice(start + frames.start, start + frames.stop)))
+            start += len(part.path)
+        path = torch.cat([part.path for part in parts])
+        return cls(path, None if parts[0].words is None else words)
 
 
 class Search(Protocol):
-    def best_paths(self, log_probs: Sequence[Tensor]) -> list[Tensor]:
-        """For each row, the label of each frame."""
+    def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
+        """One for each row."""
 
     def tidy(self, text: str) -> str:
         """The text of such a path, without what only this search puts into it."""
 
 
+class Searches(Protocol):
+    """The searches that one model can be decoded with, over one LM and one list of phrases."""
+
+    def choose(self, values: SearchValues, boosted: bool = True) -> Search: ...
+
+
 class GreedySearch:
-    def best_paths(self, log_probs: Sequence[Tensor]) -> list[Tensor]:
-        return [row.argmax(-1) for row in log_probs]
+    def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
+        return [Hypothesis(row.argmax(-1)) for row in log_probs]
 
     def tidy(self, text: str) -> str:
         return text
 
+    def choose(self, values: SearchValues, boosted: bool = True) -> Search:
+        return self
+
 
 GREEDY = GreedySearch()
+
+
+class Speller(Protocol):
+    def spell(self, word: str) -> list[int] | None: ...
+
+
+def spell_phrase(model: Speller, text: str) -> list[int] | None:
+    """None if the model cannot write it. A model of characters spells the spaces too."""
+    if ids := model.spell(text):
+        return ids
+    words = [model.spell(word) for word in text.split()]
+    return [index for word in words for index in word or ()] if all(words) else None

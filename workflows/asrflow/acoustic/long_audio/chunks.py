@@ -43,7 +43,7 @@ class ChunkedRecording:
         """Use up each before asking for the next."""
         is_cut = self.seconds > self._chunking.chunk_seconds and self._chunking.cut_at_pauses
         cutting = self._best_cutting() if is_cut else None
-        return self._stretches(_reporting(self._read(), on_progress), self._levels, cutting)
+        return self._stretches(reporting(self._read(), on_progress), self._levels, cutting)
 
     def _best_cutting(self) -> Cutting | None:
         """The way of cutting, if any, that gives the model most confidence on a sample.
@@ -77,7 +77,7 @@ class ChunkedRecording:
             yield Stretch(times[index], times[index + 1], parts)
 
 
-def _reporting(blocks: Iterable[Audio], on_progress: OnProgress) -> Iterator[Audio]:
+def reporting(blocks: Iterable[Audio], on_progress: OnProgress) -> Iterator[Audio]:
     for block in blocks:
         on_progress(len(block) / SAMPLE_RATE)
         yield block

@@ -35,6 +35,20 @@ def timed_words(
     ]
 
 
+def timed_word(
+    model: AcousticModel,
+    start: float,
+    text: str,
+    frames: slice,
+    path: torch.Tensor,
+    probabilities: torch.Tensor,
+) -> Word:
+    """The same, for a word whose text and frames the search has given."""
+    tokens = _tokens(path[frames], probabilities[frames], model.blank)
+    times = (round(start + frame * model.frame_seconds, 3) for frame in (frames.start, frames.stop))
+    return Word(text, next(times), next(times), round(min(t.probability for t in tokens), 4))
+
+
 def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iterator[_Token]:
     frame, values = 0, probabilities.tolist()
     for label, repeats in groupby(path.tolist()):

@@ -32,6 +32,8 @@ def execute(arguments: argparse.Namespace) -> Outcome:
             digits = 4 if title == "scores" else 12
             rows = [(c.key, format_value(c.old, digits), format_value(c.new, digits)) for c in part]
             say_table((title, "A", "B"), rows)
+    if len(decodings := set(found.decodings.values())) == 1:
+        say(f"Both were scored with {decodings.pop()}.")
     for split, test in found.significance.items():
         say(f"{split}: {format_comparison('A', 'B', test, found.by_character)}")
     return Outcome(found.as_json())

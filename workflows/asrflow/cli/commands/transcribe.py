@@ -49,8 +49,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     result = transcribe(
         Work((), tuple(overrides), arguments.ref).new_run(asked),
         paths,
-        # Only on request, whatever decoding the model was first evaluated with.
-        with_lm=asked.decoding.uses_lm,
         srt=arguments.srt,
         manifest=arguments.manifest,
         force=arguments.force,

@@ -6,18 +6,33 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS
-from asrflow.base.console import format_rate, say, warn
+from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
 from asrflow.base.rows import merged_manifest
+from asrflow.pipeline.decoding.last_lm import remember
+from asrflow.pipeline.decoding.searches import SearchSources
+from asrflow.pipeline.evaluations import score_variants
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
 from asrflow.pipeline.run import Run
-from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
+from asrflow.scoring.tables import (
+    format_analysis,
+    format_comparison,
+    format_groups,
+    format_scores,
+    phrase_table,
+)
 from asrflow.store.artifact import Artifact, Job, Metrics
 
 VERSION = 2
 _SHOWN_TRANSCRIPTS = 3
+# What a summary tests its decoding against: the first of these that was scored.
+_COMPARED = (
+    ("offline", ("offline decoding", "streaming")),
+    ("unboosted", ("decoding without boosting", "boosting")),
+    ("greedy", ("greedy decoding", "the LM")),
+)
 
 
 def prepare(run: Run) -> Job:
@@ -36,22 +51,20 @@ def prepare(run: Run) -> Job:
         inputs["train"] = model.artifact
     else:
         settings["text"] = config.text.keyed()
-    arpa = None
-    if config.decoding.uses_lm:
-        if config.decoding.is_tuned and not merges["dev"].metrics["dev"]["rows"]:
-            raise UserError(
-                "decoding=beam_lm chooses its weights on dev, and there is no dev set. Give "
-                "corpus.dev=, or one number each for decoding.lm_weight and "
-                "decoding.insertion_bonus."
-            )
-        inputs["lm"] = run.need("lm")
-        arpa = inputs["lm"].path / "tokens.arpa"
-        content["language model"] = inputs["lm"].digest(arpa.name)
+    if config.decoding.is_tuned and not merges["dev"].metrics["dev"]["rows"]:
+        raise UserError(
+            f"decoding={config.decoding.strategy} chooses its weights on dev, and there is no dev "
+            "set. Give corpus.dev=, or one number each for decoding.lm_weight, "
+            "decoding.insertion_bonus and decoding.beam_size."
+        )
+    sources = SearchSources.of(run)
+    inputs |= sources.inputs
+    content |= sources.content
 
     def build(folder: Path) -> Metrics:
         from asrflow.pipeline.stages.evaluate.build import Evaluation
 
-        return Evaluation(config, model, merges, arpa, run.store).build(folder)
+        return Evaluation(config, model, merges, sources, run.store).build(folder)
 
     return Job("evaluate", VERSION, settings, content, build, inputs)
 
@@ -70,18 +83,16 @@ def summarise(artifact: Artifact) -> None:
     if not splits:
         say("There is no dev or test set to score. Give one with corpus.test=.")
         return
-    lines: dict[str, Metrics] = {}
-    for split, scores in splits.items():
-        if "greedy" in scores:
-            lines |= {f"{split}, greedy": scores["greedy"], f"{split}, with LM": scores}
-        else:
-            lines[split] = scores
+    lines = {label: part for s in splits for label, part in score_variants(artifact, s).items()}
     say(format_scores("set", lines, by_character) + "\n")
     last_split, last = list(splits.items())[-1]
-    if "greedy" in last:
+    if "lm_weight" in metrics["decoding"]:
         say(_describe_weights(metrics["decoding"]))
-        names = ("greedy decoding", "the LM")
-        say(f"{last_split}: {format_comparison(*names, last['against_greedy'], by_character)}\n")
+    if compared := next((pair for pair in _COMPARED if pair[0] in last), None):
+        comparison = format_comparison(*compared[1], last[f"against_{compared[0]}"], by_character)
+        say(f"{last_split}: {comparison}\n")
+    if "boost" in last:
+        say_table(*phrase_table(splits))
     if len(last["by_source"]) > 1:
         say(format_groups(f"{last_split} by source", last["by_source"], by_character) + "\n")
     for record in islice(
@@ -103,19 +114,25 @@ def _explain_errors(artifact: Artifact) -> None:
 
 def _describe_weights(decoding: dict[str, Any]) -> str:
     weight, bonus = decoding["lm_weight"], decoding["insertion_bonus"]
+    beam = f", beam {decoding['beam_size']}" if "beam_size" in decoding else ""
+    if decoding["strategy"] == "riva":
+        return f"LM weight {weight:g}, word score {bonus:g}{beam}."
     if weight == bonus == 0:
         return "LM weight 0, insertion bonus 0: greedy decoding was not bettered on dev."
-    return f"LM weight {weight:g}, insertion bonus {bonus:g}."
+    return f"LM weight {weight:g}, insertion bonus {bonus:g}{beam}."
 
 
 def _warn_of_caveats(artifact: Artifact, split: str, scores: Metrics) -> None:
+    rows = scores.get("rows_in_set", scores["rows"])
+    if scores["rows"] < rows:
+        say(f"{split}: decoding.max_seconds left {scores['rows']:,} of its {rows:,} rows to score.")
     if left_out := scores["rows_left_out"]:
         source = (
             artifact.record["inputs"].get(f"{split}_merge") or artifact.record["inputs"]["merge"]
         )
         rejected = artifact.path.parents[1] / "merge" / source["key"] / "rejected.jsonl"
         warn(
-            f"{left_out:,} of {left_out + scores['rows']:,} {split} rows could not be used and "
+            f"{left_out:,} of {left_out + rows:,} {split} rows could not be used and "
             f"were left out of the scores. They are listed in {rejected}."
         )
     if trained_on := scores["rows_trained_on"]:
@@ -126,10 +143,17 @@ def _warn_of_caveats(artifact: Artifact, split: str, scores: Metrics) -> None:
         )
 
 
+def _remember(run: Run, evaluation: Artifact) -> Artifact:
+    if run.builds:
+        remember(run.store, evaluation)
+    return evaluation
+
+
 def _headline(evaluation: Artifact) -> str:
     rate, metrics = evaluation.metrics["leading_rate"], evaluation.metrics
     splits = (split for split in HELD_OUT if metrics[split])
-    return ", ".join(f"{s} {rate.upper()} {format_rate(metrics[s][rate])}" for s in splits)
+    rates = [f"{s} {rate.upper()} {format_rate(metrics[s][rate])}" for s in splits]
+    return ", ".join([*rates, "streaming"] if metrics["decoding"].get("streaming") else rates)
 
 
 STAGE = Stage(
@@ -142,6 +166,8 @@ STAGE = Stage(
     needs=("train",),
     needs_if={"lm": lambda config: config.decoding.uses_lm},
     settings=("decoding",),
+    file_settings=("decoding.boost",),
     from_model=True,
+    refresh=_remember,
     explain=_explain_errors,
 )

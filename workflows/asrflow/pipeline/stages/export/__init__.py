@@ -133,4 +133,5 @@ STAGE = Stage(
     settings=("export",),
     file_settings=("export.word_arpa",),
     from_model=True,
+    uses_last_lm=True,
 )

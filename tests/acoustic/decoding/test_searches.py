@@ -1,0 +1,102 @@
+"""The flashlight search and the boosting tree, on made-up log-probabilities."""
+
+import pytest
+import torch
+
+from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
+from asrflow.acoustic.decoding.search import Hypothesis
+from asrflow.acoustic.settings import SearchValues
+from asrflow.base.errors import UserError
+from asrflow.lm.estimators import estimate_builtin
+from asrflow.text.boost import Phrase
+
+PIECES = [*"▁abcehiklnotu", "_"]
+VALUES = SearchValues(1.0, 0.0, 32)
+
+
+class Letters:
+    """In a model's place."""
+
+    pieces, blank, device = PIECES[:-1], len(PIECES) - 1, torch.device("cpu")
+
+    def spell(self, word):
+        return [*map(PIECES.index, f"▁{word}")] if set(word) <= set(PIECES) else None
+
+    def text(self, ids):
+        return "".join(PIECES[index] for index in ids).replace("▁", " ").strip()
+
+
+def spoken(frames):
+    """A frame is a piece, or two of which the first is a little likelier."""
+    scores = torch.full((len(frames := frames.split()), len(PIECES)), -12.0)
+    for row, pieces in zip(scores, frames, strict=True):
+        for rank, piece in enumerate(pieces):
+            row[PIECES.index(piece)] = -0.5 * rank
+    return scores.log_softmax(-1)
+
+
+def text(search, frames):
+    return Decoder(Letters()).texts([spoken(frames)], search)[0]
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "text").write_text("the cat\n" * 6 + "the cut\nall\nthe\n")
+    made = DecoderFiles(*(tmp_path / name for name in ("words.arpa", "lexicon", "tokens")))
+    estimate_builtin(tmp_path / "text", made.arpa, 3, [0])
+    words = ["the", "cat", "cut", "all", "kit", "kot"]
+    made.lexicon.write_text("".join(f"{w}\t▁ {' '.join(w)}\n" for w in words), encoding="utf-8")
+    made.tokens.write_text("\n".join(PIECES) + "\n", encoding="utf-8")
+    return made
+
+
+def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(files, tmp_path, capfd):
+    with chatter_to(tmp_path / "log"):
+        searches = FlashlightSearches(files)
+    assert capfd.readouterr().err == ""
+    frames = "▁ t h e _ _ ▁ c ua t _"
+    assert text(searches.choose(SearchValues(0, 0, 32)), frames) == "the cut"
+    search = searches.choose(VALUES)
+    assert text(search, frames) == "the cat"
+    assert text(search, "▁ ba l l") == "all"
+    assert text(search, "_ _") == ""
+    joined = Hypothesis.joined(search.best([spoken("_ ▁ a l _ l _"), spoken(frames)]))
+    assert joined.words == [("all", slice(1, 6)), ("the", slice(7, 11)), ("cat", slice(13, 17))]
+
+
+@pytest.mark.parametrize(
+    ("phrase", "frames", "plain", "boosted"),
+    [
+        (Phrase("cut", 1), "▁ t h e ▁ c ua t", "the cat", "the cut"),
+        (Phrase("kit", 1), "▁ t h e ▁ kc ia t", "the cat", "the kit"),
+        (Phrase("kit", 0.01), "▁ t h e ▁ kc ia t", "the cat", "the cat"),
+        (Phrase("kit", 100), "▁ t h e ▁ c a t", "the cat", "the cat"),
+        (Phrase("kot all", 1), "▁ k io t ▁ a l _ l", "kit all", "kot all"),
+        (Phrase("kot all", 1), "▁ k io t", "kit", "kit"),
+    ],
+)
+def test_flashlight_boosts_known_words_new_words_and_phrases(files, phrase, frames, plain, boosted):
+    searches = FlashlightSearches(files, [phrase])
+    assert [text(searches.choose(VALUES, on), frames) for on in (False, True)] == [plain, boosted]
+
+
+def test_an_lm_that_kenlm_refuses_is_explained(files):
+    files.arpa.write_text("\\data\\\nngram 1=1\n\n\\1-grams:\n-1\tthe\n\n\\end\\\n")
+    with pytest.raises(UserError, match=r"KenLM.*at least a bigram.*order 2 to 6"):
+        FlashlightSearches(files)
+
+
+def test_the_boosting_tree_favours_whole_phrases_by_their_weight():
+    from asrflow.acoustic.decoding.beam import BeamSearches
+
+    def boosted(frames, **weights):
+        phrases = [Phrase(name.replace("_", " "), weight) for name, weight in weights.items()]
+        return text(BeamSearches(Letters(), None, phrases).choose(SearchValues(0, 0, 8)), frames)
+
+    assert boosted("▁ ck aio t", kit=1) == "kit"
+    assert boosted("▁ ck aio t", kit=0.01) == boosted("▁ ck aio t", kit=0) == "cat"
+    assert boosted("▁ ck aio t", kit=1, kot=2) == "kot"
+    assert boosted("▁ ck ai t ▁ o n", kit_on=1) == "kit on"
+    assert boosted("▁ ck ai t ▁ a n", kit_on=1) == "cat an"

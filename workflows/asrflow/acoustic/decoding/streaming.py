@@ -1,0 +1,91 @@
+"""Log-probabilities as a streaming server gets them: a short chunk at a time, with its padding."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrflow.acoustic.long_audio.chunks import OnProgress, Stretch, reporting
+from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.settings import Window
+from asrflow.base.parallel import batched
+from asrflow.base.rows import SAMPLE_RATE, Audio
+
+_BATCH_SECONDS = 60.0
+_PAUSE_SECONDS = 0.4
+
+
+class StreamedRecording:
+    def __init__(
+        self,
+        model: AcousticModel,
+        window: Window,
+        part_seconds: float,
+        read: Callable[[], Iterable[Audio]],
+    ) -> None:
+        self._model, self._window, self._read = model, window, read
+        self._part_frames = round(part_seconds / model.frame_seconds)
+        self.seconds = sum(map(len, read())) / SAMPLE_RATE
+
+    def stretches(self, on_progress: OnProgress) -> Iterator[Stretch]:
+        blocks = reporting(self._read(), on_progress)
+        chunks = streamed(self._model, blocks, self._window, _BATCH_SECONDS)
+        yield Stretch(0.0, self.seconds, self._cut_at_pauses(chunks))
+
+    def _cut_at_pauses(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
+        """A server, too, starts its search afresh after a pause."""
+        held, pause = next(chunks), max(1, round(_PAUSE_SECONDS / self._model.frame_seconds))
+        for chunk in chunks:
+            held = torch.cat([held, chunk])
+            if len(held) > self._part_frames:
+                half = len(held) // 2
+                blank = held[half:, self._model.blank].unfold(0, pause, 1).sum(1)
+                cut = half + int(blank.argmax()) + pause // 2
+                yield held[:cut]
+                held = held[cut:]
+        yield held
+
+
+def streamed(
+    model: AcousticModel, blocks: Iterable[Audio], window: Window, batch_seconds: float
+) -> Iterator[Tensor]:
+    """In consecutive parts. Each window's features are normalised by that window alone."""
+    frame = model.samples_per_frame
+    chunk, padding = (
+        math.ceil(ms * SAMPLE_RATE / 1000 / frame) * frame
+        for ms in (window.chunk_ms, window.padding_ms)
+    )
+    size = max(1, int(batch_seconds * SAMPLE_RATE / (chunk + 2 * padding)))
+    for batch in batched(_distinct(_windows(blocks, chunk, padding)), size):
+        found = model.log_probs([audio for audio, _ in batch])
+        for log_probs, (_, kept) in zip(found, batch, strict=True):
+            yield log_probs[kept.start // frame : kept.stop and kept.stop // frame]
+
+
+def _windows(
+    blocks: Iterable[Audio], chunk: int, padding: int
+) -> Iterator[tuple[int, Audio, slice]]:
+    """Each window's first sample, its audio, and its chunk within it. The last is open-ended."""
+    source, held, first, has_ended = iter(blocks), np.zeros(0, np.float32), 0, False
+    for start in count(0, chunk):
+        held, first = held[max(0, start - padding) - first :], max(0, start - padding)
+        end = start + chunk - first
+        while not has_ended and len(held) <= end + padding:
+            if (block := next(source, None)) is None:
+                has_ended = True
+            else:
+                held = np.concatenate([held, block])
+        is_last = len(held) <= end
+        yield first, held[: end + padding], slice(start - first, None if is_last else end)
+        if is_last:
+            return
+
+
+def _distinct(windows: Iterable[tuple[int, Audio, slice]]) -> Iterator[tuple[Audio, slice]]:
+    """In a short clip, several chunks have the same window."""
+    for _, same in groupby(windows, lambda window: (window[0], len(window[1]))):
+        alike = list(same)
+        yield alike[0][1], slice(alike[0][2].start, alike[-1][2].stop)

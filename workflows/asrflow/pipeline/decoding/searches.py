@@ -1,0 +1,167 @@
+"""From a run's `decoding` settings to a search: its LM, its phrases and its weights."""
+
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrflow.acoustic.settings import DecodingSettings, SearchValues, Window
+from asrflow.base.console import note, warn
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json
+from asrflow.base.parallel import usable_cores
+from asrflow.config.schema import Config
+from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, copy_arpa, write_lexicon
+from asrflow.export.riva.scripts import _WINDOWS as WINDOWS
+from asrflow.pipeline.decoding.boost import boost_phrases
+from asrflow.pipeline.evaluations import tuned_values
+from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.run import Run
+from asrflow.store.artifact import Artifact
+from asrflow.text.boost import Phrase, words_of
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.decoding.decoder import Decoder
+    from asrflow.acoustic.decoding.search import Search, Searches
+    from asrflow.acoustic.model.model import AcousticModel
+
+_ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
+_NAMED_PHRASES = 5
+
+
+@dataclass(frozen=True)
+class SearchSources:
+    """What a search adds to the model's own scores."""
+
+    strategy: str
+    lm: Artifact | None
+    phrases: list[Phrase]
+
+    @classmethod
+    def of(cls, run: Run) -> "SearchSources":
+        settings, phrases = run.config.decoding, boost_phrases(run.config)
+        lm = run.need("lm") if settings.uses_lm else None
+        if lm and _ARPA_OF[settings.strategy] not in lm.record["files"]:
+            raise UserError(
+                f"decoding={settings.strategy} needs a subword LM, and {lm.label} has only a word "
+                "LM. Use decoding=riva, or give lm.text= in place of lm.arpa=."
+            )
+        return cls(settings.strategy, lm, phrases)
+
+    @property
+    def inputs(self) -> dict[str, Artifact]:
+        return {"lm": self.lm} if self.lm else {}
+
+    @property
+    def content(self) -> dict[str, str]:
+        content = {"language model": self.lm.digest(_ARPA_OF[self.strategy])} if self.lm else {}
+        if self.phrases:
+            content["decoding.boost"] = digest_json([*map(asdict, self.phrases)])
+        return content
+
+    def load(self, model: "AcousticModel", with_unboosted: bool = True) -> "Searches":
+        from asrflow.acoustic.decoding.search import GREEDY
+
+        if not self.lm and not self.phrases:
+            return GREEDY
+        phrases = self._phrases_for(model)
+        arpa = self.lm.path / _ARPA_OF[self.strategy] if self.lm else None
+        if arpa and self.strategy == "riva":
+            return _riva_searches(model, arpa, phrases, with_unboosted)
+        from asrflow.acoustic.decoding.beam import BeamSearches
+
+        return BeamSearches(model, arpa, phrases)
+
+    def _phrases_for(self, model: "AcousticModel") -> list[Phrase]:
+        lost = [p.text for p in self.phrases if not all(map(model.spell, p.text.split()))]
+        named = ", ".join(map(repr, lost[:_NAMED_PHRASES]))
+        if lost and len(lost) == len(self.phrases):
+            raise UserError(
+                f"the model can write none of the phrases of decoding.boost, such as {named}. "
+                "Spell them with the letters of its transcripts."
+            )
+        if lost:
+            warn(
+                f"the model cannot write {len(lost):,} of the {len(self.phrases):,} phrases of "
+                f"decoding.boost, such as {named}. Spell them with the letters of its transcripts."
+            )
+        left_out = set(lost)
+        return [phrase for phrase in self.phrases if phrase.text not in left_out]
+
+
+def _riva_searches(
+    model: "AcousticModel", arpa: Path, phrases: list[Phrase], with_unboosted: bool
+) -> "Searches":
+    from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
+
+    note("Loading the language model and spelling its lexicon.")
+    with tempfile.TemporaryDirectory(prefix="asrflow-riva-") as name:
+        folder = Path(name)
+        files = DecoderFiles(folder / ARPA_NAME, folder / LEXICON_NAME, folder / "tokens.txt")
+        words = [*copy_arpa(arpa, files.arpa), *words_of(phrases)]
+        lexicon = write_lexicon(folder, words, model.spell, model.pieces)
+        files.tokens.write_text("".join(f"{piece}\n" for piece in (*model.pieces, "<blk>")))
+        if not lexicon.words:
+            raise UserError(
+                f"the model can write none of the words of {arpa}. Give decoding=riva a word LM "
+                "in the model's language and case."
+            )
+        return FlashlightSearches(files, phrases, with_unboosted)
+
+
+@dataclass(frozen=True)
+class ChosenSearch:
+    """All that decides one search. It can be pickled for a worker."""
+
+    sources: SearchSources
+    values: SearchValues
+
+    @property
+    def inputs(self) -> dict[str, Artifact]:
+        return self.sources.inputs
+
+    @property
+    def content(self) -> dict[str, str]:
+        found = self.sources.content
+        return found and found | {"search": digest_json(asdict(self.values))}
+
+    def load(self, model: "AcousticModel") -> "Search":
+        return self.sources.load(model, with_unboosted=False).choose(self.values)
+
+
+def chosen_search(run: Run) -> ChosenSearch:
+    """With the weights as they are set, or else as an evaluation chooses them on dev."""
+    settings, sources = run.config.decoding, SearchSources.of(run)
+    if not settings.is_tuned:
+        return ChosenSearch(sources, settings.weight_grid[0])
+    # None of these changes the choice, so the model's plain evaluation serves.
+    plain = {"boost": None, "streaming": False, "max_seconds": None}
+    evaluation = with_decoding(run, **plain).need("evaluate")
+    return ChosenSearch(sources, tuned_values(evaluation))
+
+
+def with_decoding(run: Run, **changes: Any) -> Run:
+    """A run on the same model, LM and sets, whose artifacts take no name."""
+    decoding = DecodingSettings.model_validate(run.config.decoding.model_dump() | changes)
+    given = {f"{split}_merge": merge for split, merge in run.held_out(*HELD_OUT).items()}
+    if decoding.uses_lm:
+        given["lm"] = run.need("lm")
+    config = run.config.model_copy(update={"decoding": decoding})
+    return Run(config, run.model, given, builds=run.builds, gives_name=False)
+
+
+def inference_device(config: Config) -> str:
+    stays_on_cpu = config.decoding.device == "auto" and config.trainer.accelerator == "cpu"
+    return "cpu" if stays_on_cpu else config.decoding.device
+
+
+def decoder_for(model: "AcousticModel", settings: DecodingSettings) -> "Decoder":
+    from asrflow.acoustic.decoding.decoder import Decoder
+
+    decoder = Decoder(model, settings.chunking)
+    if settings.streaming:
+        decoder = replace(decoder, window=Window(*WINDOWS["streaming"]))
+    if settings.strategy == "riva" or model.device.type == "cpu":
+        workers = usable_cores() if settings.workers == "auto" else settings.workers
+        decoder = replace(decoder, workers=workers)
+    return decoder

@@ -1,0 +1,126 @@
+"""Dev and test under the decoding that was asked for, and under those that it is set beside."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from asrflow.acoustic.settings import DecodingSettings, SearchValues
+from asrflow.base.rows import Row
+from asrflow.pipeline.decoding.searches import SearchSources, decoder_for
+from asrflow.pipeline.stages.evaluate.tuning import Tuning, badness
+from asrflow.scoring.errors import count_errors
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.model.model import AcousticModel
+
+ASKED = "asked"
+
+
+class _Variant(NamedTuple):
+    values: SearchValues | None
+    """None for greedy decoding."""
+    boosted: bool = False
+    streaming: bool = False
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    values: SearchValues
+    tuning: Tuning | None
+    texts: dict[str, dict[str, list[str]]]
+    """By split, and then under `ASKED` or as `greedy`, `offline` or `unboosted`."""
+
+
+class Transcriber:
+    """It decodes no row twice in the same way."""
+
+    def __init__(
+        self,
+        model: "AcousticModel",
+        settings: DecodingSettings,
+        sources: SearchSources,
+        normalise: Callable[[str], str],
+    ) -> None:
+        self._settings, self._sources, self._normalise = settings, sources, normalise
+        asked = decoder_for(model, settings)
+        self._decoders = {True: asked, False: replace(asked, window=None, kept={})}
+        self._searches = sources.load(model)
+        self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
+
+    def transcribe(
+        self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool
+    ) -> Transcripts:
+        """`dev` is the whole set, which the weights are chosen on: offline, and not boosted."""
+        values, tuning = self._settings.weight_grid[0], None
+        if self._settings.is_tuned:
+            tuning = Tuning(self._settings, self._try_on_dev, by_character)
+            # Riva's decoder is scored as it is shipped, even where it does harm.
+            is_riva = self._settings.strategy == "riva"
+            no_lm = None if is_riva else replace(values, lm_weight=0.0, insertion_bonus=0.0)
+            values = tuning.choose(dev, no_lm)
+            if no_lm and not self._betters(rows["dev"], values, no_lm, by_character):
+                values = no_lm
+        variants, texts = self._variants(values), {}
+        for split, part in rows.items():
+            found = self._decode(part, [*variants.values()], f"transcribing {split}")
+            texts[split] = dict(zip(variants, found, strict=True))
+        return Transcripts(values, tuning, texts)
+
+    def _variants(self, values: SearchValues) -> dict[str, _Variant]:
+        is_searched = bool(self._sources.lm or self._sources.phrases)
+        asked = _Variant(
+            values if is_searched else None, bool(self._sources.phrases), self._settings.streaming
+        )
+        variants = {ASKED: asked}
+        if is_searched or asked.streaming:
+            variants["greedy"] = _Variant(None)
+        if asked.streaming:
+            variants["offline"] = asked._replace(streaming=False)
+        if asked.boosted:
+            variants["unboosted"] = asked._replace(boosted=False)
+        return variants
+
+    def _try_on_dev(
+        self, rows: Sequence[Row], candidates: Sequence[SearchValues]
+    ) -> list[list[str]]:
+        what = f"beam {candidates[0].beam_size}" if len(candidates) == 1 else "LM weights"
+        return self._decode(rows, [*map(_Variant, candidates)], f"trying {what} on dev", keep=True)
+
+    def _betters(
+        self, dev: Sequence[Row], values: SearchValues, other: SearchValues, by_character: bool
+    ) -> bool:
+        """The weights may have been chosen on a part of dev."""
+        variants = [_Variant(values), _Variant(other), _Variant(None)]
+        first, second, _ = (
+            badness(count_errors([row.text for row in dev], texts), by_character)
+            for texts in self._decode(dev, variants, "transcribing dev")
+        )
+        return first < second
+
+    def _decode(
+        self, rows: Sequence[Row], variants: Sequence[_Variant], what: str, keep: bool = False
+    ) -> list[list[str]]:
+        from asrflow.acoustic.decoding.decoder import audio_progress
+        from asrflow.acoustic.decoding.search import GREEDY
+
+        # Those that lack the same rows, and share the model's output, are decoded together.
+        lacking: dict[tuple[bool, tuple[int, ...]], list[_Variant]] = defaultdict(list)
+        for variant in dict.fromkeys(variants):
+            known = self._known[variant]
+            if places := tuple(n for n, row in enumerate(rows) if id(row) not in known):
+                lacking[variant.streaming, places].append(variant)
+        for (streaming, places), group in lacking.items():
+            new = [rows[place] for place in places]
+            searches = [
+                self._searches.choose(each.values, each.boosted) if each.values else GREEDY
+                for each in group
+            ]
+            description = f"{what}, streaming" if streaming else what
+            with audio_progress(description, sum(row.duration for row in new)) as advance:
+                found = self._decoders[streaming].decode_rows(
+                    new, searches, self._settings.batch_seconds, advance, keep
+                )
+            for variant, texts in zip(group, found, strict=True):
+                self._known[variant] |= zip(map(id, new), map(self._normalise, texts), strict=True)
+        return [[self._known[variant][id(row)] for row in rows] for variant in variants]
