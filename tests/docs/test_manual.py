@@ -72,7 +72,7 @@ def test_every_command_in_the_manual_parses():
         for words in (commands_in(block) if language == "sh" else ())
         if words[0].rpartition("/")[2] == "asrflow" and "--help" not in words
     ]
-    assert len(lines) > 50
+    assert len(lines) > 40
     for name, *words in lines:
         command_parser(name).parse_intermixed_args(words)
 

@@ -61,7 +61,8 @@ def test_the_switch_for_the_fast_layers_enters_the_key_only_when_off(small, tmp_
 
 @pytest.mark.parametrize("key", ["gain_db", "noise_snr_db"])
 def test_a_reversed_range_is_refused_before_any_work(cli, tmp_path, key):
-    result = cli("train", f"root={tmp_path / 'workspace'}", f"augment.{key}=[6,-10]")
+    words = [f"augment.{key}=[6,-10]", "augment.noise_manifest=noises.json"]
+    result = cli("train", f"root={tmp_path / 'workspace'}", *words)
     assert result.status == 2
     assert result.err == (
         f"error: augment.{key}=[6, -10]: should have the lower end first, as in [-10,6]\n"

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from asrflow.base.settings import (
     AddedLater,
@@ -147,7 +154,13 @@ class AugmentSettings(Settings):
     gain_db: Range
     noise_manifest: Annotated[UserPath | None, Unkeyed()]
     noise_probability: Fraction
-    noise_snr_db: Range
+    noise_snr_db: tuple[Number, Number]
+
+    @field_validator("noise_snr_db")
+    @classmethod
+    def _is_a_range_if_used(cls, ends: tuple[float, float], info: ValidationInfo) -> object:
+        # With no noises it was never read, so a finished model's record may have it reversed.
+        return _lowest_first(ends) if info.data.get("noise_manifest") else ends
 
 
 class CheckpointSettings(Settings):

@@ -67,7 +67,7 @@ def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
 
 
 def choose_vocab_size(facts: CorpusFacts, model: ModelSettings | None = None) -> Choice:
-    size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must be heard often in {facts}"
+    size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must occur often in {facts}"
     least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
     factor = model.encoder.subsampling_factor if model else "auto"
     frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / (4 if factor == "auto" else factor)
@@ -109,7 +109,7 @@ def choose_weight_decay(optimiser: str) -> Choice:
 def choose_max_steps(
     facts: CorpusFacts, batch_seconds: float, fine_tuning: bool, optimiser: str = "adamw"
 ) -> Choice:
-    # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer passes.
+    # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer epochs.
     hours = facts.hours
     epochs = min(220 * hours**2, 130 * hours, 100, 100 * (hours / 1000) ** -0.3)
     least = 1200
@@ -118,9 +118,9 @@ def choose_max_steps(
     elif optimiser == "muon":
         epochs, least = epochs / 2, 650
     steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
-    passes = steps * batch_seconds / facts.seconds
+    epochs = steps * batch_seconds / facts.seconds
     purpose = "to fine-tune" if fine_tuning else "to converge from scratch"
-    return Choice("trainer.max_steps", steps, f"{passes:.0f} passes over the corpus, {purpose}")
+    return Choice("trainer.max_steps", steps, f"{epochs:.0f} epochs, {purpose}")
 
 
 def choose_peak_rate(
