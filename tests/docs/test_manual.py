@@ -50,9 +50,10 @@ def test_the_tables_of_defaults_are_those_of_conf():
         for key, value in documented
         if spelt_alike(value) != spelt_alike(conf.get(key, "no such key"))
     }
-    assert wrong == {}
+    assert not wrong, str(wrong)
     missing = conf.keys() - dict(documented).keys()
-    assert {key for key in missing if not key.startswith(("model.encoder.", "hydra."))} == set()
+    missing = sorted(key for key in missing if not key.startswith(("model.encoder.", "hydra.")))
+    assert not missing, str(missing)
 
 
 def test_the_command_reference_has_every_command_and_flag():

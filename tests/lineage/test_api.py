@@ -52,6 +52,7 @@ def test_a_method_returns_what_its_command_prints(cli, small_workspace, tmp_path
         ("gc",),
         ("status",),
         ("transcribe", clip),
+        ("text", corpus.manifest("dev")),
         ("score", scored / "dev.jsonl", scored / "dev.jsonl"),
     ):
         printed = cli(command, *words, f"root={workspace.root}", "--json").json

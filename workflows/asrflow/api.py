@@ -25,6 +25,7 @@ from asrflow.lineage.tree import shown
 from asrflow.lineage.upkeep.gc import collect_garbage
 from asrflow.lineage.upkeep.verify import verify_store
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.text_preview import preview_text
 from asrflow.pipeline.transcribe import transcribe
 from asrflow.pipeline.unfinished import finish, resumed_run, snapshot
 from asrflow.pipeline.work import WHOLE_RUN, Work
@@ -130,6 +131,11 @@ class Workspace:
         paths, overrides = files_and_overrides(words)
         text = self.config(*overrides).text
         return score_files(paths, format, Normaliser(text) if normalise else None, text.language)
+
+    def text(self, *words: PathLike, top: int = 20) -> Json:
+        """What normalisation does to these files, or else to the configured corpus."""
+        paths, overrides = files_and_overrides(words)
+        return preview_text(self.config(*overrides), paths, top).as_json()
 
     def sweep(self, *overrides: str) -> list[Json]:
         """`asrflow train -m`: the leaderboard's rows, best first."""
