@@ -106,7 +106,7 @@ def test_segments_are_checked_against_their_file(data, verdict):
     assert verdict("a.wav", offset=2, duration=1.03).duration == 1
     assert verdict("a.wav", offset=2, duration=2) == "segment past the end of the audio"
     assert verdict("a.wav", offset=3.5) == "segment past the end of the audio"
-    for times in ({"offset": -1}, {"offset": "soon"}, {"offset": 1, "duration": -1}):
+    for times in ({"offset": -1}, {"offset": "soon"}, {"offset": 1, "duration": "long"}):
         assert verdict("a.wav", **times) == "offset or duration is not valid"
 
 

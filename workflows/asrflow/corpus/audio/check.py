@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import stat
 from collections.abc import Iterator
 
 import numpy as np
@@ -42,17 +41,16 @@ def check_file(path: str, decode: bool) -> Facts:
         return Facts(State[error.fault.name])
     except FileNotFoundError:
         return Facts(State.MISSING)
-    except OSError:
-        return Facts(State.UNREADABLE)
+    except OSError as error:
+        is_no_file = os.path.exists(path) and not os.path.isfile(path)
+        return Facts(State.NOT_AUDIO if is_no_file else State.UNREADABLE)
 
 
 def _check(path: str, descriptor: int, decode: bool) -> Facts:
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        return Facts(State.NOT_AUDIO)
+    size = os.lseek(descriptor, 0, os.SEEK_END)
     if not decode and _CAN_ADVISE:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # No reading ahead.
-    head, size = os.pread(descriptor, _BLOCK_BYTES, 0), status.st_size
+    head = os.pread(descriptor, _BLOCK_BYTES, 0)
     header = parse_header(head, size)
     # Most corpora are such files, which need no decoder.
     is_plain = header and header.frames and 0 <= size - header.end <= TRAILING_BYTES

@@ -28,7 +28,7 @@ def is_silent(blocks: Iterable[NDArray[np.float32]], rate: int) -> bool:
             levels.append(np.einsum("ij,ij->i", centred, centred) / windows.shape[1])
             if not levels[-1].max() < _QUIET**2:
                 return False
-    powers = np.concatenate(levels or [[0.0]])
+    powers = np.concatenate(levels or [np.zeros(1, np.float32)])
     return bool(powers.max() < max(_STEADY**2 * np.quantile(powers, 0.25), _INAUDIBLE**2))
 
 
