@@ -1,5 +1,6 @@
 """The length of a file is what decodes, in a merge and in a transcription alike."""
 
+import os
 import struct
 from functools import partial
 
@@ -30,6 +31,11 @@ raw = partial(by_libsndfile, "RAW")
 mp3 = partial(by_ffmpeg, "mp3", "libmp3lame")
 
 
+def ape_tag(picture):
+    item = struct.pack("<II", len(picture), 2) + b"Cover Art (Front)\0" + picture
+    return item + b"APETAGEX" + struct.pack("<IIII8x", 2000, len(item) + 32, 1, 0)
+
+
 def joined(first, second=None):
     return first(notes=NOTES[:3]) + (second or first)(notes=NOTES[3:])
 
@@ -41,6 +47,12 @@ SOUND = {
     "cbr with tags.MP3": lambda: mp3(write_xing="0") + b"TAG" + bytes(125),
     "xing.mp3": mp3,
     "joined.mp3": lambda: joined(mp3),
+    "joined with covers.mp3": lambda: joined(
+        lambda notes: (
+            id3_tag(40_000)[:110] + np.random.RandomState(0).bytes(39_900) + mp3(notes=notes)
+        )
+    ),
+    "piped.rf64": lambda: by_ffmpeg("wav", "pcm_s16le", file=Pipe(), rf64="always"),
     "joined with no tags.mp3": lambda: joined(partial(by_libsndfile, "MP3")),
     "joined at two rates.mp3": lambda: joined(mp3, partial(mp3, 44_100)),
     "chained.ogg": lambda: joined(partial(by_libsndfile, "OGG")),
@@ -67,6 +79,9 @@ SOUND = {
     "ima.wav": lambda: wav("IMA_ADPCM", 8000),
     "ms.wav": lambda: by_ffmpeg("wav", "adpcm_ms"),
     "really mp3.wav": mp3,
+    "really m4a.mp3": lambda: by_ffmpeg("ipod", "aac"),
+    "zeros first.mp3": lambda: bytes(300) + mp3(id3v2_version="0"),
+    "picture after.mp3": lambda: mp3() + ape_tag(np.random.RandomState(0).bytes(60_000)),
     "a.g722": lambda: by_ffmpeg("g722", "g722"),
     "a.ulaw": lambda: raw("ULAW", 8000),
     "a.UL": lambda: raw("ULAW", 8000),
@@ -218,6 +233,17 @@ def test_what_is_not_audio_is_not_taken_for_it(tmp_path):
         for suffix in ("m4a", "raw", "wav"):
             (path := tmp_path / f"{number}.{suffix}").write_bytes(content)
             assert check_file(str(path), decode=True).state == State.NOT_AUDIO, path.name
+
+
+def test_no_file_is_left_open(folder):
+    (folder.parent / "page.html").write_text("<html>404</html>" * 50)
+    paths = [str(folder / name) for name in ("a.M4A", "a.gsm", "chained.ogg", "../page.html")]
+    counts = []
+    for _ in range(3):
+        for path in paths:
+            check_file(path, decode=True)
+        counts.append(len(os.listdir("/dev/fd")))
+    assert counts[2] <= counts[0]
 
 
 def test_overlapping_segments_of_a_file_that_cannot_seek_decode_it_once(data, merge, monkeypatch):

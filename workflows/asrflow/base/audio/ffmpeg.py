@@ -21,7 +21,9 @@ _OPTIONS = {
 }
 # The formats whose stated length is no guess, and by how much the audio may still fall short.
 _STATES_ITS_LENGTH = ("mov", "matroska", "flac", "wv", "nistsphere")
-_LENGTH_SLACK_SECONDS = 0.3
+_LENGTH_SLACK_SECONDS = 0.5
+_MPEG_SYNC = b"\xff\xe0"
+_LOSSLESS = (("flac", "flac"), ("wav", "pcm_s16le"))
 
 
 class FfmpegAudio(AudioFile):
@@ -36,8 +38,8 @@ class FfmpegAudio(AudioFile):
                 if frame is None:
                     raise AudioError(Fault.CUT_SHORT if self.fault else Fault.EMPTY)
                 self.rate, self.channels = frame.sample_rate, frame.layout.nb_channels
-                codec = container.streams.audio[0].codec_context.name
-                self.is_pcm_16 = codec in ("flac", "pcm_s16le") and frame.format.bytes == 2
+                kind = container.format.name, container.streams.audio[0].codec_context.name
+                self.is_pcm_16 = kind in _LOSSLESS and frame.format.bytes == 2
                 self.stated_frames = round((container.duration or 0) / av.time_base * self.rate)
         except av.FFmpegError as error:
             raise AudioError(Fault.NOT_AUDIO) from error
@@ -62,7 +64,7 @@ class FfmpegAudio(AudioFile):
 
     def _frames(self, container: InputContainer) -> Iterator[av.AudioFrame]:
         stream = container.streams.audio[0]
-        codec, end, skipped = stream.codec_context.name, 0.0, 0
+        codec, end = stream.codec_context.name, 0.0
         for packet in container.demux(stream):
             try:
                 frames = stream.decode(packet)
@@ -73,28 +75,30 @@ class FfmpegAudio(AudioFile):
                 if codec.startswith("amr"):
                     frames = [_silence(stream.rate // 50, stream.rate)]
                 elif codec.startswith(("mp3", "pcm")):
-                    frames, skipped = [], skipped + packet.size
+                    frames = []
                 else:
                     raise
             for frame in frames:
                 end = max(end, frame.time or 0) + frame.samples / frame.sample_rate
                 frame.pts = None
                 yield frame
-        lacks = _stated_seconds(container) - end > _LENGTH_SLACK_SECONDS
-        if lacks or skipped > self._span.size / 2:
+        if _stated_seconds(container) - end > _LENGTH_SLACK_SECONDS:
             self.fault = Fault.CUT_SHORT
 
 
 @lru_cache(maxsize=4096)
-def frames_in_packets(span: Span) -> int:
-    """The length that the packets of a file add up to, with none of them decoded; 0 if unknown."""
+def count_packets(span: Span) -> tuple[str, int]:
+    """The format of a file, and the length that its packets add up to, with none of them decoded."""
     try:
         with _opened(span, None, {}) as container:
             stream = container.streams.audio[0]
-            ticks = sum(packet.duration or 0 for packet in container.demux(stream))
-            return round(ticks * (stream.time_base or 0) * stream.rate)
+            packets = container.demux(stream)
+            if container.format.name == "mp3":  # A picture in a tag yields packets too.
+                packets = (packet for packet in packets if bytes(packet)[:2] >= _MPEG_SYNC)
+            ticks = sum(packet.duration or 0 for packet in packets)
+            return container.format.name, round(ticks * (stream.time_base or 0) * stream.rate)
     except (av.FFmpegError, AudioError):
-        return 0
+        return "", 0
 
 
 @contextmanager

@@ -4,11 +4,11 @@ import re
 
 SAMPLE_RATE = 16_000
 
-_IN_ARCHIVE = re.compile(r"(.+):([0-9]{1,18})", re.S)
+_IN_ARCHIVE = re.compile(r"((?:.*/)?[^/:]+):([0-9]{1,18})", re.S)
 _SLN_RATES = {"": 8000, "44": 44_100} | {str(k): 1000 * k for k in (12, 16, 24, 32, 48, 96, 192)}
-# Telephone formats have no header. Each is mono, with libsndfile's subtype and a sample rate.
+# Telephone formats, which need no header. Each is mono, with libsndfile's subtype and a sample rate.
 RAW_FOR_LIBSNDFILE = {
-    **dict.fromkeys((".ulaw", ".ul", ".mulaw", ".pcmu"), ("ULAW", 8000)),
+    **dict.fromkeys((".ulaw", ".ul", ".mulaw", ".pcmu", ".au", ".snd"), ("ULAW", 8000)),
     **dict.fromkeys((".alaw", ".al", ".pcma"), ("ALAW", 8000)),
     **{f".sln{name}": ("PCM_16", rate) for name, rate in _SLN_RATES.items()},
     ".slin": ("PCM_16", 8000),
@@ -20,7 +20,7 @@ RAW_FOR_FFMPEG = {".g722": "g722", ".722": "g722", ".g729": "g729"}
 # In lower case, and in the order in which they are tried for a path that has no suffix.
 AUDIO_SUFFIXES = (
     *(".flac", ".wav", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".oga", ".spx", ".aif", ".aiff"),
-    *(".aifc", ".au", ".caf", ".w64", ".rf64", ".wv", ".aac", ".m4b", ".mp2", ".ac3", ".wma"),
+    *(".aifc", ".caf", ".w64", ".rf64", ".wv", ".aac", ".m4b", ".mp2", ".ac3", ".wma"),
     *(".mka", ".amr", ".awb", ".3ga", ".3gp", ".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi"),
     *(".wmv", ".flv", ".ogv", ".mpg", ".mpeg", ".mts", ".m2ts"),
     *RAW_FOR_LIBSNDFILE,

@@ -34,10 +34,15 @@ class _Sound(soundfile.SoundFile):
 
 
 class LibsndfileAudio(AudioFile):
-    """`raw` is the subtype and sample rate of a file that has no header."""
+    """`raw` is the subtype and sample rate of a file that has no header.
 
-    def __init__(self, span: Span, head: bytes, raw: tuple[str, int] | None = None) -> None:
-        self._span, self._raw = span, raw
+    `by_name`, libsndfile takes a `.mp3` file for MPEG audio however it begins, rightly or not.
+    """
+
+    def __init__(
+        self, span: Span, head: bytes, raw: tuple[str, int] | None = None, by_name: bool = False
+    ) -> None:
+        self._span, self._raw, self._by_name = span, raw, by_name
         self._sound = sound = self._open()
         self.rate, self.channels = sound.samplerate, sound.channels
         self.stated_frames, self.format, self.subtype = sound.frames, sound.format, sound.subtype
@@ -89,12 +94,13 @@ class LibsndfileAudio(AudioFile):
             raise AudioError(Fault.CUT_SHORT) from error
 
     def _open(self) -> _Sound:
-        file = os.fsencode(self._span.path) if self._span.is_whole_file else self._span.open()
+        raw = (self._raw[1], 1, self._raw[0], "LITTLE", "RAW") if self._raw else ()
         try:
-            if self._raw:
-                return _Sound(file, "r", self._raw[1], 1, self._raw[0], "LITTLE", "RAW")
-            return _Sound(file)
-        except (soundfile.LibsndfileError, TypeError) as error:  # TypeError: a name in `.raw`.
+            if not self._span.is_whole_file:
+                return _Sound(self._span.open(), "r", *raw)
+            name = os.fsencode(self._span.path)
+            return _Sound(name if self._by_name else os.open(name, os.O_RDONLY), "r", *raw)
+        except soundfile.LibsndfileError as error:
             raise AudioError(Fault.NOT_AUDIO) from error
 
     def _fault_in_header(self, log: str, head: bytes) -> Fault | None:

@@ -14,7 +14,7 @@ from asrflow.base.audio.libsndfile import LibsndfileAudio, has_xing_frame
 from asrflow.base.audio.span import Span
 
 _HEAD_BYTES = 1 << 16
-_MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"FORM", b"fLaC", b"OggS", b"NIST")
+_MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"dns.", b"FORM", b"fLaC", b"OggS", b"NIST")
 # How each of several files begins, where they were joined with `cat` or chained in a stream.
 _BEGINNINGS = {
     b"OggS": re.compile(rb"OggS\0\x02\0{8}"),
@@ -42,7 +42,8 @@ def open_audio(path: str) -> Iterator[AudioFile]:
         is_kept = not audio.can_seek
     finally:
         if is_kept:
-            _idle.clear()
+            while _idle:
+                _idle.popitem()[1].close()
             _idle[span] = audio
         else:
             audio.close()
@@ -73,14 +74,15 @@ def _open(span: Span) -> AudioFile:
 
 
 def _open_one(span: Span, head: bytes, is_stale: bool) -> AudioFile:
+    is_mp3 = span.path.lower().endswith(".mp3") and _count_packets(span)[0] == "mp3"
     try:
-        sound = LibsndfileAudio(span, head)
+        sound = LibsndfileAudio(span, head, by_name=is_mp3)
     except AudioError:
         return _with_ffmpeg(span, to_the_end=is_stale)
     if not is_stale and _is_exact(sound, span, head):
         return sound
     sound.close()
-    audio = _with_ffmpeg(span, to_the_end=is_stale)
+    audio = _with_ffmpeg(span, to_the_end=is_stale or sound.format == "RF64")
     audio.misleads_libsndfile = True
     return audio
 
@@ -92,12 +94,16 @@ def _is_exact(sound: LibsndfileAudio, span: Span, head: bytes) -> bool:
     is_gsm = sound.subtype == "GSM610" and sound.format == "WAV"
     if not (sound.is_mpeg or is_gsm):
         return True
-    from asrflow.base.audio.ffmpeg import frames_in_packets
-
-    beyond = frames_in_packets(span) - sound.stated_frames
+    beyond = _count_packets(span)[1] - sound.stated_frames
     if is_gsm:  # It takes the byte that pads an odd number of blocks for one more.
         return beyond == 0
     return beyond <= (_MP3_TRIMMED_FRAMES if has_xing_frame(span, head) else 0)
+
+
+def _count_packets(span: Span) -> tuple[str, int]:
+    from asrflow.base.audio.ffmpeg import count_packets
+
+    return count_packets(span)
 
 
 def _with_ffmpeg(span: Span, format: str | None = None, to_the_end: bool = False) -> AudioFile:
