@@ -1,5 +1,6 @@
 """The length of a file is what decodes, in a merge and in a transcription alike."""
 
+import gc
 import os
 import struct
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 import soundfile
 
 from asrflow.base.audio import ffmpeg
+from asrflow.base.parallel import parallel_map
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import State
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
@@ -156,7 +158,7 @@ def test_all_of_a_file_is_merged(name, merged):
 
 @pytest.mark.parametrize("merged", ["full"], indirect=True)
 def test_a_folder_is_transcribed_from_the_samples_that_a_merge_makes(folder, merged, capsys):
-    recordings = [listed.recording for listed in find_recordings([folder])]
+    recordings = [listed.recording for listed in find_recordings([folder], folder)]
     assert [recording.path for recording in recordings] == [str(folder / n) for n in sorted(SOUND)]
     for name, recording in zip(sorted(SOUND), recordings, strict=True):
         for row, part in zip(
@@ -244,6 +246,17 @@ def test_no_file_is_left_open(folder):
             check_file(path, decode=True)
         counts.append(len(os.listdir("/dev/fd")))
     assert counts[2] <= counts[0]
+
+
+def test_workers_take_over_no_half_read_file(folder):
+    path = str(folder / "a.M4A")
+    list(Recording(path, 0, 1).blocks())
+
+    def note_at(offset):
+        gc.collect()
+        return notes_in(np.concatenate(list(Recording(path, offset, 1).blocks())))
+
+    assert list(parallel_map(note_at, (3, 4), workers=2)) == [NOTES[3:4], NOTES[4:5]]
 
 
 def test_overlapping_segments_of_a_file_that_cannot_seek_decode_it_once(data, merge, monkeypatch):

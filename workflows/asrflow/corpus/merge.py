@@ -142,9 +142,8 @@ class _Merger:
             for split, spool in self._spools.items():
                 takes_all = split != "train" or self._plan.converts_training_audio
                 for row in spool.to_convert():
-                    if (takes_all or not row.can_seek) and (
-                        key := hash(row.audio_id)
-                    ) not in listed:
+                    key = hash(row.audio_id)
+                    if key not in listed and (takes_all or not row.can_seek):
                         listed.add(key)
                         file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
             return file.tell() > 0

@@ -22,13 +22,22 @@ _BEGINNINGS = {
     b"RIFF": re.compile(rb"RIFF.{4}WAVE", re.S),
 }
 _SMALLEST_PART_BYTES = 256  # The streams of one Ogg video begin closer together than this.
+# What may follow the samples of a WAV file, after a byte of padding.
 _CHUNK = re.compile(rb"\0?([A-Za-z_][A-Za-z0-9_ ]{3})(.{4})", re.S)
 _TAG = re.compile(rb"\0?(ID3[\x02-\x04]\0|APETAGEX)")
 _MP3_TRIMMED_FRAMES = 3 * 1152  # The encoder's delay and padding, which a Xing frame takes off.
 
 # The last file that cannot seek stays open, so that its next segment goes on from this one.
 _idle: dict[Span, AudioFile] = {}
-os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _close_idle() -> None:
+    while _idle:
+        _idle.popitem()[1].close()
+
+
+# A fork lacks FFmpeg's threads, and would wait for them for ever on closing the file.
+os.register_at_fork(before=_close_idle)
 
 
 @contextmanager
@@ -42,8 +51,7 @@ def open_audio(path: str) -> Iterator[AudioFile]:
         is_kept = not audio.can_seek
     finally:
         if is_kept:
-            while _idle:
-                _idle.popitem()[1].close()
+            _close_idle()
             _idle[span] = audio
         else:
             audio.close()
