@@ -6,11 +6,11 @@ import struct
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
 from asrflow.base.audio import ffmpeg
-from asrflow.base.parallel import parallel_map
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import State
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
@@ -248,15 +248,19 @@ def test_no_file_is_left_open(folder):
     assert counts[2] <= counts[0]
 
 
-def test_workers_take_over_no_half_read_file(folder):
-    path = str(folder / "a.M4A")
-    list(Recording(path, 0, 1).blocks())
+def test_decoding_leaves_no_thread_that_a_forked_worker_would_wait_for(folder):
+    gc.collect()
+    before = psutil.Process().num_threads()
+    for name in ("a.M4A", "a.wv", "piped.flac"):
+        list(Recording(str(folder / name), 0, 1).blocks())
+        assert psutil.Process().num_threads() <= before
 
-    def note_at(offset):
-        gc.collect()
-        return notes_in(np.concatenate(list(Recording(path, offset, 1).blocks())))
 
-    assert list(parallel_map(note_at, (3, 4), workers=2)) == [NOTES[3:4], NOTES[4:5]]
+@pytest.mark.parametrize("codec", ["pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_f64le", "alac"])
+def test_every_kind_of_sample_has_the_same_scale(codec, tmp_path):
+    (tmp_path / "a.mka").write_bytes(by_ffmpeg("matroska", codec, notes=NOTES[:1]))
+    samples = np.concatenate(list(Recording(str(tmp_path / "a.mka")).blocks()))
+    assert np.allclose(samples, melody(16_000, NOTES[:1]), atol=0.01)
 
 
 def test_overlapping_segments_of_a_file_that_cannot_seek_decode_it_once(data, merge, monkeypatch):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import groupby
 
 import av
 import numpy as np
@@ -12,6 +12,7 @@ from av.container import InputContainer
 
 from asrflow.base.audio.file import AudioError, AudioFile, Block, Fault, conformed
 from asrflow.base.audio.span import Span
+from asrflow.base.parallel import batched
 
 # Only formats that hold their own audio: FFmpeg must never follow a playlist to another file.
 _OPTIONS = {
@@ -22,6 +23,7 @@ _OPTIONS = {
 # The formats whose stated length is no guess, and by how much the audio may still fall short.
 _STATES_ITS_LENGTH = ("mov", "matroska", "flac", "wv", "nistsphere")
 _LENGTH_SLACK_SECONDS = 0.5
+_FRAMES_AT_ONCE = 64
 _MPEG_SYNC = b"\xff\xe0"
 _LOSSLESS = (("flac", "flac"), ("wav", "pcm_s16le"))
 
@@ -48,17 +50,14 @@ class FfmpegAudio(AudioFile):
         return conformed(self._as_floats(), self.rate, self.channels)
 
     def _as_floats(self) -> Iterator[tuple[int, Block]]:
-        def kind(frame: av.AudioFrame) -> tuple[int, int, str]:
-            return frame.sample_rate, frame.layout.nb_channels, frame.format.name
+        def kind(frame: av.AudioFrame) -> tuple[int, int]:
+            return frame.sample_rate, frame.layout.nb_channels
 
         try:
             with _opened(self._span, self._format, self._options) as container:
-                for (rate, channels, _), frames in groupby(self._frames(container), kind):
-                    to_float = av.AudioResampler("flt", frame_size=min(rate, 1 << 16))
-                    for frame in chain(frames, [None]):
-                        for second in to_float.resample(frame):
-                            samples = np.asarray(second.to_ndarray(), np.float32)
-                            yield rate, samples.reshape(-1, channels)
+                for (rate, _), frames in groupby(self._frames(container), kind):
+                    for blocks in batched(map(_as_block, frames), _FRAMES_AT_ONCE):
+                        yield rate, np.concatenate(blocks)
         except (av.FFmpegError, ValueError) as error:
             raise AudioError(Fault.CUT_SHORT) from error
 
@@ -80,7 +79,6 @@ class FfmpegAudio(AudioFile):
                     raise
             for frame in frames:
                 end = max(end, frame.time or 0) + frame.samples / frame.sample_rate
-                frame.pts = None
                 yield frame
         if _stated_seconds(container) - end > _LENGTH_SLACK_SECONDS:
             self.fault = Fault.CUT_SHORT
@@ -88,7 +86,7 @@ class FfmpegAudio(AudioFile):
 
 @lru_cache(maxsize=4096)
 def count_packets(span: Span) -> tuple[str, int]:
-    """The format of a file, and the length that its packets add up to, with none of them decoded."""
+    """The format of a file, and the length that its packets add up to, without decoding."""
     try:
         with _opened(span, None, {}) as container:
             stream = container.streams.audio[0]
@@ -109,6 +107,7 @@ def _opened(span: Span, format: str | None, options: dict[str, str]) -> Iterator
     ):
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError(Fault.NOT_AUDIO)
+        container.streams.audio[0].codec_context.thread_count = 1
         yield container
 
 
@@ -122,6 +121,17 @@ def _stated_seconds(container: InputContainer) -> float:
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])  # Matroska's tag.
     # The length of the whole is that of its longest stream, which in a video may be the picture.
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+
+
+def _as_block(frame: av.AudioFrame) -> Block:
+    """Not by PyAV's resampler: its threads outlive it, and hang a forked worker that frees it."""
+    samples = frame.to_ndarray()
+    samples = samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1)
+    block = samples.astype(np.float32)
+    if samples.dtype.kind == "f":
+        return block
+    block /= 2 ** (8 * samples.itemsize - 1)
+    return block - 1 if samples.dtype.kind == "u" else block
 
 
 def _silence(samples: int, rate: int) -> av.AudioFrame:

@@ -6,7 +6,7 @@ SAMPLE_RATE = 16_000
 
 _IN_ARCHIVE = re.compile(r"((?:.*/)?[^/:]+):([0-9]{1,18})", re.S)
 _SLN_RATES = {"": 8000, "44": 44_100} | {str(k): 1000 * k for k in (12, 16, 24, 32, 48, 96, 192)}
-# Telephone formats, which need no header. Each is mono, with libsndfile's subtype and a sample rate.
+# Mono telephone formats that need no header, with libsndfile's subtype and the sample rate.
 RAW_FOR_LIBSNDFILE = {
     **dict.fromkeys((".ulaw", ".ul", ".mulaw", ".pcmu", ".au", ".snd"), ("ULAW", 8000)),
     **dict.fromkeys((".alaw", ".al", ".pcma"), ("ALAW", 8000)),

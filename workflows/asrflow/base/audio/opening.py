@@ -36,7 +36,7 @@ def _close_idle() -> None:
         _idle.popitem()[1].close()
 
 
-# A fork lacks FFmpeg's threads, and would wait for them for ever on closing the file.
+# A fork would share the file's position.
 os.register_at_fork(before=_close_idle)
 
 

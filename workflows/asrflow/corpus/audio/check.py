@@ -41,7 +41,7 @@ def check_file(path: str, decode: bool) -> Facts:
         return Facts(State[error.fault.name])
     except FileNotFoundError:
         return Facts(State.MISSING)
-    except OSError as error:
+    except OSError:
         is_no_file = os.path.exists(path) and not os.path.isfile(path)
         return Facts(State.NOT_AUDIO if is_no_file else State.UNREADABLE)
 
