@@ -12,7 +12,7 @@ import pytest
 from asrflow.base import textfile
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers.listing import listed_rows
-from asrflow.export.riva.lexicon import copy_arpa
+from asrflow.lm.own_arpa import copy_arpa
 from asrflow.lm.text import FurtherText
 from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.counting import count_text

@@ -1,5 +1,4 @@
 import io
-import random
 import shutil
 from collections import Counter
 
@@ -13,30 +12,7 @@ from asrflow.lm.counting import count_ngrams
 from asrflow.lm.estimators import choose_estimator, estimate_builtin, estimate_lmplz
 from asrflow.lm.kneser_ney import discounts
 from asrflow.lm.text import FurtherText, choose_pruning, spell_words
-
-
-def random_sentences(count, seed=0):
-    generator = random.Random(seed)
-    words, weights = [f"w{n}" for n in range(40)], [1 / (n + 1) ** 1.5 for n in range(40)]
-    return [
-        " ".join(generator.choices(words, weights, k=generator.randint(1, 9))) for _ in range(count)
-    ]
-
-
-def read_arpa(path):
-    """Each n-gram's probability and backoff weight."""
-    rows = (line.split("\t") for line in path.read_text(encoding="utf-8").split("\n"))
-    return {
-        tuple(row[1].split(" ")): (10 ** float(row[0]), 10 ** float([*row, 0][2]))
-        for row in rows
-        if len(row) > 1
-    }
-
-
-def probability(model, words):
-    if words in model:
-        return model[words][0]
-    return model.get(words[:-1], (0, 1))[1] * probability(model, words[1:])
+from tests.lm.ngrams import probability, random_sentences, read_arpa
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ def test_lm_has_the_training_text_and_further_text_but_no_held_out_sentence(
     assert more["metrics"]["unspelt"] == {"count": 1, "examples": ["3/4"]}
     assert "\tein xylophon\t" in (Path(more["path"]) / "words.arpa").read_text(encoding="utf-8")
     files = {path.name for path in Path(more["path"]).iterdir()}
-    assert files == {"artifact.json", "tokens.arpa", "words.arpa"}
+    assert files == {"artifact.json", "tokens.arpa", "words.arpa", "unspellable.txt"}
 
     further.write_text("Ein Cello.")
     assert not cli("lm", f"root={trained_copy}", f"lm.text={further}", "--json").json["lm"][

@@ -52,7 +52,7 @@ def _files_read(artifact: Artifact) -> list[Node]:
     sources = artifact.metrics["sources"] if artifact.stage == "merge" else ()
     files = [Node(source["path"], f"{source['split']}, {amount(source)}") for source in sources]
     files += [
-        Node(str(path), key)
+        Node(str(path["path"] if isinstance(path, dict) else path), key)
         for key in (stage.file_settings if stage else ())
         if key not in record["inputs"]
         for path in as_list(dict(dotted_items(record["config"])).get(key))

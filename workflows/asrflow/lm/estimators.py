@@ -8,8 +8,9 @@ from pathlib import Path
 from asrflow.base.console import note, progress, warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.lm.arpa import read_sizes, write_arpa
+from asrflow.lm.backoff import BackoffModel
 from asrflow.lm.counting import count_ngrams
-from asrflow.lm.kneser_ney import smooth
+from asrflow.lm.kneser_ney import Order, smooth
 from asrflow.lm.settings import LmSettings
 
 # lmplz sorts on disk what does not fit. Left alone it claims most of the machine, which is more
@@ -20,10 +21,25 @@ Estimator = Callable[[Path, Path, int, Sequence[int]], None]
 
 
 def estimate_builtin(text: Path, arpa: Path, order: int, prune: Sequence[int]) -> None:
-    counting = progress(f"counting for {arpa.name}", text.stat().st_size, "bytes")
+    write_model(arpa, *_smoothed(text, order, prune))
+
+
+def estimate_model(estimator: str, text: Path, order: int, prune: Sequence[int]) -> BackoffModel:
+    """In memory, to be mixed with others."""
+    if estimator == "builtin":
+        return BackoffModel.of(*_smoothed(text, order, prune))
+    ESTIMATORS[estimator](text, arpa := text.with_suffix(".arpa"), order, prune)
+    return BackoffModel.read(arpa)
+
+
+def _smoothed(text: Path, order: int, prune: Sequence[int]) -> tuple[list[bytes], list[Order]]:
+    counting = progress(f"counting {text.stem}", text.stat().st_size, "bytes")
     with text.open("rb") as file, counting as bar:
         vocabulary, counted = count_ngrams(file, order, bar.advance)
-    orders = smooth(counted, prune)
+    return vocabulary, smooth(counted, prune)
+
+
+def write_model(arpa: Path, vocabulary: Sequence[bytes], orders: Sequence[Order]) -> None:
     kept = sum(int(order.kept.sum()) for order in orders)
     with progress(f"writing {arpa.name}", kept, "n-grams") as bar:
         write_arpa(arpa, vocabulary, orders, bar.advance)

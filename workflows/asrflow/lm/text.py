@@ -11,6 +11,12 @@ from asrflow.lm.counting import SPECIAL_WORDS
 
 # From this many characters, these thresholds.
 _PRUNING = ((100_000_000, [0, 1, 2]), (1_000_000, [0, 0, 1]), (0, [0]))
+_GZIP_RATIO = 3
+
+
+def estimate_characters(path: Path) -> int:
+    with path.open("rb") as file:
+        return path.stat().st_size * (_GZIP_RATIO if file.read(2) == b"\x1f\x8b" else 1)
 
 
 def choose_pruning(characters: int) -> Choice:

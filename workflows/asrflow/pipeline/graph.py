@@ -49,6 +49,8 @@ class Stage:
     """Whether `plan` may build it in a scratch folder, to learn the keys that follow."""
     linked_from: str | None = None
     """The folder of the workspace in which a run's name links to it."""
+    check_before_training: Callable[["Run"], None] | None = None
+    """Raises what would otherwise stop it only once the model is trained."""
     refresh: Callable[["Run", Artifact], Artifact] | None = None
     """Brings up to date the metrics that are about data outside its key."""
     explain: Callable[[Artifact], None] | None = None

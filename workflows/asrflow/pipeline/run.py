@@ -88,10 +88,18 @@ class Run:
         return self._model if self._model and not self._model.artifact else None
 
     def complete(self, targets: Sequence[str]) -> "Run":
-        self.targets = targets
+        self.check_ahead(targets)
         for stage in targets:
             self.need(stage)
         return self
+
+    def check_ahead(self, targets: Sequence[str]) -> None:
+        """Set the targets, and refuse now what they would refuse after the training."""
+        self.targets = targets
+        if self._model is None and self.builds:
+            for stage in map(stage_named, stages_towards(targets, self.config)):
+                if stage.check_before_training:
+                    stage.check_before_training(self)
 
     def need(self, name: str) -> Artifact:
         if name in self.results:

@@ -24,7 +24,8 @@ def prepare(folders: Sequence[str]) -> None:
         for submission in submissions:
             with _recording_failure(submission):
                 if (queued := submission.read_run()).trains:
-                    job = stage_named("train").prepare(run := queued.new_run())
+                    (run := queued.new_run()).check_ahead(queued.work.targets)
+                    job = stage_named("train").prepare(run)
                     submission.record(train_key=job.key, built=_built(submission, run))
                 else:
                     _finish(submission)

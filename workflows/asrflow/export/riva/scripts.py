@@ -13,7 +13,7 @@ from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, WORD_LIST_NAME
 from asrflow.export.settings import ExportSettings
 
 # NVIDIA's chunk and padding for Conformer-CTC, in milliseconds.
-_WINDOWS = {"streaming": (160, 1920), "offline": (4800, 1600)}
+WINDOWS = {"streaming": (160, 1920), "offline": (4800, 1600)}
 
 _HYDRA_TEXT = r"""
 # Quotes a value for Hydra, which reads commas, brackets and ${...} in a bare one.
@@ -42,7 +42,7 @@ def file_stem(name: str) -> str:
 
 
 def write_scripts(folder: Path, pipeline: Pipeline) -> None:
-    for mode in _WINDOWS:
+    for mode in WINDOWS:
         scripts = {
             f"build_{mode}.sh": _classic_build(pipeline, mode),
             f"build_{mode}_hydra.sh": _hydra_build(pipeline, mode),
@@ -122,7 +122,7 @@ def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object
     """Options that both syntaxes name alike. No value here needs quoting."""
     settings, step = pipeline.settings, pipeline.facts.ms_per_timestep
     # Riva needs whole timesteps.
-    chunk, padding = (math.ceil(ms / step) * step / 1000 for ms in _WINDOWS[mode])
+    chunk, padding = (math.ceil(ms / step) * step / 1000 for ms in WINDOWS[mode])
     yield "language_code", settings.language_code
     yield "ms_per_timestep", step
     yield "chunk_size", chunk

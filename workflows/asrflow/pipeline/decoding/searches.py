@@ -11,8 +11,8 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
-from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, copy_arpa, write_lexicon
-from asrflow.export.riva.scripts import _WINDOWS as WINDOWS
+from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
+from asrflow.export.riva.scripts import WINDOWS
 from asrflow.pipeline.decoding.boost import boost_phrases
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
@@ -97,10 +97,8 @@ def _riva_searches(
     note("Loading the language model and spelling its lexicon.")
     with tempfile.TemporaryDirectory(prefix="asrflow-riva-") as name:
         folder = Path(name)
-        files = DecoderFiles(folder / ARPA_NAME, folder / LEXICON_NAME, folder / "tokens.txt")
-        words = [*copy_arpa(arpa, files.arpa), *words_of(phrases)]
-        lexicon = write_lexicon(folder, words, model.spell, model.pieces)
-        files.tokens.write_text("".join(f"{piece}\n" for piece in (*model.pieces, "<blk>")))
+        files = DecoderFiles(folder / ARPA_NAME, folder / LEXICON_NAME, folder / TOKENS_NAME)
+        lexicon = write_decoder_files(folder, arpa, model.spell, model.pieces, words_of(phrases))
         if not lexicon.words:
             raise UserError(
                 f"the model can write none of the words of {arpa}. Give decoding=riva a word LM "

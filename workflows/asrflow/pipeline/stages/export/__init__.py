@@ -4,7 +4,6 @@ from pathlib import Path
 
 from asrflow.base.console import format_rate, say, warn
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file
 from asrflow.base.settings import Choice
 from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
 from asrflow.export.riva.language import choose_language_code
@@ -14,6 +13,7 @@ from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages.lm import own_arpa
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
 
@@ -21,20 +21,15 @@ VERSION = 1
 
 
 def prepare(run: Run) -> Job:
-    config, own_arpa = run.config, run.config.export.word_arpa
-    if own_arpa and not own_arpa.is_file():
-        raise UserError(f"export.word_arpa={own_arpa}: there is no such file. Check the path.")
-    model = run.model
+    config, model = run.config, run.model
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
     if merges := run.held_out(*HELD_OUT):
         inputs |= merge_inputs(merges)
         content["dev"] = merges["dev"].metrics["dev"]["digest"]
 
-    arpa = own_arpa
-    if own_arpa:
-        content["word LM"] = digest_file(own_arpa)
-    elif model.artifact or config.lm.text or config.corpus.train:
+    arpa = None
+    if model.artifact or config.lm.text or config.corpus.train or own_arpa(config):
         inputs["lm"] = run.need("lm")
         arpa, content["word LM"] = inputs["lm"].path / ARPA_NAME, inputs["lm"].digest(ARPA_NAME)
     choices = _choices(run, model, has_lm=arpa is not None)
@@ -83,7 +78,7 @@ def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
         alphabet = model.merge.metrics["train"]["alphabet"] if model.merge else ""
         if not has_lm:
             decoder, reason = "greedy", "there is no word LM"
-        elif is_unspaced(language, alphabet) and not config.export.word_arpa:
+        elif is_unspaced(language, alphabet) and not own_arpa(config):
             decoder, reason = "greedy", "the text has no spaces, so the LM's words are characters"
         else:
             decoder, reason = "flashlight", "there is a word LM"
@@ -128,10 +123,8 @@ STAGE = Stage(
     prepare=prepare,
     headline=lambda made: f"ONNX within {made.metrics['max_logit_difference']:.1e} of PyTorch",
     summarise=summarise,
-    needs=("train", "evaluate"),
-    needs_if={"lm": lambda config: not config.export.word_arpa},
+    needs=("train", "evaluate", "lm"),
     settings=("export",),
-    file_settings=("export.word_arpa",),
     from_model=True,
     uses_last_lm=True,
 )

@@ -17,7 +17,7 @@ from asrflow.export.facts import ModelFacts
 from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder, has_external_weights
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.language import UNKNOWN_LANGUAGE
-from asrflow.export.riva.lexicon import ARPA_NAME, Lexicon, copy_arpa, write_lexicon
+from asrflow.export.riva.lexicon import Lexicon, write_decoder_files
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
 from asrflow.export.riva.tools import RivaTools
 from asrflow.export.settings import ExportSettings
@@ -43,12 +43,10 @@ class Export:
         onnx, riva = folder / "onnx", folder / "riva"
         onnx.mkdir()
         riva.mkdir()
-        # First, so that a bad ARPA file is reported before NeMo is imported.
-        words = copy_arpa(self.arpa, riva / ARPA_NAME) if self.arpa else None
         dev = list(read_rows(merged_manifest(self.dev.path, "dev"))) if self.dev else []
         note("Writing the ONNX graph and checking it against PyTorch.")
         with chatter_to(folder / "export.log"):
-            facts, lexicon, metrics = self._work_with_model(onnx, riva, words, dev)
+            facts, lexicon, metrics = self._work_with_model(onnx, riva, dev)
 
         shutil.copyfile(self.model.path, folder / MODEL_FILE)
         _link_or_copy(folder / MODEL_FILE, riva / MODEL_FILE)
@@ -79,7 +77,7 @@ class Export:
         return metrics
 
     def _work_with_model(
-        self, onnx: Path, riva: Path, words: list[str] | None, dev: Sequence[Row]
+        self, onnx: Path, riva: Path, dev: Sequence[Row]
     ) -> tuple[ModelFacts, Lexicon | None, Metrics]:
         from asrflow.acoustic.model.model import AcousticModel
         from asrflow.acoustic.onnx import check, trace
@@ -88,9 +86,10 @@ class Export:
         trace.cover_seconds(model, check.LONGEST_SECONDS)
         facts = ModelFacts(**trace.describe_model(model))
         lexicon = None
-        if words is not None:
-            lexicon = write_lexicon(riva, words, model.spell, facts.pieces)
+        if self.arpa:
+            lexicon = write_decoder_files(riva, self.arpa, model.spell, facts.pieces)
             if not lexicon.words and self.settings.decoder == "flashlight":
+                words = lexicon.left_out
                 raise UserError(
                     f"the model can write none of the {len(words):,} words of {self.arpa}, such as "
                     f"{_some(words)}. Give export.word_arpa= a word-level ARPA file in the "
