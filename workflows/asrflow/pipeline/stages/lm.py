@@ -140,7 +140,7 @@ class _Building:
                 metrics["unspellable"] = _list_unspellable(folder, tokenizer)
         if self.tokenizer_source.is_file():
             metrics["model_file"] = str(self.tokenizer_source)
-        leading = metrics.get("tokens", metrics["words"])
+        leading = metrics["tokens" if "tokens" in spellings else "words"]
         return {"perplexity": leading["perplexity"], "estimator": estimator, **metrics}
 
     def _tokenizer(self, scratch: Path) -> "Tokenizer | None":
