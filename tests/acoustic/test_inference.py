@@ -36,6 +36,16 @@ def arpa(tmp_path):
     return tmp_path / "tokens.arpa"
 
 
+def test_the_ngram_is_the_one_that_nemo_reads(arpa):
+    import torch
+    from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
+
+    from asrflow.acoustic.decoding.ngram import read_ngram
+
+    ours, stock = read_ngram(arpa, VOCAB_SIZE), NGramGPULanguageModel.from_arpa(arpa, VOCAB_SIZE)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict())
+
+
 @pytest.mark.parametrize("remembered", [2**23, 20 * VOCAB_SIZE])
 def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatch, remembered):
     import torch
@@ -51,7 +61,10 @@ def test_a_batch_gives_what_stock_nemo_gives_for_each_row_alone(arpa, monkeypatc
     ]
     cpu = torch.device("cpu")
     search = beam.BeamSearch([(beam.load_ngram(arpa, VOCAB_SIZE, cpu), 1.5)], 2, 6, cpu)
-    paths = [found.path for found in search.best(rows)]
+    other = beam.BeamSearch([(search.scorers[0][0], 0.1)], -1, 6, cpu)
+    mixed = search.best_by([other, *[search] * len(rows)], [rows[0], *rows])
+    assert mixed[0].path.tolist() == other.best(rows[:1])[0].path.tolist() != mixed[1].path.tolist()
+    paths = [found.path for found in mixed[1:]]
     stock = BeamBatchedCTCInfer(
         VOCAB_SIZE, 6, ngram_lm_alpha=1.5, beam_beta=2, ngram_lm_model=str(arpa)
     )

@@ -29,9 +29,10 @@ def test_the_best_of_24_pairs_takes_a_few_passes_and_the_beam_widens_while_it_he
 
     chosen, passes = tune(wrong_words)
     assert chosen == SearchValues(1.2, -1.0, 128)
-    assert passes < 10
+    assert passes < 8
 
 
-def test_no_lm_wins_a_tie():
+def test_the_weights_nearest_to_zero_win_a_tie():
+    assert tune(lambda values: 3)[0] == SearchValues(0.4, 0.0, 64)
     no_lm = SearchValues(0.0, 0.0, 64)
     assert tune(lambda values: 3, no_lm)[0] == no_lm

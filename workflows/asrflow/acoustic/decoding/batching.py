@@ -1,6 +1,5 @@
 """Putting rows into batches for inference."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -9,7 +8,8 @@ from asrflow.base.rows import SAMPLE_RATE, Audio, Row
 # Attention takes memory in the square of a row's length, so a longer row is decoded in chunks.
 LONGEST_WHOLE_ROW_SECONDS = 120.0
 _BLOCK_SAMPLES = 10 * SAMPLE_RATE
-_ROWS_SEARCHED_AT_ONCE = 48
+_ROWS_WORTH_A_SEARCH, _ROWS_SEARCHED_AT_ONCE = 16, 64
+_LEAST_FILL = 0.6
 _SCORES_SEARCHED_AT_ONCE = 2**23
 
 
@@ -46,10 +46,13 @@ def even_parts(sizes: Sequence[int], fewest: int) -> list[slice]:
     """Rows of these sizes, the largest first, in parts that are searched at once."""
     budget = min(_SCORES_SEARCHED_AT_ONCE, sum(sizes) / fewest)
     parts, start = [], 0
-    while start < len(sizes):
-        count = min(_ROWS_SEARCHED_AT_ONCE, math.ceil(budget / max(sizes[start], 1)))
-        parts.append(slice(start, start := start + max(count, 1)))
-    return parts
+    for end, size in enumerate(sizes):
+        count = end - start
+        is_full = count >= _ROWS_SEARCHED_AT_ONCE or count * sizes[start] >= budget
+        pads_much = count >= _ROWS_WORTH_A_SEARCH and size < _LEAST_FILL * sizes[start]
+        if count and (is_full or pads_much):
+            parts.append(slice(start, start := end))
+    return [*parts, slice(start, len(sizes))]
 
 
 def blocks_of(row: Row) -> Iterator[Audio]:

@@ -1,10 +1,10 @@
 """NeMo's batched CTC beam search, with a subword n-gram, a boosting tree or both."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
@@ -12,6 +12,7 @@ from nemo.collections.asr.parts.context_biasing.context_graph_universal import C
 from nemo.collections.asr.parts.submodules.ctc_batched_beam_decoding import BatchedBeamCTCComputer
 from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 
+from asrflow.acoustic.decoding.ngram import read_ngram
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, spell_phrase
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.settings import SearchValues
@@ -81,7 +82,7 @@ def _spellings(model: AcousticModel, text: str) -> Iterator[list[int]]:
 
 
 def load_ngram(arpa: Path, vocab_size: int, device: torch.device) -> NGramGPULanguageModel:
-    return _on_device(NGramGPULanguageModel.from_arpa(arpa, vocab_size), device)
+    return _on_device(read_ngram(arpa, vocab_size), device)
 
 
 def _on_device(scorer: NGramGPULanguageModel, device: torch.device) -> NGramGPULanguageModel:
@@ -89,14 +90,24 @@ def _on_device(scorer: NGramGPULanguageModel, device: torch.device) -> NGramGPUL
 
 
 @dataclass(frozen=True, eq=False)
-class BeamSearch:
+class BeamSearch(Search):
     scorers: Sequence[tuple[NGramGPULanguageModel, float]]
     """NeMo's fusion models, each with its weight."""
     insertion_bonus: float
     beam_size: int
     device: torch.device
 
+    @property
+    def family(self) -> Hashable:
+        return self.beam_size, *(id(scorer) for scorer, _ in self.scorers)
+
     def best(self, log_probs: Sequence[torch.Tensor]) -> list[Hypothesis]:
+        return self.best_by([self] * len(log_probs), log_probs)
+
+    def best_by(
+        self, searches: Sequence[Self], log_probs: Sequence[torch.Tensor]
+    ) -> list[Hypothesis]:
+        """A frame takes about as long for one row as for twenty, so tuning fills its batches."""
         # NeMo lets the frames past a row's length take part in the search, which makes its
         # result depend on the batch. Certain blanks in their place change no hypothesis's score.
         frames, blank = max(map(len, log_probs)), log_probs[0].shape[-1] - 1
@@ -104,12 +115,15 @@ class BeamSearch:
         padded[:, :, blank] = 0
         for index, row in enumerate(log_probs):
             padded[index, : len(row)] = row
+        weights = torch.tensor([[weight for _, weight in each.scorers] for each in searches])
+        weights = weights.float().repeat_interleave(self.beam_size, 0).to(self.device)
+        bonuses = torch.tensor([float(each.insertion_bonus) for each in searches])
         search = BatchedBeamCTCComputer(
             blank_index=blank,
             beam_size=self.beam_size,
-            fusion_models=[scorer for scorer, _ in self.scorers],
-            fusion_models_alpha=[weight for _, weight in self.scorers],
-            beam_beta=self.insertion_bonus,
+            fusion_models=[_Weighted(lm, weights[:, n]) for n, (lm, _) in enumerate(self.scorers)],
+            fusion_models_alpha=[1.0] * len(self.scorers),
+            beam_beta=bonuses[:, None, None].to(self.device),
             allow_cuda_graphs=False,
         )
         with torch.inference_mode():
@@ -122,6 +136,23 @@ class BeamSearch:
     def tidy(self, text: str) -> str:
         # The insertion bonus makes the search emit spare word marks, which spell double spaces.
         return " ".join(text.split())
+
+
+class _Weighted:
+    """A fusion model with a weight for each hypothesis, where NeMo takes one for the batch."""
+
+    def __init__(self, lm: NGramGPULanguageModel, weights: torch.Tensor) -> None:
+        self._lm, self._weights = lm, weights
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lm, name)
+
+    def advance(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        scores, next_states = self._lm.advance(states)
+        return scores.mul_(self._weights[:, None]), next_states
+
+    def get_final(self, states: torch.Tensor) -> torch.Tensor:
+        return self._lm.get_final(states) * self._weights
 
 
 class _RememberingLm:

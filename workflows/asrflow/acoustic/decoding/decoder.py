@@ -1,6 +1,7 @@
 """Audio to text: the one way that validation, evaluation, transcription and the export take."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -137,18 +138,28 @@ class Decoder:
     ) -> list[list[str]]:
         costly = sum(search is not GREEDY for search in searches)
         workers = max(1, min(self.workers, int(costly * seconds / _SECONDS_WORTH_A_WORKER)))
-        parts = even_parts([row.numel() for row in log_probs], -(-workers // max(costly, 1)))
-        tasks, parent = list(product(range(len(searches)), parts)), os.getpid()
+        families: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        for row, index in product(range(len(log_probs)), range(len(searches))):
+            families[searches[index].family].append((row, index))
+        tasks = [
+            pairs[part]
+            for pairs in families.values()
+            for part in even_parts([log_probs[row].numel() for row, _ in pairs], workers)
+        ]
+        parent = os.getpid()
 
-        def search_part(task: tuple[int, slice]) -> list[str]:
+        def search_part(pairs: list[tuple[int, int]]) -> list[str]:
             if os.getpid() != parent:
                 # OpenMP's threads do not survive a fork.
                 torch.set_num_threads(1)
-            return self.texts(log_probs[task[1]], searches[task[0]])
+            alike = [searches[index] for _, index in pairs]
+            found = alike[0].best_by(alike, [log_probs[row] for row, _ in pairs])
+            return [*map(self._text, found, alike)]
 
-        results: list[list[str]] = [[] for _ in searches]
-        for (index, _), texts in zip(tasks, parallel_map(search_part, tasks, workers), strict=True):
-            results[index] += texts
+        results = [[""] * len(log_probs) for _ in searches]
+        for pairs, texts in zip(tasks, parallel_map(search_part, tasks, workers), strict=True):
+            for (row, index), text in zip(pairs, texts, strict=True):
+                results[index][row] = text
             on_progress(seconds / 2 / len(tasks))
         return results
 

@@ -88,7 +88,7 @@ class _Lexicon:
 
 
 @dataclass(frozen=True, eq=False)
-class FlashlightSearch:
+class FlashlightSearch(Search):
     lexicon: _Lexicon
     values: SearchValues
 
@@ -110,9 +110,6 @@ class FlashlightSearch:
             options, lexicon.trie, lexicon.lm, blank, blank, unknown, [], False
         )
         return [self._decode(decoder, row.float().contiguous()) for row in log_probs]
-
-    def tidy(self, text: str) -> str:
-        return text
 
     def _decode(self, decoder: LexiconDecoder, row: Tensor) -> Hypothesis:
         results = decoder.decode(row.data_ptr(), *row.shape) if len(row) else []

@@ -1,8 +1,9 @@
 """Finding the best path through CTC log-probabilities."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -33,12 +34,23 @@ class Hypothesis:
         return cls(path, None if parts[0].words is None else words)
 
 
-class Search(Protocol):
+class Search(ABC):
+    @abstractmethod
     def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
         """One for each row."""
 
     def tidy(self, text: str) -> str:
         """The text of such a path, without what only this search puts into it."""
+        return text
+
+    @property
+    def family(self) -> Hashable:
+        """Searches of one family can share a batch."""
+        return self
+
+    def best_by(self, searches: Sequence[Self], log_probs: Sequence[Tensor]) -> list[Hypothesis]:
+        """Each row under its own search of this one's family."""
+        return self.best(log_probs)
 
 
 class Searches(Protocol):
@@ -47,12 +59,9 @@ class Searches(Protocol):
     def choose(self, values: SearchValues, boosted: bool = True) -> Search: ...
 
 
-class GreedySearch:
+class GreedySearch(Search):
     def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
         return [Hypothesis(row.argmax(-1)) for row in log_probs]
-
-    def tidy(self, text: str) -> str:
-        return text
 
     def choose(self, values: SearchValues, boosted: bool = True) -> Search:
         return self

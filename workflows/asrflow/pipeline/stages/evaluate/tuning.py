@@ -11,7 +11,8 @@ from asrflow.base.rows import Row
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
 # Each round has twice the audio of the one before, and a third of its candidates.
-_FIRST_ROUND_SECONDS = 180.0
+_FIRST_ROUND_SECONDS = 90.0
+_MOST_SECONDS_IN_ONE_ROUND = 600.0
 _SHARE_KEPT = 1 / 3
 _FEWEST_KEPT = 2
 # A wider beam costs a server time, so it has to mend this share of the errors.
@@ -65,13 +66,17 @@ class Tuning:
         for values, texts in zip(candidates, self.decode(rows, candidates), strict=True):
             self.tried[values] = count_errors(references, texts)
 
-    def _rank(self, values: SearchValues) -> tuple[tuple[int, int], SearchValues]:
-        return badness(self.tried[values], self.by_character), values
+    def _rank(self, values: SearchValues) -> tuple[tuple[int, int], float, float]:
+        """Of equals, the weights nearest to zero come first."""
+        errors = badness(self.tried[values], self.by_character)
+        return errors, values.lm_weight, abs(values.insertion_bonus)
 
 
 def _growing_parts(sample: Sequence[Row]) -> list[Sequence[Row]]:
     """Each holds the one before, and the last is the whole sample."""
     parts, seconds = [sample], sum(row.duration for row in sample)
+    if seconds <= _MOST_SECONDS_IN_ONE_ROUND:
+        return parts
     while (seconds := seconds / 2) >= _FIRST_ROUND_SECONDS:
         parts.insert(0, spread_sample(sample, seconds))
     return parts
