@@ -25,6 +25,7 @@ def read(tmp_path, content):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         gzip.compress(CLEAN.encode("utf-8-sig")),
         "# names\nPhrase\tWeight\n\n" + CLEAN + "\t\nZOË\t0.5\nzoë",
+        "```\n" + CLEAN.replace("2.5", "2.5E+00") + "```",
         'Zoë\t\n"Bank of America"\t"2,5"\t\n Boeing 747 \t',
     ],
 )
@@ -39,6 +40,10 @@ def test_a_file_as_people_save_it_gives_the_clean_ones_phrases(tmp_path, content
         ("a\nZoë,2", "line 2 .*put a tab"),
         ("Zoë;2,5", "put a tab"),
         ("Zoë    20", "put a tab"),
+        ("Zoë 2\nAnna 1.5", "every line .* put a tab"),
+        ("Zoë, Anna, Bo", "reads as a list"),
+        ("Names\nword\tweight", "any title above it"),
+        ("\t2", "has to come first"),
         ("Zoë\thigh", "only a weight"),
         ("Zoë\t-1", "0 or more"),
         ("Zoë\tnan", "only a weight"),
@@ -47,10 +52,10 @@ def test_a_file_as_people_save_it_gives_the_clean_ones_phrases(tmp_path, content
         ("word " * 50, "200 characters"),
         ("Zoë".encode("latin-1"), "not UTF-8"),
         ("\n# nothing\n", "no phrase"),
-        ("a\nb\nc\nd", "over 3 phrases"),
+        ("a\n" * 6, "over 5 phrases"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, monkeypatch, content, message):
-    monkeypatch.setattr(boost, "MOST_PHRASES", 3)
+    monkeypatch.setattr(boost, "MOST_PHRASES", 5)
     with pytest.raises(UserError, match=message):
         read(tmp_path, content)

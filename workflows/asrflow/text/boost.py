@@ -11,7 +11,10 @@ from asrflow.base.textfile import excerpt, open_text, require_text
 MOST_PHRASES = 100_000
 LONGEST_PHRASE = 200
 HIGHEST_WEIGHT = 100
-_WEIGHT = re.compile(r"\+?(\d+([.,]\d*)?|[.,]\d+)")
+_WEIGHT = re.compile(r"\+?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_NO_PHRASE = re.compile(r"\s*($|#|```)")
+_SPACED_NUMBER = re.compile(r"\S \d+([.,]\d+)?\s*$")
+_LIST_MARK = re.compile(r"[,;]\s*[^\d\s,;]")
 # "Boeing 747" is a phrase, but "Boeing;2", "Boeing,2" and "Boeing   2" can only mean a weight.
 _WEIGHT_WITHOUT_TAB = re.compile(r'(\D[,;|:=] *"?|\S {2,})[-+]?\d+([.,]\d+)?"?[,;]*$')
 _HEADER = re.compile(r'"?(phrase|word|term)s?"?\s*[\t,;|]\s*"?(weight|boost|score)s?"?', re.I)
@@ -27,21 +30,31 @@ class Phrase:
 def read_boost(path: Path, normalise: Callable[[str], str], default_weight: float) -> list[Phrase]:
     """In the order of their texts. One that stands twice takes its higher weight."""
     weights: dict[str, float] = {}
+    lines = spaced_numbers = 0
     with open_text(path) as file:
         for number, line in file.lines():
             require_text(path, number, line)
-            if not line.strip() or line.lstrip().startswith("#") or _HEADER.fullmatch(line.strip()):
+            is_header = _HEADER.fullmatch(line.strip())
+            if _NO_PHRASE.match(line) or (is_header and not lines):
                 continue
             try:
-                written, weight = _split(line.strip(), default_weight)
+                if is_header:
+                    raise ValueError("this is a header. Remove it, and any title above it.")
+                written, weight = _split(line, default_weight)
             except ValueError as error:
                 raise UserError(f"{path}, line {number} ({excerpt(line)!r}): {error}") from None
-            if text := normalise(written):
-                weights[text] = max(weight, weights.get(text, 0.0))
-            if len(weights) > MOST_PHRASES:
+            if (lines := lines + 1) > MOST_PHRASES:
                 raise UserError(
                     f"{path} has over {MOST_PHRASES:,} phrases. Give so much text as lm.text=."
                 )
+            spaced_numbers += bool(_SPACED_NUMBER.search(line))
+            if text := normalise(written):
+                weights[text] = max(weight, weights.get(text, 0.0))
+    if spaced_numbers == lines > 1:
+        raise UserError(
+            f"every line of {path} ends in a space and a number. If those are weights, put a tab "
+            "before each. If they belong to the phrases, add a tab and 1 to any line."
+        )
     if not weights:
         raise UserError(f"{path} has no phrase to boost. Write one on each line.")
     return sorted(Phrase(*item) for item in weights.items())
@@ -50,6 +63,8 @@ def read_boost(path: Path, normalise: Callable[[str], str], default_weight: floa
 def _split(line: str, default_weight: float) -> tuple[str, float]:
     written, *cells = (cell.strip().strip('"') for cell in line.split("\t"))
     cells = [cell for cell in cells if cell]
+    if not written:
+        raise ValueError("the phrase has to come first, with no tab before it.")
     if len(written) > LONGEST_PHRASE:
         raise ValueError(
             f"a phrase has {LONGEST_PHRASE} characters at most. Give sentences as lm.text=."
@@ -57,6 +72,8 @@ def _split(line: str, default_weight: float) -> tuple[str, float]:
     if not cells:
         if _WEIGHT_WITHOUT_TAB.search(written):
             raise ValueError("put a tab between the phrase and its weight.")
+        if len(_LIST_MARK.findall(written)) > 1:
+            raise ValueError("this reads as a list. Put each phrase on a line of its own.")
         return written, default_weight
     if cells[1:] or not _WEIGHT.fullmatch(cells[0]):
         raise ValueError("after the phrase and a tab, only a weight of 0 or more may follow.")
