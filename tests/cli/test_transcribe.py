@@ -12,6 +12,7 @@ import soxr
 from asrflow.base.files import read_json_lines
 from asrflow.corpus.audio.stream import Recording
 from asrflow.scoring.errors import count_errors, count_row
+from asrflow.text import written
 from benchmarks.measure import measure
 from tests.support.scoring import join_clips, make_models_misspell, rows_of, write_manifest
 
@@ -188,6 +189,23 @@ def test_a_long_recording_keeps_its_clips_words_and_times(transcribe, trained, t
 
 
 @pytest.mark.slow
+def test_written_form_keeps_the_times_and_needs_grammars(cli, trained, monkeypatch):
+    row = rows_of(trained, "test", 1)[0]
+    first, second, *rest = row.text.split()
+    monkeypatch.setattr(written, "installed_version", lambda: "1")
+    monkeypatch.setattr(
+        written.WrittenForm, "convert", lambda _, text: text.replace(f"{first} {second}", "21")
+    )
+    command = ("transcribe", f"root={trained.root}", row.audio_filepath)
+    [spoken], [file] = (cli(*command, "--json", *o).json["files"] for o in ([], ["--written-form"]))
+    assert file["text"].split() == [word["word"] for word in file["words"]] == ["21", *rest]
+    assert (file["words"][0]["end"], file["words"][1:]) == (
+        spoken["words"][1]["end"],
+        spoken["words"][2:],
+    )
+    assert "no grammars for fi" in cli(*command, "--language", "fi").err
+
+
 def test_the_language_model_is_used_on_request(cli, trained, trained_copy, tmp_path, monkeypatch):
     make_models_misspell(monkeypatch)
     rows = rows_of(trained, "test", 3)

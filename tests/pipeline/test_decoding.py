@@ -68,7 +68,8 @@ def test_what_is_typed_or_edited_wins_over_the_last_lm(cli, sets, trained_copy, 
     assert (run.need("lm").key, run.config.decoding.beam_sizes[0]) == (lms["first"], 64)
     run = run_of((), root, "decoding.lm_weight=3")
     assert (run.config.decoding.strategy, run.config.decoding.lm_weight) == ("beam_lm", [3])
-    assert run_of(("export",), *sets, "lm.text=[]").need("lm").key not in lms.values()
+    run = run_of(("export",), *sets, "lm.arpa=own.arpa")
+    assert (run.results.get("lm"), run.config.lm.text) == (None, [])
     # The LM might hold the sentences of sets that it was not built for.
     run = run_of(("export",), root)
     assert (run.results.get("lm"), len(run.config.lm.text)) == (None, 1)

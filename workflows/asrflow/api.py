@@ -113,6 +113,8 @@ class Workspace:
         srt: PathLike | None = None,
         manifest: PathLike | None = None,
         force: bool = False,
+        written_form: bool = False,
+        language: str | None = None,
     ) -> Json:
         """`words` are audio files, folders and manifests, with any overrides among them."""
         paths, overrides = files_and_overrides(words)
@@ -124,6 +126,8 @@ class Workspace:
             srt=_path(srt),
             manifest=_path(manifest),
             force=force,
+            written_form=written_form,
+            language=language,
         ).as_json()
 
     def score(self, *words: PathLike, format: str | None = None, normalise: bool = False) -> Json:

@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.pipeline.decoding.searches import chosen_search, decoder_for, inference_device
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
-from asrflow.text.subtitles import Word, as_srt
+from asrflow.text.subtitles import Word, as_srt, join_texts
+from asrflow.text.written import WrittenForm
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def transcribe(
     srt: Path | None = None,
     manifest: Path | None = None,
     force: bool = False,
+    written_form: bool = False,
+    language: str | None = None,
     keep_words: bool = True,
     on_result: Callable[[TranscribedFile | FailedFile], None] = lambda _: None,
 ) -> Transcription:
@@ -83,6 +86,7 @@ def transcribe(
         raise UserError("there is nothing to transcribe. Name audio files, folders or a manifest.")
     if srt and srt.exists() and not srt.is_dir():
         raise UserError(f"--srt {srt} is a file. Name a folder for the subtitles.")
+    form = _written_form(run, language) if written_form or language else None
     listed = list(find_recordings(paths, run.cache_dir))
     outputs, subtitle_names = OutputFiles(run.cache_dir, force), list(_subtitle_names(listed))
     _check_outputs(outputs, [srt / name for name in subtitle_names] if srt else [], manifest, paths)
@@ -90,6 +94,9 @@ def transcribe(
     with _transcriber(run, listed) as transcribe_one:
         for each, subtitle_name in zip(listed, subtitle_names, strict=True):
             file = transcribe_one(each)
+            if form and isinstance(file, TranscribedFile):
+                words = form.rewrite(file.words)
+                file = replace(file, words=words, text=join_texts(word.word for word in words))
             on_result(file)
             if isinstance(file, FailedFile):
                 result.failed.append(file)
@@ -133,6 +140,16 @@ def _transcriber(
 
         with audio_progress("transcribing", seconds) as advance:
             yield transcribe_one
+
+
+def _written_form(run: Run, language: str | None) -> WrittenForm:
+    code = run.config.export.language_code
+    if not (language := language or run.config.text.language or (code if code != "auto" else None)):
+        raise UserError(
+            "written form needs the language, and the model was trained with no text.language. "
+            "Name it, as in --language en."
+        )
+    return WrittenForm(language, run.cache_dir)
 
 
 def _check_outputs(

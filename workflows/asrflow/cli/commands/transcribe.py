@@ -28,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--manifest", type=Path, metavar="FILE", help="write a NeMo manifest with pred_text"
     )
     parser.add_argument(
+        "--written-form", action="store_true", help="write numbers, dates and amounts as people do"
+    )
+    parser.add_argument(
+        "--language", metavar="CODE", help="written form in this language (default: the model's)"
+    )
+    parser.add_argument(
         "--force",
         action="store_true",
         help="replace files that asrflow did not write, or that were edited",
@@ -52,6 +58,8 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         srt=arguments.srt,
         manifest=arguments.manifest,
         force=arguments.force,
+        written_form=arguments.written_form,
+        language=arguments.language,
         keep_words=arguments.json,
         on_result=show,
     )

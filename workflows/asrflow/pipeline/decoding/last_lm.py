@@ -19,6 +19,7 @@ from asrflow.store.store import Store
 MADE_FOR_EXPORT = "made_for_export"
 """In the metrics of an evaluation that no user asked for."""
 _LM_KEYS = ("lm", "export.word_arpa")
+_LM_SOURCES = ("lm.text", "lm.arpa", "export.word_arpa")
 _SEARCH_KEYS = tuple(
     f"decoding.{name}"
     for name in ("strategy", "lm_weight", "insertion_bonus", "beam_size", "tuning_seconds")
@@ -62,22 +63,25 @@ def with_last_lm(
         return any(is_within(key, sections) for key in given)
 
     is_same_search = not names_strategy or asked.decoding.strategy == then.decoding.strategy
-    config = overlaid(config, then, (*_LM_KEYS, *(_SEARCH_KEYS if is_same_search else ())))
+    config = overlaid(config, then, _SEARCH_KEYS if is_same_search else ())
+    # Sources are mixed, so a remembered one would slip in beside the one that is named.
+    if not is_given(_LM_SOURCES):
+        config = overlaid(config, then, _LM_KEYS)
     config = overlaid(config, asked, [k for k in given if is_within(k, (*_LM_KEYS, "decoding"))])
     # An LM is built without the sentences of the sets that it is scored on.
     held_out = [(each.corpus.dev, each.corpus.test) for each in (config, then)]
     is_for_other_sets = scores and not config.corpus.is_empty and held_out[0] != held_out[1]
+    sources = lm_sources(lm := store.input_of(evaluation, "lm"))
     if is_given(_LM_KEYS) or is_for_other_sets:
-        if not is_given(("lm.text", "lm.arpa", "export.word_arpa")):
-            note(f"Building on the LM settings that the model was last evaluated with. {_OPT_OUT}")
+        if not is_given(_LM_SOURCES):
+            note(f"Building the LM again from {sources}, as for the last evaluation. {_OPT_OUT}")
         return config, None
-    lm = store.input_of(evaluation, "lm")
     if not scores and not ("decoding" in given or is_given((*_SEARCH_KEYS, *_SETS))):
         chosen = config.decoding.model_dump() | asdict(tuned_values(evaluation))
         config = typed_config(config.model_dump(mode="json") | {"decoding": chosen})
     note(
         f"Using the LM that the model was last evaluated with: {lm.label}, from "
-        f"{lm_sources(lm)}, with decoding={config.decoding.strategy}. {_OPT_OUT}"
+        f"{sources}, with decoding={config.decoding.strategy}. {_OPT_OUT}"
     )
     return config, lm
 
