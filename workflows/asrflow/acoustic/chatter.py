@@ -13,7 +13,7 @@ from asrflow.base.console import others_print_to
 
 _TALKERS = (
     "nemo_logger", "py.warnings", "lightning", "lightning.pytorch", "lightning.fabric",
-    "pytorch_lightning", "lightning_fabric",
+    "pytorch_lightning", "lightning_fabric", "transformers",
 )  # fmt: skip
 
 

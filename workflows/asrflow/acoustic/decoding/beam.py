@@ -14,7 +14,7 @@ from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 
 from asrflow.acoustic.decoding.ngram import read_ngram
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, spell_phrase
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.console import note
 from asrflow.text.boost import Phrase
@@ -30,7 +30,7 @@ _WORD_MARK = "▁"
 class BeamSearches:
     """The n-gram and the boosting tree are each loaded once, when a search first needs them."""
 
-    def __init__(self, model: AcousticModel, arpa: Path | None, phrases: Sequence[Phrase]) -> None:
+    def __init__(self, model: CtcModel, arpa: Path | None, phrases: Sequence[Phrase]) -> None:
         self._model, self._arpa = model, arpa
         self._phrases = [phrase for phrase in phrases if phrase.weight]
 
@@ -70,7 +70,7 @@ class BeamSearches:
         return _on_device(tree, self._model.device)
 
 
-def _spellings(model: AcousticModel, text: str) -> Iterator[list[int]]:
+def _spellings(model: CtcModel, text: str) -> Iterator[list[int]]:
     if not (ids := spell_phrase(model, text)):
         return
     yield ids

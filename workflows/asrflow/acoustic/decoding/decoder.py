@@ -15,7 +15,7 @@ from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
 from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
 from asrflow.acoustic.long_audio.chunks import ChunkedRecording, OnProgress
 from asrflow.acoustic.long_audio.words import timed_word, timed_words
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Chunking, Window
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map
@@ -40,7 +40,7 @@ class Transcript:
 class Decoder:
     """Given several searches, it still runs the model only once over the audio."""
 
-    model: AcousticModel
+    model: CtcModel
     chunking: Chunking = _FIXED_CHUNKING
     window: Window | None = None
     """With one, the model sees the audio as a streaming server shows it."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from asrflow.acoustic.long_audio.chunks import OnProgress, Stretch, reporting
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Window
 from asrflow.base.parallel import batched
 from asrflow.base.rows import SAMPLE_RATE, Audio
@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 0.4
 class StreamedRecording:
     def __init__(
         self,
-        model: AcousticModel,
+        model: CtcModel,
         window: Window,
         part_seconds: float,
         read: Callable[[], Iterable[Audio]],
@@ -50,7 +50,7 @@ class StreamedRecording:
 
 
 def streamed(
-    model: AcousticModel, blocks: Iterable[Audio], window: Window, batch_seconds: float
+    model: CtcModel, blocks: Iterable[Audio], window: Window, batch_seconds: float
 ) -> Iterator[Tensor]:
     """In consecutive parts. Each window's features are normalised by that window alone."""
     frame = model.samples_per_frame

@@ -7,8 +7,9 @@ from functools import cache
 import numpy as np
 import torch
 
+from asrflow.acoustic.long_audio.clips import BlockReader
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut, measure_levels
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Chunking
 from asrflow.base.rows import SAMPLE_RATE, Audio
 
@@ -33,7 +34,7 @@ class Stretch:
 
 class ChunkedRecording:
     def __init__(
-        self, model: AcousticModel, chunking: Chunking, read: Callable[[], Iterable[Audio]]
+        self, model: CtcModel, chunking: Chunking, read: Callable[[], Iterable[Audio]]
     ) -> None:
         self._model, self._chunking, self._read = model, chunking, read
         self._levels, samples = measure_levels(read())
@@ -53,7 +54,7 @@ class ChunkedRecording:
         """
         start = max(0, len(self._levels) - _TRIAL_LENGTH) // 2
         sample = self._levels[start : start + _TRIAL_LENGTH]
-        audio = list(_BlockReader(self._read()).read(start * STEP, (start + len(sample)) * STEP))
+        audio = list(BlockReader(self._read()).read(start * STEP, (start + len(sample)) * STEP))
 
         @cache
         def confidence(cutting: Cutting | None) -> float:
@@ -70,7 +71,7 @@ class ChunkedRecording:
         if cutting is None:
             yield Stretch(0.0, self.seconds, stitched_log_probs(self._model, blocks, *sizes))
             return
-        reader, spans = _BlockReader(blocks), cut(levels, cutting)
+        reader, spans = BlockReader(blocks), cut(levels, cutting)
         times = [*(start * STEP / SAMPLE_RATE for start, _ in spans), self.seconds]
         for index, (start, end) in enumerate(spans):
             parts = stitched_log_probs(self._model, reader.read(start * STEP, end * STEP), *sizes)
@@ -83,24 +84,8 @@ def reporting(blocks: Iterable[Audio], on_progress: OnProgress) -> Iterator[Audi
         yield block
 
 
-class _BlockReader:
-    """Reads ranges of samples from a stream of blocks, forwards only."""
-
-    def __init__(self, blocks: Iterable[Audio]) -> None:
-        self._blocks, self._block, self._position = iter(blocks), np.zeros(0, np.float32), 0
-
-    def read(self, start: int, end: int) -> Iterator[Audio]:
-        while True:
-            if len(part := self._block[max(0, start - self._position) : end - self._position]):
-                yield part
-            following = self._position + len(self._block)
-            if end <= following or (block := next(self._blocks, None)) is None:
-                return
-            self._block, self._position = block, following
-
-
 def stitched_log_probs(
-    model: AcousticModel, blocks: Iterable[Audio], chunk_seconds: float, overlap_seconds: float
+    model: CtcModel, blocks: Iterable[Audio], chunk_seconds: float, overlap_seconds: float
 ) -> Iterator[torch.Tensor]:
     """Log-probabilities from overlapping chunks, in consecutive parts that are joined at blanks."""
     frame = model.samples_per_frame

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import torch
 
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.subtitles import Word
 
@@ -20,7 +20,7 @@ class _Token:
 
 
 def timed_words(
-    model: AcousticModel, start: float, path: torch.Tensor, probabilities: torch.Tensor
+    model: CtcModel, start: float, path: torch.Tensor, probabilities: torch.Tensor
 ) -> list[Word]:
     """From each frame's label and its probability, for audio that begins at `start` seconds."""
     return [
@@ -36,7 +36,7 @@ def timed_words(
 
 
 def timed_word(
-    model: AcousticModel,
+    model: CtcModel,
     start: float,
     text: str,
     frames: slice,
@@ -58,7 +58,7 @@ def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iter
         frame = end
 
 
-def _group_into_words(model: AcousticModel, tokens: Iterable[_Token]) -> Iterator[list[_Token]]:
+def _group_into_words(model: CtcModel, tokens: Iterable[_Token]) -> Iterator[list[_Token]]:
     """The model's own spelling says where a word ends, whatever its tokenizer.
 
     In a script without spaces each token is a word.

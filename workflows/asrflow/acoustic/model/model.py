@@ -21,6 +21,7 @@ from torch.nn.utils.rnn import pad_sequence
 from yaml import YAMLError
 
 from asrflow.acoustic.model.config import ctc_model_config
+from asrflow.acoustic.model.ctc import CtcModel, find_device
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
@@ -32,7 +33,7 @@ _FEWEST_SAMPLES = 640
 _DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError, RuntimeError)
 
 
-class AcousticModel:
+class AcousticModel(CtcModel):
     """`nemo` is the stock torch module: it holds the weights, the device and the training mode."""
 
     def __init__(self, nemo: ASRModel) -> None:
@@ -55,7 +56,7 @@ class AcousticModel:
     @classmethod
     def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:
         """Any `.nemo` file with a CTC output, set up as NeMo's `transcribe` sets it up."""
-        place = _find_device(device)
+        place = find_device(device)
         try:
             with offline_wordpiece():
                 nemo = ASRModel.restore_from(str(nemo_path), map_location=place)
@@ -106,7 +107,6 @@ class AcousticModel:
 
     @torch.no_grad()
     def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:
-        """For each 16 kHz clip, [frames, pieces and blank], on the CPU and without padding."""
         features, lengths = self.features(clips)
         encoded, frames = self.encoder(audio_signal=features, length=lengths)[:2]
         batch = self.ctc_log_probs(encoded).float().cpu()
@@ -116,17 +116,6 @@ class AcousticModel:
         clip = np.pad(clip, (0, max(0, _FEWEST_SAMPLES - len(clip))))
         rate = self.nemo.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
         return clip if rate == SAMPLE_RATE else soxr.resample(clip, SAMPLE_RATE, rate)
-
-    @cached_property
-    def samples_per_frame(self) -> int:
-        """Measured, since each kind of encoder states its subsampling in a way of its own."""
-        samples = 2**8 * 160
-        once, twice = (self.log_probs([np.zeros(n * samples, np.float32)])[0] for n in (1, 2))
-        return round(samples / (len(twice) - len(once)))
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.samples_per_frame / SAMPLE_RATE
 
     @property
     def subsampling_factor(self) -> int:
@@ -144,7 +133,6 @@ class AcousticModel:
         return self._decoding.decode_tokens_to_str_with_strip_punctuation(list(ids))
 
     def spell(self, word: str) -> list[int] | None:
-        """The ids that stand for `word` in the output; None if the model cannot write the word."""
         if self._tokenizer is None:
             return [*map(self.pieces.index, word)] if set(word) <= set(self.pieces) else None
         ids = self._tokenizer.text_to_ids(word)
@@ -155,15 +143,3 @@ def save_nemo(nemo: ASRModel, path: Path) -> None:
     with replacing(path) as scratch:
         # `save_to` would write on global rank 0 alone, which NeMo guesses from the environment.
         nemo._save_restore_connector.save_to(nemo, str(scratch))
-
-
-def _find_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(
-            f"decoding.device={name}, but torch sees {torch.cuda.device_count()} GPUs. "
-            "Set decoding.device=cpu, or run `asrflow doctor`."
-        )
-    return device

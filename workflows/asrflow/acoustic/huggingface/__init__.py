@@ -1,0 +1,1 @@
+"""Whisper and CTC models of Hugging Face's `transformers`, for inference only."""

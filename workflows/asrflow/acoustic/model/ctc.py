@@ -1,0 +1,72 @@
+"""What decoding and alignment need of a CTC model, whichever library it comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrflow.base.errors import UserError
+from asrflow.base.rows import SAMPLE_RATE, Audio
+
+
+class CtcModel(ABC):
+    blank: int
+    """The last id."""
+
+    @property
+    @abstractmethod
+    def pieces(self) -> list[str]:
+        """By id, without the blank."""
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @abstractmethod
+    def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:
+        """For each 16 kHz clip, [frames, pieces and blank], on the CPU and without padding."""
+
+    @abstractmethod
+    def text(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def spell(self, word: str) -> list[int] | None:
+        """The ids that stand for `word` in the output; None if the model cannot write the word."""
+
+    @cached_property
+    def samples_per_frame(self) -> int:
+        """Measured, since each kind of encoder states its subsampling in a way of its own."""
+        samples = 2**8 * 160
+        once, twice = (self.log_probs([np.zeros(n * samples, np.float32)])[0] for n in (1, 2))
+        return round(samples / (len(twice) - len(once)))
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.samples_per_frame / SAMPLE_RATE
+
+
+def open_ctc_model(path: Path, device: str) -> CtcModel:
+    """A `.nemo` file, or the folder of a Hugging Face model. Only its own library is imported."""
+    if path.is_dir():
+        from asrflow.acoustic.huggingface.ctc import HuggingFaceCtc
+
+        return HuggingFaceCtc(path, device)
+    from asrflow.acoustic.model.model import AcousticModel
+
+    return AcousticModel.restore(path, device)
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"decoding.device={name}, but torch sees {torch.cuda.device_count()} GPUs. "
+            "Set decoding.device=cpu, or run `asrflow doctor`."
+        )
+    return device
