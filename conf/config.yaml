@@ -9,6 +9,9 @@ defaults:
   - lm: default
   - decoding: greedy
   - export: default
+  - align: default
+  - label: default
+  - audit: default
   - slurm: default
   - command: null
   - workspace

@@ -7,9 +7,11 @@ import shutil
 import pytest
 
 from asrflow.api import Workspace
+from asrflow.base.files import read_json_lines
 from asrflow.base.rows import Row
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import render_report
+from tests.support.demo_model import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 
 pytestmark = pytest.mark.slow
@@ -112,3 +114,31 @@ def test_each_kind_of_error_has_its_colour_and_a_sweep_its_charts(visit, tmp_pat
     assert "can no longer be read" in page.locator(".mistake").inner_text()
     assert page.locator(".leaderboard td").inner_text() == MARKUP
     assert page.locator("#sweep img").count() == 2
+
+
+def test_an_audits_page_plays_its_rows_and_saves_corrections_that_go_back_in(visit, tmp_path):
+    corpus = SmallCorpus.write(tmp_path / "it's <b>data", train=2, held_out=1, suffix="mp3")
+    first, second = read_json_lines(corpus.manifest("train"))
+    markup = f"</textarea></script>{MARKUP}"
+    corpus.save("train", [first, second | {"text": markup}])
+    workspace = Workspace(tmp_path / "workspace")
+    audit = workspace.audit(corpus.manifest("train"), model=MODEL)["audit"]
+
+    page = visit(audit.path / "audit.html")
+    texts = page.locator("textarea")
+    assert texts.evaluate_all("all => all.map(each => each.value)") == [markup, first["text"]]
+    assert page.locator(".pred-text").first.inner_text() == second["text"]
+    assert page.locator(".dropped").count() == 1
+    assert (page.locator("b, img").count(), page.locator("script").count()) == (0, 1)
+    page.locator("h1").click()
+    assert 1 < page.locator("audio").first.evaluate("a => a.play().then(() => a.duration)") < 10
+
+    assert page.locator("#save").is_disabled()
+    texts.first.fill(second["text"])
+    texts.last.fill("")
+    with page.expect_download() as saved:
+        page.locator("#save").click()
+    saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
+    again = workspace.audit(corpus.manifest("train"), f"audit.corrections={file}", model=MODEL)
+    [row] = read_json_lines(again["audit"].path / "manifest.json")
+    assert (row["text"], row["score"]) == (second["text"], pytest.approx(1, abs=0.05))

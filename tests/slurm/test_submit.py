@@ -10,10 +10,14 @@ import pytest
 
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
 from asrflow.base.files import read_json, write_json
-from asrflow.slurm.record import Submission
+from asrflow.config.compose import compose_config
+from asrflow.pipeline.work import Work
+from asrflow.slurm.record import QueuedRun, Submission
+from asrflow.slurm.submit import submit
 from asrflow.store.lease import lease
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
+from tests.support.demo_model import MODEL
 
 NODES = """\
 gpu*|128|2-00:00:00|gpu:a100:8(S:0-1),shard:a100:32
@@ -260,3 +264,11 @@ def test_a_job_is_json_and_starts_at_the_fixed_entry_point(cli, slurm, root):
     assert read_json(folder / "work.json")["targets"] == ["train", "lm", "evaluate", "export"]
     for job, part in ((1, "prepare"), (2, "train")):
         assert slurm.run_script(job)[-4:] == ["-m", "asrflow.slurm", part, str(folder)]
+
+
+def test_labelling_is_one_task_with_the_gpus_of_a_node(slurm, root, tmp_path):
+    work = Work.of("label", [str(tmp_path), f"root={root}", "trainer.devices=4"], str(MODEL))
+    [submission] = submit([QueuedRun(compose_config(work.overrides), work)])
+    [job] = slurm.jobs()
+    assert (job["ntasks-per-node"], job["gpus-per-node"], job["cpus-per-task"]) == ("1", "4", "32")
+    assert submission.read_run().new_run().config.label.paths == [str(tmp_path)]

@@ -100,6 +100,16 @@ class Workspace:
     def export(self, *overrides: str, model: Ref = LATEST) -> Results:
         return self.stage("export", *overrides, model=model)
 
+    def align(self, *words: PathLike, model: Ref = LATEST) -> Results:
+        """`words` are recordings, folders and manifests, with any overrides among them."""
+        return self.stage("align", *map(_ref, words), model=model)
+
+    def label(self, *words: PathLike, model: Ref = LATEST) -> Results:
+        return self.stage("label", *map(_ref, words), model=model)
+
+    def audit(self, *words: Ref, model: Ref = LATEST) -> Results:
+        return self.stage("audit", *map(_ref, words), model=model)
+
     def resume(self, *overrides: str, run: str = LATEST) -> Results:
         """Finish the unfinished run with this key or name."""
         resumed, training = resumed_run(self.config(*overrides), run, overrides)

@@ -9,18 +9,19 @@ from asrflow.store.refs import LATEST
 from asrflow.store.store import Store
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+def add_config_arguments(parser: argparse.ArgumentParser, metavar: str = "KEY=VALUE") -> None:
+    parser.add_argument("overrides", nargs="*", metavar=metavar)
     parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
 
 
-def add_model_argument(parser: argparse.ArgumentParser) -> None:
+def add_model_argument(parser: argparse.ArgumentParser, takes_hugging_face: bool = False) -> None:
+    kinds = "a key or its prefix, a name, " + "hf:NAME, " * takes_hugging_face
     parser.add_argument(
         "--from",
         dest="ref",
         default=LATEST,
         metavar="REF",
-        help="a key or its prefix, a name, or a .nemo file (default: the newest trained model)",
+        help=f"{kinds}or a .nemo file (default: the newest trained model)",
     )
 
 

@@ -31,6 +31,7 @@ WORKSPACE_FILE = "workspace.yaml"
 _UNKNOWN_KEY = re.compile(r"Could not (?:override|delete from config\.) '([^']+)'")
 
 _USER = "user"
+_LATER_SECTIONS = ("align", "label", "audit")
 
 OmegaConf.register_new_resolver("demo_dir", lambda: str(DEMO_DIR), replace=True)
 
@@ -128,7 +129,8 @@ def hydra_section(overrides: Sequence[str], config_dir: Path | None) -> dict[str
 
 def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
     """A composed config as `typed_config` takes it."""
-    values = _plain(composed)
+    # A workspace may hold its own config.yaml, from before these sections.
+    values = {name: shipped_values()[name] for name in _LATER_SECTIONS} | _plain(composed)
     # A record holds [] for the demo, so the settings themselves cannot refuse it.
     if values.get("corpus", {}).get("train") == []:
         raise UserError("corpus.train is empty. Name a corpus, or leave it out for the demo.")

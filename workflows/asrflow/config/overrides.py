@@ -13,7 +13,7 @@ from asrflow.base.errors import UserError
 
 _SOURCE_LISTS = ("corpus.train", "corpus.dev", "corpus.test")
 _ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "tokenizer.dir")
-_SETTING = re.compile(r"[+~]*[a-z_][a-z0-9_.]*=")
+_SETTING = re.compile(r"[+~]*(?:hydra/)?[a-z_][a-z0-9_.]*=")
 
 
 def files_and_overrides(words: Sequence[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
@@ -21,6 +21,13 @@ def files_and_overrides(words: Sequence[str | os.PathLike[str]]) -> tuple[list[P
     texts = [word for word in words if isinstance(word, str)]
     overrides = [word for word in texts if _SETTING.match(word) and not os.path.lexists(word)]
     return [Path(word) for word in words if word not in overrides], overrides
+
+
+def paths_as_override(key: str, words: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """The overrides among the words, and one that gives the other words to `key`."""
+    paths, overrides = files_and_overrides(words)
+    listed = ",".join(quoted(str(path)) for path in paths)
+    return [*overrides, f"{key}=[{listed}]"] if paths else overrides
 
 
 def override_key(override: str) -> str:
@@ -45,6 +52,8 @@ def _quote_override(override: str, sweeping: bool) -> str:
     if not equals and not key.startswith("~"):
         raise UserError(f"{override!r} is not a setting. Write settings as key=value.")
     name = override_key(override)
+    if name.endswith(".paths") and value.startswith("['"):
+        return override
     is_list = value.startswith("[") and value.endswith("]") and not _exists(value)
     items = _split_paths(value[1:-1] if is_list else value)
     # `seed=1` stays a number even where a file is called 1.

@@ -18,6 +18,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.settings import AddedLater, Count, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
 from asrflow.corpus.settings import CorpusSettings, ShardSettings
+from asrflow.data_engine.settings import AlignSettings, AuditSettings, LabelSettings
 from asrflow.export.settings import ExportSettings
 from asrflow.lm.settings import LmSettings
 from asrflow.text.settings import TextSettings
@@ -60,6 +61,9 @@ class Config(Settings):
     lm: LmSettings
     decoding: DecodingSettings
     export: ExportSettings
+    align: AlignSettings
+    label: LabelSettings
+    audit: AuditSettings
     slurm: SlurmSettings
     conf_files: Annotated[ConfFiles | None, AddedLater(None), Field(repr=False)]
 

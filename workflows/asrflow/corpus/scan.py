@@ -1,9 +1,10 @@
 """Reading each source and checking its audio, through caches, to learn its content digest."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,15 @@ from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.base.rows import SPLITS
 from asrflow.base.textfile import is_undecoded
-from asrflow.corpus.audio.facts import FACTS, KEYED_FACTS, FactsArray, FactsTable, Stamps, stamps_of
+from asrflow.corpus.audio.facts import (
+    FACTS,
+    KEYED_FACTS,
+    Facts,
+    FactsArray,
+    FactsTable,
+    Stamps,
+    stamps_of,
+)
 from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
@@ -76,8 +85,18 @@ def scan_one(source: Source, cache_dir: Path, workers: int) -> Scan:
 
 
 def _with_facts(scan: Scan, level: str, cache_dir: Path, workers: int) -> Scan:
-    table = FactsTable(cache_dir / "audio" / f"{level}-{_CHECKS_VERSION}")
-    return replace(scan, facts=_check(scan, table, level, workers))
+    paths_at = partial(_paths_at, scan)
+    return replace(scan, facts=_check(scan.name, scan.stamps, paths_at, level, cache_dir, workers))
+
+
+def check_files(paths: Sequence[str], cache_dir: Path, workers: int) -> Iterator[Facts]:
+    """Files of no source, checked in full. A merge of the same files need not open them again."""
+
+    def paths_at(rows: np.ndarray) -> Iterator[str]:
+        return (paths[row] for row in rows)
+
+    facts = _check("the recordings", stamps_of(paths), paths_at, "full", cache_dir, workers)
+    return map(Facts._make, facts.tolist())
 
 
 def made_audio(cache_dir: Path) -> Path:
@@ -128,9 +147,16 @@ def _stamp_batch(encoded_paths: bytes) -> Stamps:
     return stamps_of(_decode_paths(encoded_paths))
 
 
-def _check(scan: Scan, table: FactsTable, level: str, workers: int) -> FactsArray:
+def _check(
+    name: str,
+    stamps: Stamps,
+    paths_at: Callable[[np.ndarray], Iterator[str]],
+    level: str,
+    cache_dir: Path,
+    workers: int,
+) -> FactsArray:
     """The facts of each row's audio. Only files that the table does not know are opened."""
-    stamps = scan.stamps
+    table = FactsTable(cache_dir / "audio" / f"{level}-{_CHECKS_VERSION}")
     facts, known = table.look_up(stamps)
     if known.all():
         return facts
@@ -143,8 +169,8 @@ def _check(scan: Scan, table: FactsTable, level: str, workers: int) -> FactsArra
     _, first, inverse = np.unique(stamps[unknown], return_index=True, return_inverse=True)
     rows = np.sort(unknown[first])
     done, saved, saved_at = 0, 0, time.monotonic()
-    tasks = batched(_paths_at(scan, rows), _FILES_PER_TASK[level])
-    with progress(f"checking audio of {scan.name}", len(rows), "files") as bar:
+    tasks = batched(paths_at(rows), _FILES_PER_TASK[level])
+    with progress(f"checking audio of {name}", len(rows), "files") as bar:
         for found in parallel_map(check, tasks, workers):
             facts[rows[done : done + len(found)]] = found
             done += len(found)

@@ -19,7 +19,7 @@ from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.held_out import HELD_OUT
-from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, resolve_ref
+from asrflow.pipeline.refs import MODEL_FILE, TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import merge as merge_stage
 from asrflow.store.artifact import Artifact, Job
@@ -165,9 +165,10 @@ def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
 def _run_over_inputs(store: Store, artifact: Artifact, inputs: dict[str, Artifact]) -> Run:
     values = recorded_values(artifact.record["config"], artifact.record["settings"])
     model_file = artifact.metrics.get("model_file")
-    found = resolve_ref(store, model_file, "train", "") if model_file else inputs.get("train")
+    model = TrainedModel.of(store, inputs["train"]) if "train" in inputs else None
+    if model_file:
+        model = TrainedModel.named(store, model_file, "")
     held_out = {f"{split}_merge": inputs["merge"] for split in HELD_OUT if "merge" in inputs}
-    model = TrainedModel.of(store, found) if found else None
     return Run(typed_config({**values, "root": store.root}), model, held_out | inputs)
 
 

@@ -54,8 +54,8 @@ def _files_read(artifact: Artifact) -> list[Node]:
     files += [
         Node(str(path["path"] if isinstance(path, dict) else path), key)
         for key in (stage.file_settings if stage else ())
-        if key not in record["inputs"]
-        for path in as_list(dict(dotted_items(record["config"])).get(key))
+        for number, path in enumerate(as_list(dict(dotted_items(record["config"])).get(key)), 1)
+        if key not in record["inputs"] and f"{key} {number}" not in record["inputs"]
     ]
     model_file = artifact.metrics.get("model_file")
     return [*files, Node(model_file, "model")] if model_file else files

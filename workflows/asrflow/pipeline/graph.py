@@ -43,6 +43,9 @@ class Stage:
     """Whether its command starts from a trained model, with `--from`, and never trains."""
     uses_last_lm: bool = False
     """Whether its command takes the LM that the model was last evaluated with."""
+    reads_audio: bool = False
+    """Whether it runs that model over its PATH arguments, which are its `paths` setting. The
+    model may then be `hf:NAME`, and `text` may differ from that of its training."""
     followed_by: tuple[str, ...] = ()
     """The stages that its command goes on to."""
     is_quick: bool = False

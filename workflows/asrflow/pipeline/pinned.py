@@ -11,20 +11,23 @@ from asrflow.config.overrides import is_within
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import HOW_IT_RUNS, Config, typed_config
 from asrflow.pipeline.graph import stages
-from asrflow.pipeline.refs import TrainedModel, lasting_ref
+from asrflow.pipeline.refs import TrainedModel
 
 _HELD_OUT_SETS = ("corpus.dev", "corpus.test")
 
 
-def pinned_config(model: TrainedModel, asked: Config, typed_keys: Sequence[str]) -> Config:
+def pinned_config(
+    model: TrainedModel, asked: Config, typed_keys: Sequence[str], also_free: Sequence[str]
+) -> Config:
     """The model's recorded config, but for what was typed, or edited in `conf/` since training."""
     # A file brings no record of its corpus, or of how its transcripts were written.
     data = (*_HELD_OUT_SETS, "corpus.max_bad_fraction") if model.artifact else ("corpus", "text")
-    free = (*data, *(s for stage in stages().values() if stage.from_model for s in stage.settings))
+    later = (s for stage in stages().values() if stage.from_model for s in stage.settings)
+    free = tuple(dict.fromkeys((*data, *also_free, *later)))
     if refused := [key for key in typed_keys if not is_within(key, (*free, "name", *HOW_IT_RUNS))]:
         raise UserError(
             f"{', '.join(refused)} cannot be changed here, since the model "
-            f"({lasting_ref(model.artifact or model.path)}) is already trained. What can: "
+            f"({model.ref}) is already trained. What can: "
             f"{', '.join(free)}, name, and devices and workers. "
             "To train with other settings, give them to `asrflow train` or `asrflow run`."
         )

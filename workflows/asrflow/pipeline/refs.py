@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from asrflow.acoustic.huggingface.files import HUGGING_FACE, digest_folder, find_folder
 from asrflow.acoustic.model.hub import download
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
@@ -25,6 +26,11 @@ def resolve_ref(store: Store, ref: str, stage: str | None, setting: str) -> Arti
     A REF is a key or its prefix, a name, `latest`, `STAGE/` and one of those, a path, or the
     name of a published model. `setting` is where it was typed, for messages.
     """
+    if ref.startswith(HUGGING_FACE):
+        raise UserError(
+            f"{setting}{ref}: only align, label, audit and transcribe take a model of Hugging "
+            "Face's transformers. Here, name a model that asrflow trained, or a .nemo file."
+        )
     path = absolute(ref)
     if path.exists() and path.resolve().is_relative_to(store.folder.resolve()):
         label = "/".join(path.resolve().relative_to(store.folder.resolve()).parts[:2])
@@ -61,13 +67,26 @@ def _is_local(ref: str) -> bool:
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A `.nemo` file. The artifacts are None for one that was not trained in this workspace."""
+    """A `.nemo` file or a Hugging Face folder. One from elsewhere has no artifacts."""
 
     path: Path
     digest: str
     artifact: Artifact | None = None
     tokenizer: Artifact | None = None
     merge: Artifact | None = None
+    hugging_face_ref: str | None = None
+
+    @property
+    def ref(self) -> str:
+        return self.hugging_face_ref or lasting_ref(self.artifact or self.path)
+
+    @classmethod
+    def named(cls, store: Store, ref: str, setting: str) -> "TrainedModel":
+        """As `resolve_ref` finds it, or `hf:NAME`."""
+        if not ref.startswith(HUGGING_FACE):
+            return cls.of(store, resolve_ref(store, ref, "train", setting))
+        folder, lasting = find_folder(ref)
+        return cls(folder, digest_folder(folder), hugging_face_ref=lasting)
 
     @classmethod
     def of(cls, store: Store, found: Artifact | Path) -> "TrainedModel":

@@ -7,19 +7,29 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.pipeline.decoding.searches import chosen_search, decoder_for, inference_device
+from asrflow.pipeline.decoding.searches import (
+    ChosenSearch,
+    chosen_search,
+    decoder_for,
+    inference_device,
+)
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word, as_srt, join_texts
 from asrflow.text.written import WrittenForm
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.decoding.decoder import Transcript
 
 
 @dataclass(frozen=True)
@@ -122,17 +132,15 @@ def _transcriber(
     seconds = sum(each.recording.stated_seconds() for each in listed)
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
         from asrflow.acoustic.decoding.decoder import audio_progress
-        from asrflow.acoustic.model.model import AcousticModel
 
-        model = AcousticModel.restore(run.model.path, inference_device(run.config))
-        decoder, search = decoder_for(model, run.config.decoding), chosen.load(model)
+        decode = _load_model(run, chosen)
 
         def transcribe_one(each: ListedRecording) -> TranscribedFile | FailedFile:
             recording, name = each.recording, _name(each.recording)
             if each.problem:
                 return FailedFile(name, recording.path, each.problem)
             try:
-                [found] = decoder.decode_recording(recording.blocks, [search], advance)
+                found = decode(recording.blocks, advance)
             except UnreadableAudioError as error:
                 return FailedFile(name, recording.path, str(error))
             place = os.path.abspath(recording.path), recording.offset, recording.channel
@@ -150,6 +158,25 @@ def _written_form(run: Run, language: str | None) -> WrittenForm:
             "Name it, as in --language en."
         )
     return WrittenForm(language, run.cache_dir)
+
+
+def _load_model(run: Run, chosen: ChosenSearch) -> Callable[..., "Transcript"]:
+    """A function of a recording's `blocks` and of a callback for progress."""
+    from asrflow.acoustic.model.ctc import open_ctc_model
+
+    settings, device = run.config.decoding, inference_device(run.config)
+    if is_whisper(run.model.path):
+        from asrflow.acoustic.huggingface.recordings import whisper_transcript
+        from asrflow.acoustic.huggingface.whisper import Whisper
+
+        whisper = Whisper(run.model.path, device, run.config.text.language)
+        return partial(whisper_transcript, whisper, settings.batch_seconds)
+    if run.model.hugging_face_ref:
+        # These are too slow to try several cuttings on, and do well on overlapping chunks.
+        settings = settings.model_copy(update={"cut_at_pauses": False})
+    model = open_ctc_model(run.model.path, device)
+    decoder, search = decoder_for(model, settings), chosen.load(model)
+    return lambda blocks, advance: decoder.decode_recording(blocks, [search], advance)[0]
 
 
 def _check_outputs(

@@ -9,7 +9,7 @@ from typing import Any
 from asrflow.base.bundle import CONF_DIR
 from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import with_demo
-from asrflow.config.overrides import override_key
+from asrflow.config.overrides import override_key, paths_as_override
 from asrflow.config.schema import Config
 from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
@@ -38,6 +38,8 @@ class Work:
         cls, command: str, overrides: Sequence[str], ref: str = LATEST, force: bool = False
     ) -> "Work":
         """What `asrflow COMMAND` does. Its file in `conf/command/` goes before the overrides."""
+        if command != WHOLE_RUN and stage_named(command).reads_audio:
+            overrides = paths_as_override(f"{command}.paths", overrides)
         has_file = (CONF_DIR / "command" / f"{command}.yaml").is_file()
         words = (f"command={command}", *overrides) if has_file else tuple(overrides)
         if command == WHOLE_RUN:
@@ -45,13 +47,24 @@ class Work:
         stage = stage_named(command)
         return cls((command, *stage.followed_by), words, ref if stage.from_model else None, force)
 
+    @property
+    def reads_audio(self) -> bool:
+        return any(stage_named(target).reads_audio for target in self.targets)
+
+    def model(self, store: Store) -> TrainedModel:
+        ref = self.ref or LATEST
+        # Work with no targets is `transcribe`.
+        if self.reads_audio or not self.targets:
+            return TrainedModel.named(store, ref, "--from ")
+        return TrainedModel.of(store, resolve_ref(store, ref, "train", "--from "))
+
     def new_run(self, asked: Config, builds: bool = True) -> Run:
         """`asked` is what the overrides compose to."""
         if self.ref is None:
             return Run(asked, builds=builds, force=self.force)
         store, keys = Store(asked.root), [override_key(word) for word in self.overrides]
-        model = TrainedModel.of(store, resolve_ref(store, self.ref, "train", "--from "))
-        config = pinned_config(model, asked, keys)
+        model = self.model(store)
+        config = pinned_config(model, asked, keys, ("text",) if self.reads_audio else ())
         if model.artifact is None and "evaluate" in self.targets:
             config = with_demo(config)
         lm = None

@@ -29,7 +29,7 @@ def is_report(path: Path) -> bool:
         return bool(_OPENING.match(file.read(4096))) and path.read_bytes().endswith(b"</html>")
 
 
-def render_report(content: Content) -> str:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("asrflow.report"),
         autoescape=True,
@@ -38,12 +38,16 @@ def render_report(content: Content) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"data_url": _data_url, "audio_url": _audio_url, "aligned": _aligned}
+    return environment.get_template(name)
+
+
+def render_report(content: Content) -> str:
     rate_name = "CER" if content.by_character else "WER"
     corpus_charts = [charts.hours_by_source(content.sources)] if content.sources else []
     if content.durations:
         corpus_charts.append(charts.duration_histogram(content.durations))
     points = content.sweep.points if content.sweep else ()
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         content=content,
         sources=_source_table(content),
         corpus_charts=corpus_charts,

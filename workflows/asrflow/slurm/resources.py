@@ -1,6 +1,6 @@
 """What a job asks Slurm for, worked out from `trainer.*` and the partition's nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from asrflow.acoustic.settings import TrainerSettings
 from asrflow.acoustic.training.distributed.placement import asked_devices
@@ -59,6 +59,15 @@ def for_training(
         cores if slurm.cpus_per_task == "auto" else slurm.cpus_per_task,
         _time_limit(kinds) if slurm.timeout_min == "auto" else slurm.timeout_min,
     )
+
+
+def for_inference(
+    trainer: TrainerSettings, slurm: SlurmSettings, kinds: list[NodeKind] | None
+) -> Resources:
+    """The devices of one training node, for one task that starts a process on each."""
+    node = for_training(trainer, slurm, kinds)
+    cores = node.tasks_per_node * node.cpus_per_task
+    return replace(node, nodes=1, tasks_per_node=1, cpus_per_task=cores)
 
 
 def for_earlier_stages(slurm: SlurmSettings, kinds: list[NodeKind] | None) -> Resources:

@@ -91,7 +91,7 @@ class BatchScript:
             "partition": resources.partition,
             "account": slurm.account,
             "qos": slurm.qos,
-            "constraint": slurm.constraint if self.after else None,
+            "constraint": slurm.constraint if self.after or resources.gpus_per_node else None,
             "nodes": resources.nodes,
             "ntasks-per-node": resources.tasks_per_node,
             "cpus-per-task": resources.cpus_per_task,
@@ -106,10 +106,10 @@ class BatchScript:
     def _further_options(self) -> dict[str, Any]:
         given = {k.replace("_", "-"): v for k, v in self.config.slurm.additional_parameters.items()}
         options: dict[str, Any] = {"requeue": True} | given
-        if self.after is None:
-            options = {k: v for k, v in options.items() if not _FOR_TRAINING_ONLY.fullmatch(k)}
-        else:
+        if self.after:
             options |= {"dependency": f"afterok:{self.after}", "kill-on-invalid-dep": "yes"}
+        elif not self.resources.gpus_per_node:
+            options = {k: v for k, v in options.items() if not _FOR_TRAINING_ONLY.fullmatch(k)}
         if self.resources.gpus_per_node and "gres" not in given:
             gpu_type = f"{self.config.slurm.gpu_type}:" if self.config.slurm.gpu_type else ""
             options["gpus-per-node"] = f"{gpu_type}{self.resources.gpus_per_node}"

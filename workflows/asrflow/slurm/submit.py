@@ -17,7 +17,7 @@ from asrflow.pipeline.stages.train import find_parent
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds, queue
 from asrflow.slurm.record import ENDED, QueuedRun, Submission
-from asrflow.slurm.resources import Resources, for_earlier_stages, for_training
+from asrflow.slurm.resources import Resources, for_earlier_stages, for_inference, for_training
 from asrflow.slurm.script import BatchScript
 from asrflow.store.store import Store
 
@@ -78,7 +78,7 @@ def _settled_here(queued: QueuedRun) -> QueuedRun:
                 raise UserError(f"corpus.{split}: {source.path} does not exist. Check the path.")
     config = with_lasting_refs(config, store)
     if work.ref:
-        work = replace(work, ref=lasting_ref(resolve_ref(store, work.ref, "train", "--from ")))
+        work = replace(work, ref=work.model(store).ref)
     elif config.tokenizer.dir:
         found = resolve_ref(store, str(config.tokenizer.dir), "tokenizer", "tokenizer.dir=")
         tokenizer = config.tokenizer.model_copy(update={"dir": Path(lasting_ref(found))})
@@ -99,11 +99,14 @@ def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
         gpu = for_training(first.config.trainer, slurm, _kinds(slurm.partition))
         _submit_chain(runs, cpu, gpu)
         return
+    resources = cpu
+    if first.work.reads_audio:
+        resources = for_inference(first.config.trainer, slurm, _kinds(slurm.partition))
     for submission, queued in runs.items():
         submission.write_run(queued)
-        job_id = _submit_preparation([submission], queued.config, cpu)
+        job_id = _submit_preparation([submission], queued.config, resources)
         submission.write_jobs(job_id, None, submission.folder)
-        note(f"Submitted job {job_id}: {cpu}.")
+        note(f"Submitted job {job_id}: {resources}.")
 
 
 def _submit_chain(runs: dict[Submission, QueuedRun], cpu: Resources, gpu: Resources) -> None:

@@ -21,9 +21,9 @@ from asrflow.sweep.run import run_sweep
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     if (stage := stages().get(parser.get_default("command"))) and stage.from_model:
-        add_model_argument(parser)
+        add_model_argument(parser, takes_hugging_face=stage.reads_audio)
     parser.set_defaults(ref=LATEST)
-    add_config_arguments(parser)
+    add_config_arguments(parser, "PATH|KEY=VALUE" if stage and stage.reads_audio else "KEY=VALUE")
     parser.add_argument("--force", action="store_true", help="replace your own link of this name")
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="sweep over values such as KEY=1,2"

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="audio files, folders, manifests and tables, with any settings such as root=DIR",
     )
-    add_model_argument(parser)
+    add_model_argument(parser, takes_hugging_face=True)
     parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
     parser.add_argument("--names", action="store_true", help="print FILE<TAB>text")
     parser.add_argument("--srt", type=Path, metavar="DIR", help="write subtitles into this folder")

@@ -23,7 +23,7 @@ from asrflow.text.boost import Phrase, words_of
 if TYPE_CHECKING:
     from asrflow.acoustic.decoding.decoder import Decoder
     from asrflow.acoustic.decoding.search import Search, Searches
-    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.model.ctc import CtcModel
 
 _ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
 _NAMED_PHRASES = 5
@@ -59,7 +59,7 @@ class SearchSources:
             content["decoding.boost"] = digest_json([*map(asdict, self.phrases)])
         return content
 
-    def load(self, model: "AcousticModel", with_unboosted: bool = True) -> "Searches":
+    def load(self, model: "CtcModel", with_unboosted: bool = True) -> "Searches":
         from asrflow.acoustic.decoding.search import GREEDY
 
         if not self.lm and not self.phrases:
@@ -72,7 +72,7 @@ class SearchSources:
 
         return BeamSearches(model, arpa, phrases)
 
-    def _phrases_for(self, model: "AcousticModel") -> list[Phrase]:
+    def _phrases_for(self, model: "CtcModel") -> list[Phrase]:
         lost = [p.text for p in self.phrases if not all(map(model.spell, p.text.split()))]
         named = ", ".join(map(repr, lost[:_NAMED_PHRASES]))
         if lost and len(lost) == len(self.phrases):
@@ -90,7 +90,7 @@ class SearchSources:
 
 
 def _riva_searches(
-    model: "AcousticModel", arpa: Path, phrases: list[Phrase], with_unboosted: bool
+    model: "CtcModel", arpa: Path, phrases: list[Phrase], with_unboosted: bool
 ) -> "Searches":
     from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
 
@@ -123,13 +123,19 @@ class ChosenSearch:
         found = self.sources.content
         return found and found | {"search": digest_json(asdict(self.values))}
 
-    def load(self, model: "AcousticModel") -> "Search":
+    def load(self, model: "CtcModel") -> "Search":
         return self.sources.load(model, with_unboosted=False).choose(self.values)
 
 
 def chosen_search(run: Run) -> ChosenSearch:
     """With the weights as they are set, or else as an evaluation chooses them on dev."""
-    settings, sources = run.config.decoding, SearchSources.of(run)
+    settings = run.config.decoding
+    if run.model.hugging_face_ref and (settings.uses_lm or settings.boost or settings.streaming):
+        raise UserError(
+            f"{run.model.ref} is decoded greedily: an LM, boosting and streaming are for NeMo "
+            "models. Give decoding=greedy, without decoding.boost and decoding.streaming."
+        )
+    sources = SearchSources.of(run)
     if not settings.is_tuned:
         return ChosenSearch(sources, settings.weight_grid[0])
     # None of these changes the choice, so the model's plain evaluation serves.
@@ -153,7 +159,7 @@ def inference_device(config: Config) -> str:
     return "cpu" if stays_on_cpu else config.decoding.device
 
 
-def decoder_for(model: "AcousticModel", settings: DecodingSettings) -> "Decoder":
+def decoder_for(model: "CtcModel", settings: DecodingSettings) -> "Decoder":
     from asrflow.acoustic.decoding.decoder import Decoder
 
     decoder = Decoder(model, settings.chunking)

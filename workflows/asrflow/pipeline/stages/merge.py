@@ -14,6 +14,7 @@ from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.summary import print_summary, warn_of_surprises
+from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from asrflow.pipeline.run import Run
 
 VERSION = 2
-# The manifest of an artifact that can be a source.
-ROWS_FILE = "manifest.json"
 _LABEL = re.compile(r"\w+/[0-9a-f]{16}")
 
 
@@ -93,7 +92,7 @@ def with_lasting_refs(config: Config, store: Store) -> Config:
     def lasting(source: Source) -> Source:
         if source.ref is None or _LABEL.fullmatch(source.ref):
             return source
-        return source.model_copy(update={"ref": lasting_ref(_find_rows(store, source.ref))})
+        return source.model_copy(update={"ref": lasting_ref(find_rows(store, source.ref))})
 
     corpus = {split: [*map(lasting, getattr(config.corpus, split))] for split in SPLITS}
     return config.model_copy(update={"corpus": config.corpus.model_copy(update=corpus)})
@@ -106,7 +105,7 @@ def with_manifests(
     with_paths, inputs = [], {}
     for number, source in enumerate(sources, 1):
         if source.ref is not None:
-            found = path = _find_rows(store, source.ref)
+            found = path = find_rows(store, source.ref)
             if isinstance(found, Artifact):
                 inputs[f"corpus.{split} {number}"] = found
                 is_merge = found.stage == "merge"
@@ -116,7 +115,7 @@ def with_manifests(
     return with_paths, inputs
 
 
-def _find_rows(store: Store, ref: str) -> Artifact | Path:
+def find_rows(store: Store, ref: str) -> Artifact | Path:
     """A name stands for the newest of its artifacts that holds rows."""
     named = (store.peek(stage, key) for stage, key in store.names().get(ref, {}).items())
     newest = max(filter(_holds_rows, filter(None, named)), key=lambda a: a.created, default=None)

@@ -1,0 +1,73 @@
+"""Work over several devices, and going on after a kill."""
+
+from functools import partial
+
+import pytest
+
+from asrflow.base.errors import AsrflowError, UserError
+from asrflow.config.compose import compose_config
+from asrflow.corpus.audio.stream import Recording
+from asrflow.data_engine.devices import Workers
+from asrflow.data_engine.records import InputAudio
+from asrflow.data_engine.results import Results
+from asrflow.pipeline.making_rows import inference
+from tests.data_engine import toy_worker
+
+INPUTS = [InputAudio(Recording(f"{n}.wav"), 10.0 + n, f"id{n}") for n in range(6)]
+
+
+def workers(folder, *devices):
+    return Workers(partial(toy_worker.start, folder, len(devices)), devices, folder / "log")
+
+
+def devices_used(folder, *devices):
+    results = Results(folder / "results")
+    results.complete(INPUTS, lambda: workers(folder, *devices), 1, "working")
+    assert [results.of(each)[0].text for each in INPUTS] == [each.audio_id for each in INPUTS]
+    return [results.of(each)[0].pred_text for each in INPUTS]
+
+
+def test_finished_files_are_not_done_again_and_damaged_results_are(tmp_path):
+    (tmp_path / "id3").write_text("stop")
+    with pytest.raises(UserError, match="stop"):
+        devices_used(tmp_path, "first")
+    (tmp_path / "id3").unlink()
+    [second] = (file for file in tmp_path.glob("results/*") if "id1" in file.read_text())
+    second.write_text(second.read_text().replace("11.0", "12.0"))
+    assert devices_used(tmp_path, "later") == ["first", "later", "first", *["later"] * 3]
+
+
+def test_every_device_works_and_reports_its_progress(tmp_path):
+    seconds = []
+    done = list(workers(tmp_path, "a", "b").carry_out([[each] for each in INPUTS], seconds.append))
+    assert sorted(found[0][0].text for _, found in done) == [each.audio_id for each in INPUTS]
+    assert all(task[0].audio_id == found[0][0].text for task, found in done)
+    assert {found[0][0].pred_text for _, found in done} == {"a", "b"}
+    assert sum(seconds) == sum(each.seconds for each in INPUTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "message"), [("kill", "killed by signal 9"), ("gone", "gone")])
+def test_a_process_that_fails_is_reported_and_loses_no_finished_work(tmp_path, fault, message):
+    (tmp_path / "id0").write_text(fault)
+    with pytest.raises(AsrflowError, match=message):
+        devices_used(tmp_path, "a", "b")
+    (tmp_path / "id0").unlink()
+    assert devices_used(tmp_path, "later").count("later") <= 2
+
+
+@pytest.mark.parametrize(
+    ("gpus", "overrides", "devices"),
+    [
+        (3, [], ["cuda:0", "cuda:1", "cuda:2"]),
+        (3, ["trainer.devices=2"], ["cuda:0", "cuda:1"]),
+        (1, ["trainer.devices=8"], ["cuda:0"]),
+        (3, ["decoding.device=cuda:2"], ["cuda:2"]),
+        (3, ["trainer.accelerator=cpu", "trainer.devices=2"], ["cpu", "cpu"]),
+        (0, [], ["auto"]),
+    ],
+)
+def test_the_devices_that_a_config_gives(monkeypatch, gpus, overrides, devices):
+    monkeypatch.setattr(inference, "count_gpus", lambda: gpus)
+    monkeypatch.setattr(inference, "usable_cores", lambda: 4)
+    assert inference.devices_of(compose_config(overrides)) == devices

@@ -1,0 +1,1 @@
+"""Cutting a long recording into rows, by its text."""

@@ -1,0 +1,54 @@
+"""The worker of `audit`, and the score below which a row is dropped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from asrflow.acoustic.long_audio.clips import in_batches
+from asrflow.data_engine.forced import NO_DETOURS, Costs, count_tokens, fit, forced_path
+from asrflow.data_engine.matcher import Matcher
+from asrflow.data_engine.records import InputAudio, OnProgress, Segment
+
+# With a weak model, a text that is half wrong scores about the first. With any, a text with one
+# word in ten misheard scores above the second.
+_LOWEST_CHOICE, _HIGHEST_CHOICE = 0.6, 0.87
+_FEWEST_ROWS_TO_CHOOSE_BY = 10
+_SPREADS = 4.5
+
+
+@dataclass(frozen=True)
+class Auditor:
+    matcher: Matcher
+    batch_seconds: float
+
+    @classmethod
+    def start(cls, model: Path, batch_seconds: float, device: str) -> "Auditor":
+        from asrflow.acoustic.model.ctc import open_ctc_model
+
+        return cls(Matcher(open_ctc_model(model, device)), batch_seconds)
+
+    def __call__(self, inputs: Sequence[InputAudio], advance: OnProgress) -> list[list[Segment]]:
+        clips = (np.concatenate(list(each.blocks())) for each in inputs)
+        found = in_batches(self.matcher.costs, clips, self.batch_seconds, advance)
+        return [[self._scored(each, costs)] for each, costs in zip(inputs, found, strict=True)]
+
+    def _scored(self, audio: InputAudio, costs: Costs) -> Segment:
+        heard = self.matcher.heard(costs.argmin(1).tolist())
+        return Segment(0, audio.seconds, score=self.score(costs, audio.text), pred_text=heard)
+
+    def score(self, costs: Costs, text: str) -> float:
+        words = self.matcher.words(text)
+        path = forced_path(costs, words, NO_DETOURS) if len(words) <= len(costs) else None
+        return fit(path.costs, costs, count_tokens(words)) if path else 0.0
+
+
+def choose_min_score(scores: Sequence[float]) -> float:
+    """Well below the bulk of the rows, which lies lower and wider for a weaker model."""
+    plausible = np.array([score for score in scores if score >= _LOWEST_CHOICE])
+    if len(plausible) < _FEWEST_ROWS_TO_CHOOSE_BY:
+        return _LOWEST_CHOICE
+    middle = np.median(plausible)
+    spread = np.median(np.abs(plausible - middle))
+    return round(float(np.clip(middle - _SPREADS * spread, _LOWEST_CHOICE, _HIGHEST_CHOICE)), 3)

@@ -1,0 +1,72 @@
+"""What a model found in each input, kept on disk as soon as it is known.
+
+So a killed command goes on where it stopped, and new files, corrections or another `min_score`
+cost only the inference that is new.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from asrflow.acoustic.long_audio.clips import in_groups
+from asrflow.base.console import note, progress
+from asrflow.base.files import replacing
+from asrflow.data_engine.devices import Workers
+from asrflow.data_engine.records import InputAudio, Segment
+
+_decode = msgspec.json.Decoder(dict[str, list[Segment]]).decode
+
+
+class Results:
+    """`folder` belongs to one model, and to the settings that change what it finds."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._found: dict[str, list[Segment]] = {}
+        for file in sorted(folder.glob("*.json")):
+            with suppress(OSError):
+                # A file is named by its checksum. One that is damaged is made again.
+                if xxh3_128_hexdigest(content := file.read_bytes()) == file.stem:
+                    self._found |= _decode(content)
+
+    def of(self, audio: InputAudio) -> list[Segment]:
+        return [] if audio.problem else self._found[_identity(audio)]
+
+    def complete(
+        self,
+        inputs: Sequence[InputAudio],
+        workers: Callable[[], Workers],
+        task_seconds: float,
+        description: str,
+    ) -> None:
+        """No model is loaded if nothing is missing."""
+        wanted = {_identity(each): each for each in inputs if not each.problem}
+        missing = [each for identity, each in wanted.items() if identity not in self._found]
+        if not missing:
+            return
+        if finished := len(wanted) - len(missing):
+            note(f"{finished:,} of {len(wanted):,} recordings are done already.")
+        total, left = (sum(each.seconds for each in some) for some in (wanted.values(), missing))
+        tasks = list(in_groups(missing, lambda each: each.seconds, task_seconds))
+        with progress(description, round(total), "s of audio", round(total - left)) as bar:
+
+            def advance(seconds: float) -> None:
+                nonlocal left
+                bar.advance(round(left) - round(left := left - seconds))
+
+            with closing(workers().carry_out(tasks, advance)) as done:
+                for task, found in done:
+                    self._keep(dict(zip(map(_identity, task), found, strict=True)))
+
+    def _keep(self, found: dict[str, list[Segment]]) -> None:
+        content = msgspec.json.encode(found)
+        with replacing(self._folder / f"{xxh3_128_hexdigest(content)}.json") as scratch:
+            scratch.write_bytes(content)
+        self._found |= found
+
+
+def _identity(audio: InputAudio) -> str:
+    return xxh3_128_hexdigest(f"{audio.audio_id} {audio.text}".encode(errors="replace"))

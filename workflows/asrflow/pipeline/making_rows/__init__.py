@@ -1,0 +1,1 @@
+"""What the stages `align`, `label` and `audit` share."""

@@ -1,0 +1,81 @@
+"""Running the model of a run over a stage's inputs, on the devices that its config gives."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from asrflow.acoustic.diagnostics import count_gpus
+from asrflow.acoustic.huggingface.files import is_whisper
+from asrflow.acoustic.training.distributed.placement import asked_devices
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json
+from asrflow.base.parallel import usable_cores
+from asrflow.config.schema import Config
+from asrflow.data_engine.devices import Workers
+from asrflow.data_engine.records import InputAudio, Worker
+from asrflow.data_engine.results import Results
+from asrflow.pipeline.decoding.searches import inference_device
+from asrflow.pipeline.making_rows.inputs import Inputs
+from asrflow.pipeline.run import Run
+from asrflow.store.artifact import Job, Metrics
+
+_BATCHES_IN_A_TASK = 4
+
+
+def require_ctc(run: Run, stage: str) -> None:
+    if is_whisper(run.model.path):
+        raise UserError(
+            f"{stage} needs a CTC model, and {run.model.ref} is a Whisper. Name a model that "
+            "asrflow trained, a .nemo file, or one such as hf:facebook/wav2vec2-base-960h."
+        )
+
+
+def job_over(
+    run: Run,
+    inputs: Inputs,
+    stage: str,
+    version: int,
+    settings: dict[str, Any],
+    build: Callable[[Path], Metrics],
+) -> Job:
+    """Keyed by the model and the inputs, which `show` can trace."""
+    model = run.model
+    origin = {} if model.artifact else {"model_file": model.ref}
+    return Job(
+        stage,
+        version,
+        settings,
+        {"model": model.digest, **inputs.content},
+        lambda folder: build(folder) | origin,
+        ({"train": model.artifact} if model.artifact else {}) | inputs.artifacts,
+    )
+
+
+def infer(
+    run: Run,
+    audio: Sequence[InputAudio],
+    start: Callable[[str], Worker],
+    depends_on: object,
+    folder: Path,
+) -> Results:
+    """`folder` is being built. `depends_on` is all but the model and audio that sways a worker."""
+    # Of the workspace that holds `folder`, so that `reproduce` finds no results to reuse.
+    root, stage = folder.parents[2], folder.parent.name
+    results = Results(root / "cache" / stage / digest_json([run.model.digest, depends_on])[:32])
+    results.complete(
+        audio,
+        lambda: Workers(start, devices_of(run.config), folder / f"{stage}.log"),
+        _BATCHES_IN_A_TASK * run.config.decoding.batch_seconds,
+        stage,
+    )
+    return results
+
+
+def devices_of(config: Config) -> list[str]:
+    """`trainer.devices` is a limit, since it may be that of the machine which trained the model."""
+    device, asked = inference_device(config), asked_devices(config.trainer)
+    if ":" in device:
+        return [device]
+    if device != "cpu" and (gpus := count_gpus()):
+        return [f"cuda:{index}" for index in range(min(asked or gpus, gpus))]
+    return [device] * min(asked or 1, usable_cores())

@@ -1,0 +1,99 @@
+"""label: audio with no text in, rows that a teacher has transcribed out."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from asrflow.acoustic.decoding.batching import spread_sample
+from asrflow.acoustic.huggingface.files import is_whisper
+from asrflow.base.console import say
+from asrflow.base.files import digest_json
+from asrflow.base.rows import merged_manifest, read_rows
+from asrflow.corpus.audio.stream import Recording
+from asrflow.data_engine.manifests import with_gaps, write_manifests
+from asrflow.data_engine.records import InputAudio
+from asrflow.pipeline.decoding.searches import chosen_search
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.making_rows import summary
+from asrflow.pipeline.making_rows.inference import infer, job_over
+from asrflow.pipeline.making_rows.inputs import read_inputs
+from asrflow.pipeline.refs import TrainedModel
+from asrflow.pipeline.run import Run
+from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.text.normalise import Normaliser
+
+VERSION = 1
+_DEV_SECONDS = 240
+
+
+def prepare(run: Run) -> Job:
+    config, settings = run.config, run.config.label
+    search = chosen_search(run)
+    inputs = read_inputs(run, "label", settings.paths, lambda _: "")
+    inputs.content |= search.content
+    inputs.artifacts |= search.inputs
+    if dev := _dev_sample(run.model) if settings.min_score == "auto" else []:
+        inputs.content["the teacher's dev set"] = digest_json([each.audio_id for each in dev])
+
+    def build(folder: Path) -> Metrics:
+        from asrflow.data_engine.label import Labeller, choose_min_score, judged
+
+        how = config.text.language, settings.max_duration
+        start = partial(
+            Labeller.start, run.model.path, search.load, *how, config.decoding.batch_seconds
+        )
+        results = infer(run, inputs.audio + dev, start, (VERSION, how, search.content), folder)
+        least = settings.min_score
+        if least == "auto":
+            on_dev = [segment.score for each in dev for segment in results.of(each)]
+            least = choose_min_score(is_whisper(run.model.path), on_dev)
+        judge = partial(judged, Normaliser(config.text), settings.min_duration, least)
+        marks = {"model_labelled": True, "teacher": run.model.ref}
+        found = (
+            (
+                replace(each, extras=each.extras | marks),
+                with_gaps(map(judge, results.of(each)), each.seconds),
+            )
+            for each in inputs.audio
+        )
+        return write_manifests(folder, found) | {"teacher": run.model.ref, "min_score": least}
+
+    keyed = {"label": settings.keyed(), "text": config.text.keyed()}
+    return job_over(run, inputs, "label", VERSION, keyed, build)
+
+
+def _dev_sample(teacher: TrainedModel) -> list[InputAudio]:
+    """Speech that shows how sure of itself this teacher usually is."""
+    rows = read_rows(merged_manifest(teacher.merge.path, "dev")) if teacher.merge else ()
+    return [
+        InputAudio(
+            Recording(row.audio_filepath, row.offset, row.duration, row.channel),
+            row.duration,
+            row.fields["audio_id"],
+        )
+        for row in spread_sample(rows, _DEV_SECONDS)
+        if os.path.exists(row.audio_filepath)
+    ]
+
+
+def _summarise(artifact: Artifact) -> None:
+    summary.summarise(artifact)
+    say(f"The least score was {artifact.metrics['min_score']:g}; label.min_score changes it.")
+
+
+STAGE = Stage(
+    name="label",
+    description="cut and transcribe audio that has no text",
+    example="--from hf:openai/whisper-small podcasts/ text=en",
+    prepare=prepare,
+    headline=summary.headline,
+    summarise=_summarise,
+    needs=("train",),
+    needs_if={"lm": lambda config: config.decoding.uses_lm},
+    settings=("label",),
+    file_settings=("label.paths",),
+    from_model=True,
+    uses_last_lm=True,
+    reads_audio=True,
+)

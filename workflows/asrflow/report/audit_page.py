@@ -1,0 +1,28 @@
+"""The page of an audit: its worst rows to listen to, and a way to save corrections."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from asrflow.base.records.channels import SELECTOR
+from asrflow.base.rows import Row
+from asrflow.report.page import LONGEST_AUDIO_SECONDS, template
+
+
+@dataclass(frozen=True)
+class DoubtfulRow:
+    record: dict[str, Any]
+    """As in `manifest.json` or `rejected.jsonl`."""
+    heard: str
+    audio: Row
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The fields by which a correction names it."""
+        names = ("audio_filepath", "offset", "duration", SELECTOR)
+        return {name: self.record[name] for name in names if name in self.record}
+
+
+def render_audit(rows: Sequence[DoubtfulRow], metrics: Mapping[str, Any]) -> str:
+    page = template("audit.html")
+    return page.render(rows=rows, metrics=metrics, longest_audio=LONGEST_AUDIO_SECONDS)
