@@ -15,8 +15,9 @@ from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.integrity import describe_files
+from tests.plugins.forbid_skips import NO_REAL_CORPORA
+from tests.plugins.quick_hydra import remember_shipped_files
 from tests.support import demo_model
-from tests.support.forbid_skips import NO_REAL_CORPORA
 from tests.support.toy_store import rewrite_record
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -32,6 +33,13 @@ class CommandResult:
     def json(self):
         assert self.status == 0, self.err
         return json.loads(self.out)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_hydra():
+    with pytest.MonkeyPatch.context() as patch:
+        remember_shipped_files(patch)
+        yield
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from tests.conftest import REPOSITORY
-from tests.support.forbid_skips import NO_REAL_CORPORA
+from tests.plugins.forbid_skips import NO_REAL_CORPORA
 
 MOST_FILES = 16
 MAY_HOLD_MORE = ("workflows/asrflow/cli/commands", "tests/fixtures")
@@ -40,7 +40,7 @@ def test_no_folder_is_a_heap_of_files():
 def test_ci_lets_only_the_tests_of_real_corpora_skip(tmp_path):
     (tmp_path / "test_some.py").write_text(SKIPPING_TESTS)
     (tmp_path / "test_module.py").write_text("import pytest; pytest.importorskip('no_such')")
-    plugin = ["--disable-plugin-autoload", "-p", "tests.support.forbid_skips"]
+    plugin = ["--disable-plugin-autoload", "-p", "tests.plugins.forbid_skips"]
     command = [sys.executable, "-m", "pytest", *plugin, "--continue-on-collection-errors", tmp_path]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 1

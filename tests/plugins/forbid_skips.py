@@ -1,4 +1,4 @@
-"""`pytest -p tests.support.forbid_skips` fails every skip, but for lack of the real corpora.
+"""`pytest -p tests.plugins.forbid_skips` fails every skip, but for lack of the real corpora.
 
 CI installs all else that the tests need, so a skip there means that something went untested.
 """
