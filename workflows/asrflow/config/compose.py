@@ -136,13 +136,19 @@ def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
         raise UserError("corpus.train is empty. Name a corpus, or leave it out for the demo.")
     search_path = hydra.config_loader.get_search_path().get_path()
     folders = [Path(e.path.removeprefix("file://")) for e in search_path if e.provider == _USER]
-    from_files = _plain(compose_one(hydra, []), resolve=False) if folders else shipped_values()
+    from_files = dict(dotted_items(_plain(compose_one(hydra, []), False))) if folders else None
     sizes = ["auto", *SIZES] if any((folder / "model").is_dir() for folder in folders) else []
     models = {
         size: _plain(compose_one(hydra, [], name=f"model/{size}"))["model"]
         for size in (*sizes, *_named_size(hydra, composed))
     }
-    return values | {"conf_files": {"values": dict(dotted_items(from_files)), "models": models}}
+    return values | {"conf_files": {"values": from_files, "models": models}}
+
+
+def file_values(config: Config) -> dict[str, Any]:
+    """By dotted key, what the config's files give with no overrides."""
+    own = config.conf_files.values if config.conf_files else None
+    return own or dict(dotted_items(shipped_values()))
 
 
 def _named_size(hydra: Hydra, composed: DictConfig) -> list[str]:

@@ -37,8 +37,9 @@ HOW_IT_RUNS = (
 class ConfFiles(Settings):
     """What the config files said when a config was composed. It travels with a queued run."""
 
-    values: dict[str, Any]
-    """With no overrides, by dotted key: a later command tells from it which were edited."""
+    values: dict[str, Any] | None
+    """With no overrides, by dotted key; None for asrflow's own. A model's record has them in
+    full, so that a later command can tell which were edited."""
     models: dict[str, dict[str, Any]]
     """The sizes that `model=auto` can take, where they are not simply asrflow's own."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.settings import dotted_items
-from asrflow.config.compose import shipped_values, with_demo
+from asrflow.config.compose import file_values, shipped_values, with_demo
 from asrflow.config.overrides import is_within
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import HOW_IT_RUNS, Config, typed_config
@@ -53,9 +53,8 @@ def overlaid(config: Config, other: Config, keys: Sequence[str]) -> Config:
 
 
 def edited_keys(recorded: Config, asked: Config) -> list[str]:
-    now = asked.conf_files.values if asked.conf_files else {}
-    if recorded.conf_files:
-        then = recorded.conf_files.values
+    now = file_values(asked)
+    if then := recorded.conf_files and recorded.conf_files.values:
         return [key for key in now.keys() & then.keys() if now[key] != then[key]]
     # The record does not say what the files held, so all that a workspace sets may be an edit.
     # Its dev and test sets belong to its own corpus, which need not be this model's.

@@ -10,7 +10,7 @@ from typing import Any
 from asrflow.base.console import format_table, note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.config.compose import with_demo
+from asrflow.config.compose import file_values, with_demo
 from asrflow.config.schema import Config
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.held_out import held_out_merge
@@ -154,7 +154,10 @@ class Run:
         if job.choices:
             rows = [(choice.key, choice.value, choice.reason) for choice in job.choices]
             note(format_table((f"auto, for {job.stage}", "value", "why"), rows) + "\n")
-        return self.store.obtain(job, self.config.model_dump(mode="json"))
+        recorded = self.config.model_dump(mode="json")
+        if job.stage == "train" and self.config.conf_files:
+            recorded["conf_files"]["values"] = file_values(self.config)
+        return self.store.obtain(job, recorded)
 
     def as_json(self) -> dict[str, Any]:
         return {stage: result.as_json() for stage, result in self.results.items()}
