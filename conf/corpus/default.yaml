@@ -1,4 +1,4 @@
-# Each is a path, a mapping {path, format, name, weight, audio_root, encoding}, {ref: REF}, or a list.
+# Each is a path, {path, format, name, weight, audio_root, encoding, tiers}, {ref: REF}, or a list.
 # With none of the three, the demo is used. With no dev set, one is cut from train.
 train: null
 dev: null

@@ -17,13 +17,16 @@ from asrflow.corpus.scan import Scan
 COUNTED = ("corrected_durations", "cancelled_mixes")
 """What was put right in rows that are not rejected for it."""
 _BROKEN = frozenset(reason.value for reason in Broken)
-_NOT_MEANT = (Filtered.OTHER_SPLIT, Filtered.SKIPME, Filtered.COMMENT)
+_NOT_MEANT = (
+    *(Filtered.OTHER_SPLIT, Filtered.SKIPME, Filtered.COMMENT),
+    *(Filtered.NOT_SCORED, Filtered.OTHER_TIER),
+)
 """The source itself leaves these out, so they must not water its broken rows down."""
 _REMEDIES: dict[str, str] = {
     Broken.MISSING: "If the clips have moved, fix the paths or set the source's audio_root.",
     Broken.COMMAND: "If you trust the commands in this source, set corpus.allow_commands=true.",
     Broken.ENCODING: "Save the file as UTF-8, or set the source's encoding, such as cp1252.",
-    Broken.NO_TEXT: "Put each transcript in a field named text.",
+    Broken.NO_TEXT: "Put each transcript in a field named text, or in a file named as its audio.",
     Broken.NO_AUDIO: "Put each audio path in a field named audio_filepath.",
     Broken.SILENT: "Check the rows' files, times and channels, or remove those rows.",
     Broken.STALE_HEADER: "Write the files anew with an audio editor, which mends their headers.",

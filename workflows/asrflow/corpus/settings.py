@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from asrflow.base.settings import (
+    AddedLater,
     Auto,
     Fraction,
     NonNegative,
@@ -19,8 +20,11 @@ from asrflow.base.settings import (
 )
 
 Format = Literal[
-    "nemo", "commonvoice", "mls", "voxpopuli", "librispeech", "ljspeech", "kaldi", "lhotse", "table"
-]
+    "nemo", "commonvoice", "mls", "voxpopuli", "librispeech", "ljspeech", "kaldi", "lhotse",
+    "table", "excel", "parquet", "audiofolder", "fleurs", "clips", "subtitles", "stm",
+    "textgrid", "elan",
+]  # fmt: skip
+Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 CheckLevel = Literal["full", "header"]
 
 
@@ -29,10 +33,11 @@ class Source(Settings):
 
     path: UserPath
     format: Format | None
-    name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None
+    name: Name | None
     weight: Positive | None
     audio_root: UserPath | None
     encoding: str | None
+    tiers: Annotated[Annotated[list[Name], Field(min_length=1), OneOrMany] | None, AddedLater(None)]
     ref: Annotated[Annotated[str, Field(coerce_numbers_to_str=True)] | None, Unkeyed()]
     """An artifact in place of a path. The merge stage puts its manifest into `path`."""
 

@@ -47,10 +47,9 @@ class SourceCache:
     def of(cls, reading: Reading, layout: Layout, folder: Path) -> "SourceCache":
         source = reading.source
         # Rows that point at made audio hold the workspace's own path.
-        makes_audio = reading.runs_commands or layout.format in ("lhotse", "voxpopuli")
-        made = reading.made_audio if makes_audio else None
-        how = (source.audio_root, source.encoding, reading.split, reading.runs_commands, made)
-        identity = repr((_READERS_VERSION, layout.format, layout.paths, how))
+        how = (source.format, source.audio_root, source.encoding, source.tiers, reading.split)
+        made = (reading.runs_commands, reading.made_audio)
+        identity = repr((_READERS_VERSION, layout.format, layout.paths, how, made))
         file = folder / f"{digest_json(identity)[:32]}.jsonl"
         return cls(file, source.path, _fresh_index(file) or Index())
 

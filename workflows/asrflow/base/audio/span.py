@@ -1,8 +1,9 @@
-"""The bytes of one recording: a file, an entry of a Kaldi archive, or one of several joined."""
+"""The bytes of one recording: a file, an entry of an archive, or one of several joined."""
 
 import io
 import os
 import stat
+import tarfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,9 +23,12 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, path: str) -> "Span":
-        """`path` may be Kaldi's `file.ark:offset`, the place of a WAV file within that file."""
+        """`path` may be `file.tar:offset`, or Kaldi's `file.ark:offset` of a WAV file."""
         if (entry := archive_entry(path)) and not os.path.lexists(path):
-            rest = cls.of(entry[0]).after(entry[1])
+            archive = cls.of(entry[0])
+            rest = archive.after(entry[1])
+            if entry[0].endswith(".tar") and entry[1] >= tarfile.BLOCKSIZE:
+                return rest._as_member(archive.after(entry[1] - tarfile.BLOCKSIZE))
             if not (head := rest.read(8)).startswith(b"RIFF"):
                 raise AudioError(Fault.NOT_AUDIO)
             return rest._replace(size=min(rest.size, 8 + int.from_bytes(head[4:], "little")))
@@ -32,6 +36,15 @@ class Span(NamedTuple):
         if not stat.S_ISREG(status.st_mode):  # Opening a named pipe would hang the run.
             raise AudioError(Fault.NOT_AUDIO)
         return cls(path, 0, status.st_size, True, status.st_ctime_ns)
+
+    def _as_member(self, header: "Span") -> "Span":
+        try:
+            member = tarfile.TarInfo.frombuf(header.read(tarfile.BLOCKSIZE), "utf-8", "replace")
+        except tarfile.HeaderError as error:
+            raise AudioError(Fault.NOT_AUDIO) from error
+        if member.size > self.size:
+            raise AudioError(Fault.CUT_SHORT)
+        return self._replace(size=member.size)
 
     def after(self, skipped: int) -> "Span":
         size = max(self.size - skipped, 0)

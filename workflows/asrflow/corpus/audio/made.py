@@ -1,4 +1,4 @@
-"""Audio that had to be made, by a command or by mixing cuts, and is kept in the cache."""
+"""Audio that had to be made, by a command, by mixing or by unpacking, and is kept in the cache."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +7,11 @@ from typing import Any
 from asrflow.base.files import digest_file, digest_json, replacing
 
 
-def made_once(folder: Path, recipe: Any, write: Callable[[Path], object]) -> Path:
-    """The WAV file that `write` makes of `recipe`. It is made again if it has changed since."""
-    path = folder / f"{digest_json(recipe)[:32]}.wav"
+def made_once(
+    folder: Path, recipe: Any, write: Callable[[Path], object], suffix: str = ".wav"
+) -> Path:
+    """The file that `write` makes of `recipe`. It is made again if it has changed since."""
+    path = folder / f"{digest_json(recipe)[:32]}{suffix}"
     checksum = path.with_suffix(".sha256")
     if path.exists() and checksum.exists() and checksum.read_bytes() == digest_file(path).encode():
         return path

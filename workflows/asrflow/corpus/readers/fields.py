@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from asrflow.base.records import (
@@ -24,8 +25,10 @@ from asrflow.base.records.times import (
     time_keys,
     unclear_time,
 )
+from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.readers.paths import Locate
-from asrflow.corpus.records import Broken, RawRow
+from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.records import Broken, Objection, RawRow
 
 _SEGMENT = TimeKeys("start", "end", None, ())
 
@@ -66,6 +69,17 @@ def broken(file: str, line: int, reason: Broken, detail: str) -> RawRow:
 
 def unread(file: str, line: int, record: BadRecord) -> RawRow:
     return broken(file, line, Broken(record.flaw), record.detail)
+
+
+def whole_text(reading: Reading, path: Path, most_mb: int = 1) -> tuple[str, Objection | None]:
+    chunks, size = [], 0
+    with reading.open(path) as file:
+        for chunk in file.chunks():
+            if (size := size + len(chunk)) > most_mb * 1_000_000:
+                return "", (Broken.MALFORMED, f"{path} is longer than {most_mb} MB")
+            chunks.append(chunk)
+    text = "".join(chunks)
+    return ("", (Broken.ENCODING, excerpt(text))) if is_undecoded(text) else (text, None)
 
 
 def row_from(

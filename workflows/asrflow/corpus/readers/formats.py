@@ -8,8 +8,11 @@ from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.base.records.tables import COMMENT_STARTS
-from asrflow.corpus.readers import kaldi, lhotse, nemo, releases, table
+from asrflow.corpus.readers import excel, kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
+from asrflow.corpus.readers.folders import audiofolder, pairs
+from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX
+from asrflow.corpus.readers.packed import fleurs, parquet
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import selected
 from asrflow.corpus.records import RawRow
@@ -24,7 +27,14 @@ READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "kaldi": kaldi.read,
     "lhotse": lhotse.read,
     "table": table.read,
+    "excel": excel.read,
+    "parquet": parquet.read,
+    "audiofolder": audiofolder.read,
+    "fleurs": fleurs.read,
+    **{format: partial(pairs.read, format) for format in pairs.PARSERS},
 }
+# A zip archive, and the container of .xls. Some programs give a text table such a suffix.
+_WORKBOOK_STARTS = (b"PK", b"\xd0\xcf")
 
 
 def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawRow]:
@@ -39,7 +49,9 @@ def read_rows(reading: Reading, format: str, paths: list[Path]) -> Iterator[RawR
 
 
 def format_of_file(reading: Reading, path: Path) -> str | None:
-    """Judged by what the file begins with; its name only breaks ties."""
+    """A listing is judged by what it begins with; its name only breaks ties."""
+    if format := _format_by_suffix(path):
+        return format
     with reading.open(path) as file:
         content = [line.strip() for line in file.head.split("\n")]
         content = [line for line in content if line and not line.startswith(COMMENT_STARTS)]
@@ -54,11 +66,22 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
         return "lhotse" if lhotse.is_lhotse(reading.first_record(path)) else "nemo"
+    if fleurs.FIRST_ROW.match(first):
+        return "fleurs"
     if re.match(r'"?\d+_\d+_\d+"?\s', first):
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
         return "librispeech"
     return "ljspeech" if _is_ljspeech([line for line in content if line.strip("|")][:9]) else None
+
+
+def _format_by_suffix(path: Path) -> str | None:
+    suffix = path.suffix.lower()
+    if suffix in excel.SUFFIXES:
+        with path.open("rb") as file:
+            return "excel" if file.read(2) in _WORKBOOK_STARTS else None
+    format = "parquet" if suffix == ".parquet" else FORMAT_BY_SUFFIX.get(suffix)
+    return None if format == "clips" else format  # A .txt file that is named is a listing.
 
 
 def _is_ljspeech(lines: list[str]) -> bool:

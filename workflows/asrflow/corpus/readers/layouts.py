@@ -2,15 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.base.records import AUDIO_NAMES, keys_named
 from asrflow.base.textfile import excerpt
+from asrflow.corpus.readers import excel
+from asrflow.corpus.readers.folders.audiofolder import is_audiofolder
+from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs
 from asrflow.corpus.readers.formats import format_of_file
-from asrflow.corpus.readers.reading import Reading
-from asrflow.corpus.readers.selection import SPLIT_WORDS
+from asrflow.corpus.readers.packed import parquet
+from asrflow.corpus.readers.packed.tars import is_shar
+from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
+from asrflow.corpus.readers.selection import SPLIT_WORDS, split_named
 from asrflow.text.scripts import base_language
 
 _MLS_LANGUAGES = {
@@ -24,8 +29,12 @@ _MLS_LANGUAGES = {
     "mls_spanish": "es",
 }
 _LISTING = re.compile(r"(?!.*recordings).*\.(?:jsonl?|[ct]sv|manifest)(?:\.gz)?", re.IGNORECASE)
+# Excel keeps a lock file, ~$name, beside a workbook that is open.
+_BINARY_LISTING = re.compile(
+    rf"(?!~\$).*(?:\.parquet|{'|'.join(map(re.escape, excel.SUFFIXES))})", re.IGNORECASE
+)
+_SUFFIX_WORDS = {"json", "jsonl", "csv", "tsv", "gz", "parquet", "xlsx"}
 _AUDIO_FOLDERS = {"audio", "audios", "clips", "wav", "wavs", "raw_audios"}
-_WORKSPACE_FOLDERS = {"artifacts", "cache", "runs"}
 _KALDI_FILES = ("wav.scp", "text", "segments")
 _DEEPEST = 3
 _MOST_SUBFOLDERS = 300
@@ -38,6 +47,8 @@ class Layout:
     """The file or release folder that was found, which may lie below the path given."""
     paths: list[Path]
     problem: str | None = None
+    lists_audio: bool = True
+    """False for files that only look like listings, such as a summary in JSON."""
 
 
 def find_layout(reading: Reading, language: str | None) -> Layout:
@@ -57,7 +68,7 @@ def find_layout(reading: Reading, language: str | None) -> Layout:
             "lines, or a CSV or TSV table whose header has `path` and `text`, or set the "
             "source's format."
         )
-    found = _search(reading, path, base_language(language), _DEEPEST)
+    found = _narrowed(reading, _corpora_in(reading, base_language(language)), language)
     if not found:
         what = " ".join(filter(None, (wanted, "corpus", language and f"for language {language}")))
         raise UserError(f"{subject} holds no {what} that asrflow knows. Name a manifest in it.")
@@ -69,10 +80,58 @@ def find_layout(reading: Reading, language: str | None) -> Layout:
     return found[0]
 
 
-def _search(reading: Reading, folder: Path, language: str, depth: int) -> list[Layout]:
+def _corpora_in(reading: Reading, language: str) -> list[Layout]:
+    """Listings in text win over binary ones, and both over transcripts beside the audio."""
+    folder, wanted = reading.source.path, reading.source.format
+    if wanted in PARSERS:
+        return [Layout(str(wanted), folder, [folder])]
+    doubtful: list[Layout] = []
+    for listing in (_LISTING, _BINARY_LISTING):
+        found = _search(reading, folder, listing, language, _DEEPEST)
+        if any(layout.lists_audio for layout in found):
+            return found
+        doubtful = doubtful or found
+    format = None if wanted else format_of_pairs(reading, folder)
+    return [Layout(format, folder, [folder])] if format else doubtful
+
+
+def _narrowed(reading: Reading, found: list[Layout], language: str | None) -> list[Layout]:
+    """Of corpora in folders that are named after languages or splits, those that are meant."""
+    top = reading.source.path
+
+    def names(layout: Layout) -> tuple[str, ...]:
+        return layout.location.relative_to(top).parts
+
+    def split_of(layout: Layout) -> str | None:
+        return next(filter(None, map(split_named, names(layout))), None)
+
+    def corpus_of(layout: Layout) -> tuple[str | None, ...]:
+        # NeMo sorts the rows of a tarred set into buckets by their length.
+        own = (n for n in names(layout) if not split_named(n) and not re.fullmatch(r"bucket\d+", n))
+        return layout.format, layout.problem, split_of(layout), *own
+
+    if len(found) == 1 and found[0].format != "parquet":
+        return found
+    code = base_language(language)
+    found = [layout for layout in found if code in map(_code_in, names(layout))] or found
+    if any(map(split_of, found)):  # What lies beside the splits' folders may be a summary.
+        found = [layout for layout in found if layout.lists_audio] or found
+    if found and all(map(split_of, found)):
+        places = _listed([layout.location for layout in found], top)
+        refusal = Layout("", top, [], _no_such_split(reading, places))
+        found = [layout for layout in found if split_of(layout) == reading.split] or [refusal]
+    if len(found) > 1 and len(set(map(corpus_of, found))) == 1:
+        paths = [path for layout in found for path in layout.paths]
+        return [replace(found[0], location=Path(os.path.commonpath(paths)), paths=paths)]
+    return found
+
+
+def _search(
+    reading: Reading, folder: Path, listing: re.Pattern[str], language: str, depth: int
+) -> list[Layout]:
     if format := _format_of_folder(folder):
         return [Layout(format, folder, [folder])] if reading.source.format in (None, format) else []
-    files, subfolders = _entries(reading, folder)
+    files, subfolders = _entries(reading, folder, listing)
     if layout := _release(reading, folder, files, subfolders):
         return [layout]
     if not depth or len(subfolders) > _MOST_SUBFOLDERS:
@@ -81,7 +140,7 @@ def _search(reading: Reading, folder: Path, language: str, depth: int) -> list[L
         layout
         for subfolder in subfolders
         if not language or _language_of(subfolder) in (None, language)
-        for layout in _search(reading, subfolder, language, depth - 1)
+        for layout in _search(reading, subfolder, listing, language, depth - 1)
     ]
 
 
@@ -95,11 +154,9 @@ def _release(
             path: _format_of_folder(path) if path.is_dir() else format_of_file(reading, path)
             for path in paths
         }
+        formats |= {p: "audiofolder" for p in paths if formats[p] and is_audiofolder(reading, p)}
         wanted = reading.source.format
         return {path: kind for path, kind in formats.items() if kind and wanted in (None, kind)}
-
-    def refusal(problem: str) -> Layout:
-        return Layout("", folder, [], problem)
 
     words = SPLIT_WORDS[reading.split]
     named = [path for path in files + subfolders if _has_split_name(path)]
@@ -108,29 +165,45 @@ def _release(
     # A Common Voice delta release has no splits, only validated.tsv.
     validated = recognised([path for path in files if path.name == "validated.tsv"])
     if not parts and (others := recognised(named)):
-        return refusal(
-            f"has no {reading.split} split, only {_listed(list(others), folder)}. "
-            "To use one of those, name it."
-        )
+        return Layout("", folder, [], _no_such_split(reading, _listed(list(others), folder)))
+    listings = parts
     if not parts:
-        parts = validated or recognised(files[:_MOST_SUBFOLDERS])
+        parts = validated or recognised(files if _are_shards(files) else files[:_MOST_SUBFOLDERS])
         listings = {p: kind for p, kind in parts.items() if not _is_metadata(reading, p, kind)}
         parts = listings or parts
     parts = {path: kind for path, kind in parts.items() if "cuts" in _words(path)} or parts
     if not parts:
         return None
-    formats = set(parts.values())
-    if len(parts) > 1 and (len(formats) > 1 or not all(map(_has_split_name, parts))):
-        return refusal(f"holds several listings ({_listed(list(parts), folder)}). Name one.")
-    return Layout(formats.pop(), folder, list(parts))
+    formats, paths, problem = set(parts.values()), list(parts), None
+    are_one_set = len(paths) == 1 or all(map(_has_split_name, paths)) or _are_shards(paths)
+    if len(formats) > 1 or not are_one_set:
+        problem = f"holds several listings ({_listed(paths, folder)}). Name one."
+    return Layout(formats.pop(), folder, paths, problem, lists_audio=bool(listings))
+
+
+def _no_such_split(reading: Reading, others: str) -> str:
+    return f"has no {reading.split} split, only {others}. To use one of those, name it."
+
+
+def _are_shards(files: list[Path]) -> bool:
+    """The numbered parts of one set."""
+    return len({re.sub(r"\d+", "", file.name) for file in files}) == 1 and (
+        files[0].suffix == ".parquet" or files[0].parent.name == "sharded_manifests"
+    )
 
 
 def _is_metadata(reading: Reading, path: Path, format: str) -> bool:
-    """Releases keep summaries in JSON beside their listing."""
+    """Releases keep summaries beside their listing."""
+    if format == "excel":
+        return not excel.corpus_sheets(reading, path)
+    if format == "parquet":
+        return not parquet.has_audio(path)
     return format == "nemo" and not keys_named(tuple(reading.first_record(path)), AUDIO_NAMES)
 
 
-def _entries(reading: Reading, folder: Path) -> tuple[list[Path], list[Path]]:
+def _entries(
+    reading: Reading, folder: Path, listing: re.Pattern[str]
+) -> tuple[list[Path], list[Path]]:
     files, subfolders = [], []
     try:
         with os.scandir(folder) as entries:
@@ -138,9 +211,9 @@ def _entries(reading: Reading, folder: Path) -> tuple[list[Path], list[Path]]:
                 if entry.name[0] == ".":
                     continue
                 if entry.is_dir():
-                    if entry.name not in _AUDIO_FOLDERS | _WORKSPACE_FOLDERS:
+                    if entry.name not in _AUDIO_FOLDERS | WORKSPACE_FOLDERS:
                         subfolders.append(Path(entry.path))
-                elif _LISTING.fullmatch(entry.name) and entry.is_file():
+                elif listing.fullmatch(entry.name) and entry.is_file():
                     files.append(Path(entry.path))
     except OSError as error:
         if folder == reading.source.path:
@@ -154,6 +227,8 @@ def _format_of_folder(folder: Path) -> str | None:
         return "kaldi"
     if os.path.isfile(folder / "transcripts.txt") and os.path.isdir(folder / "audio"):
         return "mls"
+    if is_shar(folder):
+        return "lhotse"
     chapters = ("[0-9]*/[0-9]*/*.trans.txt", "[0-9]*/*.trans.txt", "*.trans.txt")
     return "librispeech" if any(next(folder.glob(pattern), None) for pattern in chapters) else None
 
@@ -176,8 +251,13 @@ def _language_of(folder: Path) -> str | None:
     return base_language(folder.name) if in_release and is_code else None
 
 
+def _code_in(name: str) -> str | None:
+    """`de` for a folder `de`, `de_de` or `de-AT`."""
+    return base_language(name) if re.fullmatch(r"[a-z]{2,3}(?:[-_]\w{2,4}){0,2}", name) else None
+
+
 def _words(path: Path) -> set[str]:
-    return set(re.findall(r"[a-z]+|\d+", path.name.lower())) - {"json", "jsonl", "csv", "tsv", "gz"}
+    return set(re.findall(r"[a-z]+|\d+", path.name.lower())) - _SUFFIX_WORDS
 
 
 def _has_split_name(path: Path) -> bool:

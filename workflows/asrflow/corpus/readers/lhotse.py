@@ -1,4 +1,4 @@
-"""Lhotse cuts, and the pairs of recordings and supervisions that its recipes write.
+"""Lhotse cuts, Shar sets, and the pairs of recordings and supervisions that its recipes write.
 
 Plain cuts are read here, since Lhotse's own readers give no line numbers, stop at the first bad
 row and import torch. Lhotse itself renders the cuts that are mixed or transformed.
@@ -14,6 +14,7 @@ from asrflow.base.records import BadRecord
 from asrflow.base.textfile import excerpt
 from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
+from asrflow.corpus.readers.packed.tars import shar_recordings
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
@@ -28,9 +29,16 @@ def is_lhotse(record: Fields) -> bool:
 
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:
+    reading.watch(path)
+    for file in sorted(path.glob("cuts.[0-9]*.jsonl*")) if path.is_dir() else [path]:
+        yield from _read_file(reading, file)
+
+
+def _read_file(reading: Reading, path: Path) -> Iterator[RawRow]:
     # Recipes write paths relative to their own folder, which holds data/manifests.
     file, locate = str(path), locator(reading, *path.parents[:3])
     recordings: dict[str, Fields] | None = None
+    in_shar = shar_recordings(reading, path)
     for line, record in reading.json_records(path):
         if isinstance(record, BadRecord):
             yield unread(file, line, record)
@@ -43,6 +51,9 @@ def read(reading: Reading, path: Path) -> Iterator[RawRow]:
             if "recording_id" in record:
                 recordings = _recordings(reading, path) if recordings is None else recordings
                 rows = [_row(record, recordings.get(record["recording_id"]), 0, locate)]
+            elif (source := next(_sources_in(record.get("recording")), {})).get("type") == "shar":
+                source |= {"type": "file", "source": record["id"]}
+                rows = _rows_of_cut(reading, record, in_shar)
             else:
                 rows = _rows_of_cut(reading, record, locate)
         except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -15,7 +15,9 @@ from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 from asrflow.corpus.settings import Source
 
-_LISTING = re.compile(r".*\.(?:jsonl?|ndjson|[ct]sv|txt|manifest)(?:\.gz)?|wav\.scp", re.IGNORECASE)
+_LISTING = re.compile(
+    r".*\.(?:jsonl?|ndjson|[ct]sv|txt|manifest|parquet|xlsx)(?:\.gz)?|wav\.scp", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 from asrflow.base.errors import UserError
 from asrflow.base.records import Record
 from asrflow.base.records.json_values import json_records
-from asrflow.base.textfile import TextFile, open_text
+from asrflow.base.textfile import TextFile, is_undecoded, open_text
 from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
 
+WORKSPACE_FOLDERS = {"artifacts", "cache", "runs"}
 _RECORDS_TRIED = 1000
 _COMMENT = re.compile(r"//|```|#(?:\s|$)")
 
@@ -27,12 +28,14 @@ class Reading:
     source: Source
     split: str
     made_audio: Path
-    """Where audio is kept that had to be made: by a command, or by mixing cuts."""
+    """Where audio is kept that had to be made: by a command, by mixing cuts or by unpacking."""
     runs_commands: bool
     workers: int
     needs_text: bool = True
     needs_audio: bool = True
     watched: dict[str, int] = field(default_factory=dict)
+    unpacked: dict[Path, Path] = field(default_factory=dict)
+    """A file may be read twice in a pass, and what was made of it need not be checked again."""
 
     def watch(self, path: str | Path) -> int:
         if (name := str(path)) not in self.watched:
@@ -49,6 +52,21 @@ class Reading:
 
     def refuse(self, error: OSError) -> NoReturn:
         raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Check its rights.")
+
+    def walk(
+        self, top: Path, enters: Callable[[str], object] = bool
+    ) -> Iterator[tuple[str, list[str]]]:
+        """Each folder once, with the names of the files in it that are not hidden, in order."""
+        visited = set()
+        for folder, subfolders, names in os.walk(top, followlinks=True, onerror=self.refuse):
+            if (real := os.path.realpath(folder)) in visited:
+                subfolders.clear()
+                continue
+            visited.add(real)
+            if not is_undecoded(folder):
+                self.watch(folder)
+            subfolders[:] = sorted(filter(enters, subfolders))
+            yield folder, sorted(name for name in names if name[0] != ".")
 
     def open(self, path: Path) -> AbstractContextManager[TextFile]:
         self.watch(path)

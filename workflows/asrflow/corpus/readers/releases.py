@@ -164,14 +164,5 @@ def _named_lines(
 
 
 def _walk(reading: Reading, top: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    visited = set()
-    for folder, subfolders, names in os.walk(top, followlinks=True, onerror=reading.refuse):
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        reading.watch(folder)
-        subfolders.sort()
-        for name in sorted(names):
-            if name.lower().endswith(suffixes) and name[0] != ".":
-                yield Path(folder, name)
+    for folder, names in reading.walk(top):
+        yield from (Path(folder, name) for name in names if name.lower().endswith(suffixes))

@@ -26,6 +26,16 @@ _LABELS = {
 _SPLIT_NAMES = ("split", "set", "subset", "partition", "data_split", "dataset_split", "split_name")
 _OTHER, _NO_FIELD = "other", "no field"
 _NOT_SET = ("false", "0", "nan", "none", "null")
+_SPLIT_FOLDER = re.compile(
+    r"(?:partial-)?([a-z]+?)(?:[-_. ]?(?:set|data|split|clean|other|\d+h?(?!\d)))*", re.IGNORECASE
+)
+
+
+@lru_cache(maxsize=1024)
+def split_named(name: str) -> str | None:
+    """For a name that says no more than that: `Train`, `dev-clean`, but not `train_station`."""
+    word = match[1].lower() if (match := _SPLIT_FOLDER.fullmatch(name)) else ""
+    return next((split for split, words in SPLIT_WORDS.items() if word in words), None)
 
 
 def selected(read: Callable[[], Iterator[RawRow]], path: Path, split: str) -> Iterator[RawRow]:

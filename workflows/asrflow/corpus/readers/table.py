@@ -1,9 +1,10 @@
 """Corpora that are listed in a CSV or TSV table, Common Voice among them."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ _COMMON_VOICE = ({"client_id", "path", "sentence"}, {"client_id", "audio_file", 
 _NAMES_AN_ID = re.compile(r"(?:.*_)?(?:id|index|idx|no|number)")
 _MOST_NUMBERS_COMPARED = 20
 
+Open = Callable[[], AbstractContextManager[TextFile]]
+
 
 def find_corpus_table(reading: Reading, file: TextFile) -> Table | None:
     table = find_table(file, _names_audio_and_text)
@@ -36,8 +39,12 @@ def is_common_voice(table: Table) -> bool:
 
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:
+    return rows_in(reading, partial(reading.open, path), locator(reading, path.parent))
+
+
+def rows_in(reading: Reading, open_table: Open, locate: Locate) -> Iterator[RawRow]:
     previous = None
-    for row in _rows(reading, path, locator(reading, path.parent)):
+    for row in _rows(reading, open_table, locate):
         if previous and previous.audio == row.audio and not row.problem:
             _refuse_unread_times(previous, row)
         previous = None if row.problem else row
@@ -52,7 +59,7 @@ def read_common_voice(reading: Reading, path: Path) -> Iterator[RawRow]:
     def locate_clip(stated: str) -> str:
         return locate(re.sub(r"^(?:clips|audios)[/\\](?=.)", "", stated))
 
-    for row in _rows(reading, path, locate_clip):
+    for row in _rows(reading, partial(reading.open, path), locate_clip):
         if row.extras:
             row.extras = {k: value for k, value in row.extras.items() if value or k == "split"}
         if not row.text and not row.problem:
@@ -80,12 +87,11 @@ def _table_in(reading: Reading, file: TextFile) -> Table:
     )
 
 
-def _rows(reading: Reading, path: Path, locate: Locate) -> Iterator[RawRow]:
-    name = str(path)
-    with reading.open(path) as file:
-        table = _table_in(reading, file)
+def _rows(reading: Reading, open_table: Open, locate: Locate) -> Iterator[RawRow]:
+    with open_table() as file:
+        name, table = str(file.path), _table_in(reading, file)
         roles = roles_of(table.keys, True)
-        mark = _decimal_mark(reading, path, table, roles) if roles.times.start else None
+        mark = _decimal_mark(open_table, table, roles) if roles.times.start else None
         for line, record in table_records(file, table):
             if isinstance(record, BadRecord):
                 yield unread(name, line, record)
@@ -97,10 +103,11 @@ def _rows(reading: Reading, path: Path, locate: Locate) -> Iterator[RawRow]:
             yield row
 
 
-def _decimal_mark(reading: Reading, path: Path, table: Table, roles: Roles) -> str | None:
+def _decimal_mark(open_table: Open, table: Table, roles: Roles) -> str | None:
     keys = list(filter(None, roles.times[:3]))
-    records = (record for _, record in records_of(reading, path) if isinstance(record, dict))
-    mark = decimal_mark_of(record[key] for record in records for key in keys)
+    with open_table() as file:
+        records = (record for _, record in table_records(file, table) if isinstance(record, dict))
+        mark = decimal_mark_of(record[key] for record in records for key in keys)
     # Spreadsheets separate with semicolons where the comma is the decimal mark.
     in_seconds = all(units_per_second(key) == 1 for key in keys)
     return mark or (",." if table.delimiter == ";" and in_seconds else None)

@@ -1,0 +1,156 @@
+"""Rows from recordings and their transcript files, with splits and speakers from the folders."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from asrflow.base.errors import UserError
+from asrflow.base.textfile import excerpt, is_undecoded
+from asrflow.corpus.readers.fields import broken
+from asrflow.corpus.readers.folders import tiers, transcripts
+from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX, File, Files
+from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.readers.selection import split_named
+from asrflow.corpus.records import Broken, Filtered, RawRow
+
+# A row's `audio` is the name of its recording, where the transcript states one.
+PARSERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
+    "clips": transcripts.read_text,
+    "subtitles": transcripts.read_subtitles,
+    "stm": transcripts.read_stm,
+    "textgrid": tiers.read_textgrid,
+    "elan": tiers.read_elan,
+}
+_RANKS = {suffix: rank for rank, suffix in enumerate(FORMAT_BY_SUFFIX)}
+_ABOUT_THE_CORPUS = re.compile(r"readme|licen[cs]e|copying|changelog|citation", re.IGNORECASE)
+
+
+class _Pair(NamedTuple):
+    transcript: File
+    format: str
+    recording: File | None
+    rival: File | None = None
+    """Another transcript with as good a claim, such as the subtitles in another language."""
+
+    @property
+    def split(self) -> str | None:
+        own_name = [self.transcript.stem] if self.format == "stm" else []
+        return _split_in(*self.transcript.place, *own_name)
+
+
+def format_of_pairs(reading: Reading, folder: Path) -> str | None:
+    """That of most of the recordings' transcripts."""
+    files = Files(reading, folder)
+    counts = Counter(
+        pair.format
+        for pair in _pairs(files, None, None)
+        if pair.recording or (pair.format == "elan" and files.recordings)
+    )
+    has_stm = files.recordings and any(file.suffix == ".stm" for file in files.transcripts)
+    return "stm" if has_stm else next((format for format, _ in counts.most_common(1)), None)
+
+
+def read(format: str, reading: Reading, path: Path) -> Iterator[RawRow]:
+    files = Files(reading, path)
+    if path.is_dir():
+        pairs = _pairs(files, format, format if format == "stm" else reading.source.format)
+    else:
+        pairs = [_Pair(file, format, files.recording_of(file)) for file in files.transcripts]
+    taken = _split_taken(pairs, reading, path)
+    speaker_of, used = _speakers(pairs), set()
+    for pair in pairs:
+        if path.is_dir() and pair.split != taken and (pair.split or reading.split != "train"):
+            continue
+        for row, recording in _rows(reading, files, pair):
+            if pair.format == "clips":
+                row.speaker = speaker_of(pair.transcript)
+            if pair.split != taken and path.is_dir():
+                row.problem = Filtered.OTHER_SPLIT, "it is in no split's folder"
+            used |= {(f.place, f.stem) for f in (recording, pair.recording) if f}
+            yield _storable(row)
+    # Like a manifest, an STM file or a single transcript need not cover all the audio near it.
+    for file in files.recordings if path.is_dir() and format != "stm" else ():
+        if (file.place, file.stem) not in used and _split_in(*file.place) == taken:
+            row = broken(file.path, 1, Broken.NO_TEXT, "no transcript file has its name")
+            row.audio = file.path
+            yield _storable(row)
+
+
+def _rows(reading: Reading, files: Files, pair: _Pair) -> Iterator[tuple[RawRow, File | None]]:
+    transcript = pair.transcript
+    if pair.rival:
+        detail = f"{os.path.basename(pair.rival.path)} is of the same recording; keep one"
+        yield broken(transcript.path, 1, Broken.MALFORMED, detail), None
+        return
+    if is_undecoded(transcript.path):
+        yield RawRow(transcript.path, 1), None
+        return
+    rows = PARSERS[pair.format](reading, Path(transcript.path))
+    row = None
+    for row in rows:
+        recording = files.named_by(transcript, row.audio) if row.audio else None
+        recording = recording or (None if pair.format == "stm" else pair.recording)
+        if not recording and not row.problem:
+            name = excerpt(row.audio or transcript.stem)
+            row.problem = Broken.MISSING, f"no recording is named {name!r}, or several are"
+        row.audio = recording.path if recording else ""
+        yield row, recording
+    if row is None:
+        yield broken(transcript.path, 1, Broken.NO_TEXT, "the file has no timed text"), None
+
+
+def _storable(row: RawRow) -> RawRow:
+    if not is_undecoded(row.file + row.audio):
+        return row
+    return broken(ascii(row.file)[1:-1], 1, Broken.MALFORMED, "its name is not UTF-8; rename it")
+
+
+def _pairs(files: Files, main_format: str | None, only: str | None) -> list[_Pair]:
+    """One for each recording that has a transcript, and for each transcript that has none."""
+    pairs: list[_Pair] = []
+    claims: dict[File, list[tuple[tuple[int, bool], File]]] = defaultdict(list)
+    for file in files.transcripts:
+        format = FORMAT_BY_SUFFIX[file.suffix]
+        if (format != only) if only else (format == "stm"):
+            continue
+        if format != "stm" and (recording := files.recording_of(file)):
+            claims[recording].append(((_RANKS[file.suffix], file.stem != recording.stem), file))
+        elif format != "clips" or (
+            main_format == format and not _ABOUT_THE_CORPUS.match(file.stem)
+        ):
+            pairs.append(_Pair(file, format, None))
+    for recording, claimed in claims.items():
+        (best, file), *others = sorted(claimed)
+        rival = next((other for rank, other in others if rank == best), None)
+        pairs.append(_Pair(file, FORMAT_BY_SUFFIX[file.suffix], recording, rival))
+    return sorted(pairs, key=lambda pair: pair.transcript.path)
+
+
+def _split_in(*names: str) -> str | None:
+    return next(filter(None, map(split_named, names)), None)
+
+
+def _split_taken(pairs: list[_Pair], reading: Reading, path: Path) -> str | None:
+    """None for the files that are in no split."""
+    splits = {pair.split for pair in pairs} if path.is_dir() else set()
+    if reading.split in splits:
+        return reading.split
+    if splits <= {None} or (reading.split == "train" and None in splits):
+        return None
+    raise UserError(
+        f"corpus.{reading.split}: {path} has no {reading.split} split, only "
+        f"{', '.join(sorted(filter(None, splits)))}. To use one of those, name it."
+    )
+
+
+def _speakers(pairs: list[_Pair]) -> Callable[[File], str | None]:
+    """The first level of folders at which clips differ, splits aside, names their speakers."""
+    places = {pair.transcript.place for pair in pairs if pair.recording}
+    names = {place: [name for name in place if not split_named(name)] for place in places}
+    levels = zip(*names.values(), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    return lambda file: next(iter(names.get(file.place, [])[shared:]), None)
