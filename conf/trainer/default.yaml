@@ -28,6 +28,7 @@ augment:
   noise_manifest: null  # a manifest of noises to mix in
   noise_probability: 0.5
   noise_snr_db: [5, 30]
+  telephone_probability: 0.0  # the share of rows that pass through 8 kHz, mu-law and a lossy codec
 
 checkpoint:
   average_best: 5       # the final model is the mean of this many, where that wins on dev

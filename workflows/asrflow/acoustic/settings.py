@@ -155,6 +155,7 @@ class AugmentSettings(Settings):
     noise_manifest: Annotated[UserPath | None, Unkeyed()]
     noise_probability: Fraction
     noise_snr_db: tuple[Number, Number]
+    telephone_probability: Annotated[Fraction, AddedLater(0.0)]
 
     @field_validator("noise_snr_db")
     @classmethod

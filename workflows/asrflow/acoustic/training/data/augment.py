@@ -22,7 +22,12 @@ class Augmenter:
         gain = np.float32(10 ** (rng.uniform(*settings.gain_db) / 20))
         audio = gain * np.pad(audio, (delay, 0), "reflect")
         if self._noises and rng.random() < settings.noise_probability:
-            return self._with_noise(audio, rng)
+            audio = self._with_noise(audio, rng)
+        # Drawn last, so that the other changes are the same with and without it.
+        if settings.telephone_probability and rng.random() < settings.telephone_probability:
+            from asrflow.acoustic.training.data.telephone import CODECS, through_telephone
+
+            return through_telephone(audio, CODECS[rng.integers(len(CODECS))])
         return audio
 
     def _with_noise(self, audio: Audio, rng: np.random.Generator) -> Audio:
