@@ -19,5 +19,8 @@ drop_duplicates: true
 # The size of a dev set that is cut from train.
 dev_fraction: 0.05
 dev_max_hours: 5.0
+# With no test set, a fraction above 0 cuts one from train in the same way.
+test_fraction: 0.0
+test_max_hours: 5.0
 
 workers: auto            # processes that check and convert audio; auto is every usable core

@@ -11,7 +11,8 @@ import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.corpus.records import Broken, Filtered, Objection, Rejection, Utterance
+from asrflow.corpus.audio.bandwidth import BandwidthSample
+from asrflow.corpus.records import ALIGN_ADVICE, Broken, Filtered, Objection, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 
 COUNTED = ("corrected_durations", "cancelled_mixes")
@@ -46,15 +47,17 @@ class SourceAccount:
     scan: Scan
     rows: int = 0
     seconds: float = 0.0
-    moved_to_dev: int = 0
+    moved: Counter[str] = field(default_factory=Counter)
     converted: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
     first: dict[str, Rejection] = field(default_factory=dict)
+    bandwidth: BandwidthSample = field(default_factory=BandwidthSample)
 
     def keep(self, rows: list[Utterance], split: str) -> None:
         if split != self.scan.split:
-            self.moved_to_dev += len(rows)
+            self.moved[split] += len(rows)
+        self.bandwidth.see(rows)
         self.rows += len(rows)
         self.seconds += sum([row.seconds for row in rows])
         self.converted += sum([row.converted for row in rows])
@@ -71,7 +74,8 @@ class SourceAccount:
             "rows": self.rows,
             "hours": self.seconds / 3600,
             "rejected": dict(self.rejected.most_common()),
-            "moved_to_dev": self.moved_to_dev,
+            "moved_to_dev": self.moved["dev"],
+            "moved_to_test": self.moved["test"],
             "converted": self.converted,
             **{name: self.counts[name] for name in COUNTED},
         }
@@ -143,7 +147,12 @@ class Ledger:
         lines = [f"no rows of corpus.{split} are left ({paths})"]
         for account in accounts:
             lines += account.describe(only_broken=False)
-        return self._failure(lines, "Mend those rows, or change the setting that leaves them out.")
+        remedy = "Mend those rows, or change the setting that leaves them out."
+        if any(account.rejected[Filtered.TOO_LONG] for account in accounts):
+            remedy += f" {ALIGN_ADVICE}"
+        if any(account.rejected[Filtered.OTHER_TIER] for account in accounts):
+            remedy += " Name the tiers to use, as in {path:FOLDER,tiers:[NAME]}."
+        return self._failure(lines, remedy)
 
     def _failure(self, lines: list[str], remedy: str) -> UserError:
         self._file.flush()

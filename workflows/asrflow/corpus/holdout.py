@@ -1,4 +1,4 @@
-"""Keeping training apart from dev and test, and cutting a dev set where there is none."""
+"""Keeping training apart from dev and test, and cutting those sets where there are none."""
 
 from array import array
 from collections import defaultdict
@@ -66,46 +66,59 @@ def _slots(stretch: Stretch) -> range:
 
 
 @dataclass(frozen=True)
-class DevCut:
+class Cut:
     by: str
     takes: NDArray[np.bool_]
-    """For each row that was seen, whether it goes to dev."""
+    """For each row that was seen, whether it is held out."""
 
 
-class DevCutter:
-    """Sees every training row, then picks by digests: paths, order and seed play no part."""
+class Cutter:
+    """Sees every training row, then picks by digests: paths, order and seed play no part.
+
+    Model-labelled rows play none either, so adding some to a corpus leaves its cuts as they were.
+    """
 
     def __init__(self) -> None:
         self._speaker_numbers: dict[str | None, int] = defaultdict(count().__next__)
         self._speakers, self._ranks, self._seconds = array("q"), array("Q"), array("d")
+        self._may_go = array("b")
 
     def see(self, rows: list[Utterance]) -> None:
+        self._may_go.extend([not row.teacher for row in rows])
+        rows = [row for row in rows if not row.teacher]
         self._speakers.extend([self._speaker_numbers[row.speaker] for row in rows])
         self._ranks.extend([xxh3_64_intdigest(row.audio_id.encode()) for row in rows])
         self._seconds.extend([row.seconds for row in rows])
 
-    def cut(self, fraction: float, max_hours: float) -> DevCut | None:
-        """None where there is only one clip, which training needs."""
-        sums = np.bincount(self._speakers, self._seconds).tolist()
-        spoken = dict(zip(self._speaker_numbers, sums, strict=True))
-        total = sum(sums)
+    def cut(self, fraction: float, max_hours: float, earlier: Cut | None = None) -> Cut | None:
+        """Of the rows that `earlier` left. None where that is only one clip, for training."""
+        may_go = np.asarray(self._may_go, np.bool_)
+        free = ~earlier.takes[may_go] if earlier else np.ones(len(self._seconds), np.bool_)
+        if not free.any():
+            return None
+        speakers, seconds = np.asarray(self._speakers), np.asarray(self._seconds)
+        total = sum(np.bincount(speakers, seconds).tolist())
         target = min(fraction * total, max_hours * 3600)
+        sums = np.bincount(speakers, seconds * free).tolist()
+        spoken = dict(zip(self._speaker_numbers, sums, strict=True))
+        takes, places = np.zeros_like(may_go), np.flatnonzero(may_go)[free]
         # Where many rows name no speaker, the named ones would be a narrow sample.
         if spoken.get(None, 0) <= total / 2 and (picked := _pick_speakers(spoken, target)):
-            numbers = [self._speaker_numbers[name] for name in picked]
-            return DevCut("speaker", np.isin(self._speakers, numbers))
-        ranks, places = np.unique(np.asarray(self._ranks, np.uint64), return_inverse=True)
+            takes[places] = np.isin(speakers[free], [self._speaker_numbers[n] for n in picked])
+            return Cut("speaker", takes)
+        ranks, clips = np.unique(np.asarray(self._ranks, np.uint64)[free], return_inverse=True)
         if len(ranks) < 2:
             return None
-        taken = np.cumsum(np.bincount(places, np.asarray(self._seconds)))
-        last = min(int(np.searchsorted(taken, target)), len(ranks) - 2)
-        return DevCut("row", places <= last)
+        taken = np.cumsum(np.bincount(clips, seconds[free]))
+        takes[places] = clips <= min(int(np.searchsorted(taken, target)), len(ranks) - 2)
+        return Cut("row", takes)
 
 
 def _pick_speakers(spoken: dict[str | None, float], target: float) -> set[str]:
-    named = [name for name in spoken if name is not None]
-    if len(named) < _FEWEST_SPEAKERS:
+    """`spoken` is 0 for a speaker who is held out already."""
+    if len(spoken.keys() - {None}) < _FEWEST_SPEAKERS:
         return set()
+    named = [name for name in spoken if name is not None and spoken[name]]
     # Several small speakers make a better dev set than one large one, so they go first.
     named.sort(key=lambda name: (spoken[name] > target / 2, xxh3_64_intdigest(name.encode())))
     picked, seconds = set(), 0.0

@@ -118,6 +118,7 @@ class Judge:
             clip,
             converted,
             facts.can_seek or not is_segment,
+            _teacher_of(record) if "model_labelled" in record else None,
         )
 
     def _silent(
@@ -177,6 +178,12 @@ def at_original(row: Utterance) -> Utterance:
     if clip.channel is not None:
         record["channel_selector"] = clip.channel
     return msgspec.structs.replace(row, record=_encode(record), converted=False)
+
+
+def _teacher_of(record: dict[str, Any]) -> str | None:
+    """A table has the mark as text, and perhaps as 1."""
+    is_marked = str(record["model_labelled"]).lower() in ("true", "1", "1.0", "yes")
+    return str(record.get("teacher") or "an unnamed model") if is_marked else None
 
 
 def _add_extras(record: dict[str, Any], extras: dict[str, Any]) -> None:

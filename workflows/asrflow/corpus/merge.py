@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from asrflow.base.console import progress
+from asrflow.base.errors import UserError
 from asrflow.base.parallel import parallel_map
 from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.accounts import COUNTED, Ledger
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, ConvertedAudio
-from asrflow.corpus.holdout import DevCut, DevCutter, HeldOutAudio
+from asrflow.corpus.holdout import Cut, Cutter, HeldOutAudio
 from asrflow.corpus.judge import Judge, at_original
 from asrflow.corpus.records import Broken, Filtered, Objection, Utterance
 from asrflow.corpus.scan import Scan
@@ -71,11 +73,11 @@ class _Merger:
         for split in ("dev", "test"):
             for source, rows, _ in self._judged(split):
                 self._hold_out(split, source, rows)
-        cut = self._gather_training()
+        cuts = self._gather_training()
         self._ledger.enforce(corpus.max_bad_fraction)
         failures = self._convert()
         for split in SPLITS:
-            self._write(split, failures, cut if split == "train" else None)
+            self._write(split, failures, list(cuts.values()) if split == "train" else [])
         self._ledger.enforce(corpus.max_bad_fraction)
         if corpus.train and not self._writers["train"].rows:
             raise self._ledger.nothing_left("train")
@@ -86,8 +88,8 @@ class _Merger:
         return metrics | {
             "rejected": sum(account.rejected.total() for account in accounts),
             **{name: sum(account.counts[name] for account in accounts) for name in COUNTED},
-            "dev_cut_by": cut.by if cut else None,
-            "sources": [account.metrics() for account in accounts],
+            **{f"{s}_cut_by": cuts[s].by if s in cuts else None for s in ("dev", "test")},
+            "sources": [a.metrics() | a.bandwidth.metrics(self._folder) for a in accounts],
         }
 
     def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance], bytes]]:
@@ -110,20 +112,34 @@ class _Merger:
         self._held_out.add(rows)
         self._spools[split].add(source, rows)
 
-    def _gather_training(self) -> DevCut | None:
+    def _gather_training(self) -> dict[str, Cut]:
+        """Returns the splits that were cut from it."""
         corpus, spool = self._plan.corpus, self._spools["train"]
         seen: set[int] = set()
-        cutter = None if self._spools["dev"].rows else DevCutter()
+        sizes = {
+            "dev": (corpus.dev_fraction, corpus.dev_max_hours),
+            "test": (corpus.test_fraction, corpus.test_max_hours),
+        }
+        sizes = {s: size for s, size in sizes.items() if size[0] and not self._spools[s].rows}
+        cutter = Cutter()
         for source, rows, encoded in self._judged("train"):
             duplicates = _duplicates(rows, seen) if corpus.drop_duplicates else {}
             kept = self._ledger.without(source, rows, duplicates | self._held_out.leaks(rows))
             spool.add(source, kept, encoded if kept is rows else None)
-            if cutter:
+            if sizes:
                 cutter.see(kept)
-        cut = cutter.cut(corpus.dev_fraction, corpus.dev_max_hours) if cutter else None
-        for source, rows in spool.few(cut.takes) if cut else ():
-            self._hold_out("dev", source, rows)
-        return cut
+        cuts: dict[str, Cut] = {}
+        for split, size in sizes.items():
+            if cut := cutter.cut(*size, earlier=cuts.get("dev")):
+                cuts[split] = cut
+                for source, rows in spool.few(cut.takes):
+                    self._hold_out(split, source, rows)
+            elif split == "test" and spool.rows:
+                raise UserError(
+                    "corpus.test_fraction: too few rows are left to cut a test set from, and "
+                    "model-labelled rows are never taken. Set corpus.test, or the fraction to 0."
+                )
+        return cuts
 
     def _convert(self) -> dict[str, Broken]:
         target, listing = self._plan.converted_audio, self._folder / LISTING_NAME
@@ -148,15 +164,15 @@ class _Merger:
                         file.write(msgspec.json.encode((row.audio_id, row.clip)) + b"\n")
             return file.tell() > 0
 
-    def _write(self, split: str, failures: dict[str, Broken], cut: DevCut | None) -> None:
-        """`cut` took some of this split's rows, which the others may overlap."""
-        spool = self._spools[split]
-        with progress(f"writing {split}", spool.rows - int(cut.takes.sum() if cut else 0)) as bar:
-            for source, rows in spool.all_but(cut.takes) if cut else spool:
+    def _write(self, split: str, failures: dict[str, Broken], cuts: list[Cut]) -> None:
+        """`cuts` took some of this split's rows, which the others may overlap."""
+        spool, taken = self._spools[split], np.any([cut.takes for cut in cuts], axis=0)
+        with progress(f"writing {split}", spool.rows - int(taken.sum())) as bar:
+            for source, rows in spool.all_but(taken) if cuts else spool:
                 bar.advance(len(rows))
                 if split == "train" and not self._plan.converts_training_audio:
                     rows = list(map(at_original, rows))
-                leaks = self._held_out.leaks(rows) if cut else {}
+                leaks = self._held_out.leaks(rows) if cuts else {}
                 rows = self._ledger.without(source, rows, _unconverted(rows, failures) | leaks)
                 self._ledger.accounts[source].keep(rows, split)
                 self._writers[split].write(rows)

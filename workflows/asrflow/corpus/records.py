@@ -53,6 +53,8 @@ class Filtered(StrEnum):
     OTHER_TIER = "not in the source's tiers of transcripts"
 
 
+ALIGN_ADVICE = "`asrflow align` cuts long recordings into rows that can be trained on."
+
 Objection = tuple[str, str]
 """Why a row is left out, as a `Broken` or `Filtered` reason, and a detail."""
 
@@ -117,6 +119,8 @@ class Utterance(Struct, array_like=True, gc=False):
     converted: bool
     can_seek: bool
     """False where its file has to be decoded from the start to reach it."""
+    teacher: str | None
+    """The model that wrote its text, if one did."""
 
 
 class Rejection(Struct, gc=False):

@@ -84,6 +84,8 @@ class CorpusSettings(Settings):
     drop_duplicates: StrictBool
     dev_fraction: Annotated[Positive, Field(le=0.5)]
     dev_max_hours: Positive
+    test_fraction: Annotated[NonNegative, Field(le=0.5), AddedLater(0.0)]
+    test_max_hours: Annotated[Positive, AddedLater(5.0)]
     workers: Annotated[PositiveInt | Auto, Unkeyed()]
 
     @model_validator(mode="before")

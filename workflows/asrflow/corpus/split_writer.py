@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections import Counter
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,6 +18,7 @@ class SplitWriter:
         self._seconds = self._longest = 0.0
         self._alphabet: set[str] = set()
         self._speakers: set[str | None] = set()
+        self._teachers: Counter[str] = Counter()
         self._sentences = array("q")
         self._digest, self._text_digest = hashlib.sha256(), hashlib.sha256()
 
@@ -40,6 +42,7 @@ class SplitWriter:
         if self._unspelt.may_be_in(alphabet):
             self._unspelt.add(text)
         self._speakers.update([row.speaker for row in rows])
+        self._teachers.update([row.teacher for row in rows if row.teacher])
         self._sentences.extend(map(hash, filter(None, texts)))
 
     def metrics(self) -> dict[str, Any]:
@@ -52,6 +55,8 @@ class SplitWriter:
             "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
             "longest_seconds": self._longest,
             "speakers": len(self._speakers - {None}),
+            "model_labelled": self._teachers.total(),
+            "teachers": dict(self._teachers.most_common()),
             "digest": self._digest.hexdigest(),
             "text_digest": self._text_digest.hexdigest(),
         }

@@ -49,7 +49,10 @@ def prepare(run: Run) -> Job:
     if weights:
         # By place, since a source's name may come from its path.
         settings["source_weights"] = [
-            [source["weight"] or 1.0, source["rows"] - source.get("moved_to_dev", 0)]
+            [
+                source["weight"] or 1.0,
+                source["rows"] - source.get("moved_to_dev", 0) - source.get("moved_to_test", 0),
+            ]
             for source in sources
         ]
     augment = config.augment

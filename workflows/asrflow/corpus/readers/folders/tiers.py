@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import count, permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from asrflow.base.errors import UserError
@@ -78,7 +78,7 @@ def read_elan(reading: Reading, path: Path) -> Iterator[RawRow]:
             return _unreadable(path, f"{path} is longer than {_LARGEST_FILE_MB} MB")
         eaf = Eaf(str(path), suppress_version_warning=True)
         linked = sorted(eaf.media_descriptors, key=lambda m: "audio" not in m.get("MIME_TYPE", ""))
-        media = next(iter(linked), {})
+        media: dict[str, str] = next(iter(linked), {})
         tiers = [_elan_tier(eaf, name, int(media.get("TIME_ORIGIN", 0))) for name in eaf.tiers]
     except Exception as error:  # pympi raises the base class.
         return _unreadable(path, f"not as ELAN saves it: {error!r:.80}")
@@ -88,12 +88,13 @@ def read_elan(reading: Reading, path: Path) -> Iterator[RawRow]:
 def _elan_tier(eaf: "Eaf", name: str, origin: int) -> _Tier:
     aligned, referring, about, _ = eaf.tiers[name]
 
-    def times(annotation: str) -> Any:
+    def times(annotation: str) -> tuple[float | None, float | None]:
         timed, referring = eaf.tiers[eaf.annotations[annotation]][:2]
         if annotation in referring:
             return times(referring[annotation][0])
         slots = (eaf.timeslots[slot] for slot in timed[annotation][:2])
-        return [None if ms is None else (ms + origin) / 1000 for ms in slots]
+        start, end = (None if ms is None else (ms + origin) / 1000 for ms in slots)
+        return start, end
 
     # Annotations that divide one parent among them have no times of their own.
     texts = {annotation: [said] for annotation, (_, _, said, _) in aligned.items()}
