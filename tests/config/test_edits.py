@@ -40,6 +40,7 @@ def test_edits_made_after_training_count_beside_from(trained_copy, capfd):
     assert len(made.metrics["words"]["ngrams"]) == 3
 
 
+@pytest.mark.slow
 def test_what_was_typed_for_training_stands_until_the_file_changes(trained_copy):
     for folder in ("train", ".names"):
         (trained_copy / "artifacts" / folder).rename(trained_copy / folder)

@@ -60,6 +60,7 @@ def evaluate_and_validate(cli, trained, root, dev):
     return scores, list(read_json_lines(folder / "dev.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_long_row_is_decoded_in_chunks_and_a_blip_ends_nothing(
     cli, trained, trained_copy, tmp_path, monkeypatch
 ):

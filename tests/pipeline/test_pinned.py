@@ -171,6 +171,7 @@ def test_a_file_that_is_no_model(cli, own, tmp_path, content, message):
     assert message in result.err
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_the_model_pinned(cli, own):
     result = cli("lm", "-m", f"root={own.root}", "lm.token_order=2,3")
     assert result.status == 0, result.err

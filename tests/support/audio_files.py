@@ -1,17 +1,12 @@
 """Audio files as recorders, phones and encoders really write them, each of a known melody."""
 
-import gc
 import io
-import os
 import struct
 from pathlib import Path
 
 import av
 import numpy as np
 import soundfile
-
-# PyAV's encoders leave garbage that owns threads. A forked worker would hang on collecting it.
-os.register_at_fork(after_in_child=gc.freeze)
 
 NOTES = (300, 500, 700, 900, 1100, 1300)
 

@@ -81,6 +81,7 @@ def test_failed_and_killed_trials_are_reported_and_the_rest_go_on(sweep):
     assert read_csv(board)[4]["seed"] == "-1"
 
 
+@pytest.mark.slow
 def test_a_users_text_never_becomes_a_formula(sweep):
     board = sweep("name==1+1,@SUM(A1),-2+3")
     assert [row["name"] for row in read_csv(board)] == ["'=1+1", "'@SUM(A1)", "'-2+3"]
@@ -181,6 +182,7 @@ def test_trials_side_by_side_share_the_cores(sweep, tmp_path):
     assert {int(threads) for *_, threads in trainings(tmp_path)} == {max(1, usable_cores() // 2)}
 
 
+@pytest.mark.slow
 def test_a_sweep_of_tokenizers_ends_in_their_own_comparison(cli, tmp_path):
     corpus = SmallCorpus.write(tmp_path / "data")
     words = ["tokenizer.vocab_size=36,44", f"root={tmp_path}", *corpus.overrides]
