@@ -4,8 +4,12 @@ check_rows: 200      # dev rows to compare them on
 
 language_code: auto  # what Riva's clients ask for; auto follows text.language
 decoder: auto        # flashlight where there is a word LM, else greedy
-word_arpa: null      # your own word-level ARPA file, in place of the lm stage's
-flashlight:          # NVIDIA's values for its English Conformer-CTC
-  lm_weight: 0.8
-  word_insertion_score: 1.0
-  beam_size: 32
+word_arpa: null      # as lm.arpa, but never mixed with lm.text
+flashlight:          # auto: as `decoding=riva` tunes it on dev
+  lm_weight: auto
+  word_insertion_score: auto
+  beam_size: auto
+precision: auto      # in Riva: fp16, or fp32 where the activations overflow fp16
+written_form: auto   # grammars for digits, if asrflow[written] is installed and has the language
+
+streaming_seconds: 60  # of dev and of test, for the card's streaming scores; 0 leaves them out

@@ -9,6 +9,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+from asrflow.acoustic.settings import RIVA_PRUNING
 from asrflow.config.compose import compose_config
 from asrflow.export.riva.scripts import Pipeline, write_scripts
 from tests.support.export import FAST, facts_of
@@ -19,10 +20,8 @@ AWKWARD = r"""it's "ö", [a]=b \' $(touch ran) `touch ran` ${oc.env HOME} \${x};
 
 @pytest.fixture(scope="module")
 def settings():
-    weights = (f"export.flashlight.{name}={value}" for name, value in FLASHLIGHT.items())
-    return compose_config(
-        ["export.language_code=de-AT", "export.decoder=flashlight", *weights]
-    ).export
+    chosen = ["language_code=de-AT", "decoder=flashlight", "precision=fp16", "written_form=false"]
+    return compose_config([f"export.{setting}" for setting in chosen]).export
 
 
 @pytest.fixture
@@ -35,7 +34,8 @@ def run_script(tmp_path, settings):
     def run(script, *extra, folder="riva", environment=(), decoder="flashlight", **changes):
         (tmp_path / folder).mkdir(exist_ok=True)
         usual = {"name": "news", "facts": facts_of(), "has_riva_file": True, "encrypted": False}
-        chosen = settings.model_copy(update={"decoder": decoder})
+        usual["flashlight"] = FLASHLIGHT | RIVA_PRUNING if decoder == "flashlight" else None
+        chosen = settings.model_copy(update={"decoder": decoder, **changes.pop("settings", {})})
         write_scripts(tmp_path / folder, Pipeline(settings=chosen, **usual | changes))
         done = subprocess.run(
             [tmp_path / folder / script, *extra],
@@ -98,15 +98,16 @@ def documented_options():
 def test_the_flags_and_their_fixed_values_are_those_that_the_docs_give_a_source_for(run_script):
     documented, used = dict(documented_options()), {"name"}
     from_settings = ("language_code", "decod", *(f"flashlight_decoder.{key}" for key in FLASHLIGHT))
-    for mode, decoder, tokenizer in (
-        ("streaming", "flashlight", "bpe"),
-        ("streaming", "flashlight", "wpe"),
-        ("offline", "greedy", "bpe"),
+    for mode, decoder, tokenizer, more in (
+        ("streaming", "flashlight", "bpe", {}),
+        ("streaming", "flashlight", "wpe", {"precision": "fp32", "written_form": True}),
+        ("offline", "greedy", "bpe", {}),
     ):
-        words = run_script(f"build_{mode}.sh", decoder=decoder, facts=facts_of(tokenizer=tokenizer))
+        facts = facts_of(tokenizer=tokenizer)
+        words = run_script(f"build_{mode}.sh", decoder=decoder, facts=facts, settings=more)
         for name, value in as_flags(words).items():
             used.add(name)
-            if value and not name.startswith(("name", *from_settings)):
+            if value and not name.startswith(("name", "wfst", *from_settings)):
                 assert value.removesuffix(".0") in re.split(r"[ ,;]+", documented[name]), name
     assert used - {"name"} == documented.keys()
 
@@ -123,6 +124,18 @@ def test_offline_and_greedy_at_8x_in_both_syntaxes(run_script):
     assert (values["ms_per_timestep"], values["chunk_size"]) == (80, 4.8)
     assert (flags["ms_per_timestep"], flags["chunk_size"]) == ("80", "4.8")
     assert not [name for name in (*flags, *values) if name.startswith(("decoding", "flashlight"))]
+
+
+def test_fp32_and_the_grammars_in_both_syntaxes(run_script, tmp_path):
+    settings = {"precision": "fp32", "written_form": True}
+    flags = as_flags(run_script("build_offline.sh", settings=settings))
+    for given in (
+        flags,
+        as_hydra_reads_them(run_script("build_offline_hydra.sh", settings=settings)),
+    ):
+        assert [name for name in given if name.startswith("nn.")] == ["nn.use_trt_fp32"]
+        assert given["wfst_tokenizer_model"] == f"{tmp_path}/riva/tokenize_and_classify.far"
+        assert given["wfst_verbalizer_model"] == f"{tmp_path}/riva/verbalize.far"
 
 
 def test_chunks_are_whole_timesteps(run_script):

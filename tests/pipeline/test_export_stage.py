@@ -2,32 +2,49 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tarfile
+from contextlib import chdir
 from pathlib import Path
 from pydoc import locate
+from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 import soundfile
+import soxr
+from omegaconf import OmegaConf
 
 from asrflow.base.bundle import DEMO_DIR
+from asrflow.base.console import format_rate
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file, read_json_lines
+from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo
+from asrflow.base.rows import Row
 from asrflow.config.compose import compose_config
-from asrflow.export.onnx_folder import has_external_weights
+from asrflow.config.recorded import recorded_values
+from asrflow.config.schema import typed_config
+from asrflow.export import client
+from asrflow.export.nemo_copy import model_config
+from asrflow.export.onnx_folder import external_weights
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
+from asrflow.pipeline.evaluations import scored_rows
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import export, train
 from asrflow.pipeline.work import Work
 from asrflow.scoring.errors import count_errors
 from asrflow.tokenizer.loading import load_tokenizer
 from benchmarks.onnx_clients import onnx_asr_texts, sherpa_texts, transcripts
+from tests.support.demo_model import MODEL
 from tests.support.export import (
     ARPA,
     FAST,
     demo_rows,
     hybrid_of,
     needs_riva_tools,
+    run_client,
     small_conformer,
     small_convolutional_model,
 )
@@ -35,8 +52,16 @@ from tests.support.scoring import write_manifest
 
 slow = pytest.mark.slow
 
+QUICK = (
+    "export.streaming_seconds=4",
+    "export.written_form=false",
+    "export.flashlight.beam_size=24",
+    "decoding.tuning_seconds=10",
+)
+
 
 def pinned(root, *overrides):
+    overrides = (*QUICK, *overrides)
     return Work.of("export", overrides).new_run(compose_config([f"root={root}", *overrides]))
 
 
@@ -72,6 +97,10 @@ def exported(trained, tmp_path_factory):
     return run
 
 
+def evaluation(run, label):
+    return run.store.input_of(run.need("export"), label)
+
+
 def compare_clients(run, split):
     """Errors against NeMo's transcripts: onnx-asr, sherpa-onnx, and that with NeMo's framing."""
     texts = transcripts(run.need("export"), split)
@@ -102,7 +131,7 @@ def test_the_graph_has_dynamic_axes_and_an_old_ir_version(exported, trained):
         "logprobs": [None, None, trained.tokenizer.metrics["vocab_size"] + 1],
     }
     assert (graph.ir_version, graph.opset_import[0].version) == (8, 17)
-    assert not has_external_weights(path)
+    assert not external_weights(path)
 
 
 @pytest.mark.parametrize("change", [0.1, float("nan")])
@@ -127,7 +156,8 @@ def test_the_clients_transcribe_as_nemo_does(exported):
 def test_the_riva_folder(exported, trained):
     artifact = exported.need("export")
     riva = artifact.path / "riva"
-    assert digest_file(riva / "model.nemo") == trained.train.digest("model.nemo")
+    with open_nemo(riva / "model.nemo") as shipped, open_nemo(MODEL) as original:
+        assert shipped.read(WEIGHTS_FILE) == original.read(WEIGHTS_FILE)
     assert digest_file(riva / "words.arpa") == exported.need("lm").digest("words.arpa")
 
     tokenizer = load_tokenizer(trained.tokenizer.path)
@@ -145,10 +175,16 @@ def test_the_scripts_give_riva_the_exports_own_files_and_facts(exported, tmp_pat
     (tmp_path / "riva-build").chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert len(list(riva.glob("*.sh"))) == 6
+    scored = evaluation(exported, "offline").metrics["decoding"]
+    values = {name: scored[name] for name in ("lm_weight", "beam_size_token", "beam_threshold")}
+    values |= {"word_insertion_score": scored["insertion_bonus"], "beam_size": 24}
+    assert scored["beam_size"] == 24
     for script in riva.glob("build_*.sh"):
         given = subprocess.check_output(script, cwd=tmp_path, env=environment, text=True)
         for expected in ("language_code=de-DE\n", "ms_per_timestep=40\n", "=flashlight\n"):
             assert expected in given
+        for name, value in values.items():
+            assert f"flashlight_decoder.{name}={value}\n" in given
         names = re.findall(rf"{riva}/([\w.]+)", given)
         assert len(names) == 3
         # Only the tools write the .riva file.
@@ -156,18 +192,25 @@ def test_the_scripts_give_riva_the_exports_own_files_and_facts(exported, tmp_pat
 
 
 def test_a_second_export_is_reused_and_still_warns(exported, cli, no_tools):
-    result = cli("export", "--json", f"root={exported.config.root}")
+    result = cli("export", "--json", f"root={exported.config.root}", *QUICK)
     assert result.json["export"]["reused"]
     assert result.json["export"]["metrics"]["riva_file"] is None
     assert "asrflow riva-tools" in result.err
     assert "warning: Riva is not documented to take this model: it has local att" in result.err
 
 
-def test_the_card_states_the_facts_and_no_path(exported, trained):
+def test_the_card_states_the_facts(exported, trained):
     card = (exported.need("export").path / "README.md").read_text()
     test = exported.need("evaluate").metrics["test"]
     low, high = test["wer_interval"]
+    part = evaluation(exported, "streaming").metrics["test"]
+    rates = (format_rate(each["wer"]) for each in (part["greedy"], part["offline"], part))
+    assert 0 < part["rows"] < test["rows"]
     for fact in (
+        f"| test | {part['rows']} of {test['rows']} | {' | '.join(rates)} |",
+        "No Riva server was asked",
+        "The scripts build in fp16",
+        digest_file(exported.need("export").path / "model.nemo"),
         f"| test | greedy | {100 * test['wer']:.2f} % | {100 * low:.2f} % to {100 * high:.2f} % |",
         f"{trained.merge.metrics['train']['hours']:.3f}",
         f"{trained.tokenizer.metrics['vocab_size']} pieces",
@@ -176,8 +219,69 @@ def test_the_card_states_the_facts_and_no_path(exported, trained):
         *(source["key"] for source in trained.train.record["inputs"].values()),
     ):
         assert fact in card
-    assert str(exported.config.root) not in card
-    assert str(DEMO_DIR) not in card
+
+
+def test_nothing_but_the_stores_record_leads_back_to_this_machine(exported):
+    folder = exported.need("export").path
+    trained_in = model_config(MODEL).tokenizer.dir.partition("/artifacts/")[0]
+    places = [str(place).encode() for place in (exported.config.root, DEMO_DIR, sys.prefix)]
+    for path in folder.rglob("*"):
+        assert not path.is_symlink()
+        if path.is_file() and path.name != "artifact.json":
+            content = path.read_bytes()
+            assert not [p for p in (*places, trained_in.encode()) if p in content], path
+
+
+def test_the_client_alone_writes_what_was_scored(exported, tmp_path):
+    folder = shutil.copytree(exported.need("export").path, tmp_path / "elsewhere")
+    scored = evaluation(exported, "offline")
+    records = scored_rows(scored, "test")[:4]
+    clips = [Row.from_record(record, scored.path).load_audio() for record in records]
+    files = [tmp_path / f"{n}.wav" for n in range(len(clips) + 2)]
+    for file, clip in zip(files, clips, strict=False):
+        soundfile.write(file, clip, 16000, "FLOAT")
+    soundfile.write(files[-2], np.stack([soxr.resample(clips[0], 16000, 44100)] * 2, 1), 44100)
+    soundfile.write(files[-1], np.zeros(0), 8000)
+    *texts, resampled, _ = run_client(folder, *files)
+    assert [*texts, resampled] == [record["pred_text"] for record in (*records, records[0])]
+
+
+def test_the_clients_features_are_nemos(exported):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    clip = demo_rows(1)[0].load_audio()
+    expected, [frames] = AcousticModel.restore(MODEL).features([clip])
+    settings = dict(np.load(exported.need("export").path / "onnx" / "features.npz"))
+    assert client.features(clip, settings) == pytest.approx(
+        expected[0, :, :frames].numpy(), abs=0.01
+    )
+    parts = list(client.parts(np.resize(clip, 16000 * 130), 16000))
+    assert sum(map(len, parts)) == 16000 * 130
+    assert max(map(len, parts)) <= 16000 * 60
+
+
+def test_the_int8_graph_is_smaller_and_has_its_own_score(exported):
+    folder, metrics = exported.need("export").path / "onnx", exported.need("export").metrics
+    assert (folder / "model.int8.onnx").stat().st_size == metrics["int8_bytes"]
+    assert metrics["int8_bytes"] < metrics["onnx_bytes"] == (folder / "model.onnx").stat().st_size
+    assert metrics["int8_wer"] == pytest.approx(metrics["onnx_wer"], abs=0.02)
+    small, large = (onnx.load(folder / name) for name in ("model.int8.onnx", "model.onnx"))
+    assert "MatMulInteger" in {node.op_type for node in small.graph.node}
+    assert all(entry in small.metadata_props for entry in large.metadata_props)
+
+
+def test_the_values_that_an_earlier_release_recorded_unasked_are_tuned(exported):
+    record = exported.config.model_dump(mode="json")
+    record["export"]["flashlight"] = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 7}
+    assert recorded_values(record)["export"]["flashlight"] == record["export"]["flashlight"]
+    for name in ("precision", "streaming_seconds", "written_form"):
+        del record["export"][name]
+    for values in (record, recorded_values(record)):
+        assert list(typed_config(values).export.flashlight.model_dump().values()) == [
+            "auto",
+            "auto",
+            7,
+        ]
 
 
 @slow
@@ -191,11 +295,13 @@ def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
     for example in examples:
         exec(example, {})
         assert count_errors([row.text], capsys.readouterr().out.splitlines()[-1:]).cer < 0.3
+    for flag in ("--greedy", "--int8"):
+        assert count_errors([row.text], run_client(folder, flag, "speech.wav")).cer < 0.1
 
 
 @slow
 def test_past_the_tolerance_nothing_is_published(root, cli):
-    result = cli("export", f"root={root}", "export.tolerance=1e-9")
+    result = cli("export", f"root={root}", *QUICK, "export.tolerance=1e-9")
     assert result.status == 1
     assert "export.tolerance=1e-09" in result.err
     assert exports_in(root) == []
@@ -207,9 +313,10 @@ def test_past_the_tolerance_nothing_is_published(root, cli):
         ("export.opset=11", "export.opset=11"),
         ("export.language_code='de; ls'", "language tag"),
         ("export.word_arpa=absent.arpa", "absent.arpa: there is no such file"),
+        ("export.flashlight.beam_size=2000", "can be scored up to"),
         (f"export.word_arpa={DEMO_DIR / 'dev.json'}", "takes an ARPA file"),
     ],
-    ids=["opset", "language", "no ARPA", "not ARPA"],
+    ids=["opset", "language", "no ARPA", "beam", "not ARPA"],
 )
 def test_bad_settings_are_refused(exported, cli, override, message):
     result = cli("export", f"root={exported.config.root}", override)
@@ -218,17 +325,19 @@ def test_bad_settings_are_refused(exported, cli, override, message):
     assert exports_in(exported.config.root) == [exported.need("export").path]
 
 
-def test_what_changes_the_key(exported, tmp_path, monkeypatch, no_tools):
+def test_what_changes_the_key(exported, root, tmp_path, monkeypatch, no_tools):
     def key(*overrides):
-        return export.prepare(pinned(exported.config.root, *overrides)).key
+        return export.prepare(pinned(root, *overrides)).key
+
+    unscored = ("export.decoder=greedy", "export.streaming_seconds=0")
 
     for name in ("one.arpa", "same.arpa"):
         (tmp_path / name).write_text(ARPA)
-    own = key(f"export.word_arpa={tmp_path}/one.arpa")
-    assert own == key(f"export.word_arpa={tmp_path}/same.arpa")
+    own = key(f"export.word_arpa={tmp_path}/one.arpa", *unscored)
+    assert own == key(f"export.word_arpa={tmp_path}/same.arpa", *unscored)
     usual = exported.need("export").key
     assert usual == key("export.language_code=de-DE", "export.decoder=flashlight")
-    assert len({usual, own, key("export.opset=19"), key("export.decoder=greedy")}) == 4
+    assert len({usual, own, key("export.opset=19"), key(*unscored)}) == 4
     monkeypatch.setenv(KEY_VARIABLE, "of no use without the tools")
     assert key() == usual
 
@@ -246,7 +355,7 @@ def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     unencrypted = key()
     monkeypatch.setenv(KEY_VARIABLE, "first-secret")
-    result = cli("export", "--json", f"root={root}")
+    result = cli("export", "--json", f"root={root}", *QUICK)
     built = result.json["export"]
     folder = Path(built["path"])
 
@@ -274,7 +383,7 @@ def test_a_model_from_elsewhere_gets_what_can_be_done(tmp_path, cli, no_tools):
     assert list(result.json) == ["export"]
     assert (metrics["ms_per_timestep"], metrics["decoder"]) == (80, "greedy")
     assert (metrics["checked_rows"], metrics["onnx_wer"]) == (0, None)
-    for hint in ("export.word_arpa=", "corpus.dev=", "export.language_code", "trained elsewhere"):
+    for hint in ("lm.arpa=", "corpus.dev=", "export.language_code", "trained elsewhere"):
         assert hint in result.err
     assert "not documented" not in result.err
 
@@ -290,20 +399,20 @@ def test_a_model_from_elsewhere_with_the_users_dev_set_and_lm(tmp_path, cli, no_
     command = (
         *("export", "--json", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace"),
         *(f"corpus.dev={DEMO_DIR / 'dev.json'}", f"export.word_arpa={tmp_path}/own.arpa"),
-        *("text.language=de", "export.check_rows=5", "name='<b>x|y'"),
+        *("text.language=de", "export.check_rows=5", *QUICK, "name='<b>x|y'"),
     )
     result = cli(*command)
     folder, metrics = Path(result.json["export"]["path"]), result.json["export"]["metrics"]
 
     assert (metrics["checked_rows"], metrics["language_code"]) == (5, "de-DE")
     assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
-    assert "cannot write 1 of the LM's words, such as 'Café'" in result.err
+    assert "cannot write 1 words, such as 'Café'" in result.err
     assert (folder / "README.md").read_text().startswith("# \\<b\\>x\\|y\n")
 
     (tmp_path / "own.arpa").write_text(ARPA.replace("die", "DIE").replace("brücke", "BRÜCKE"))
     refused = cli(*command)
     assert refused.status == 2
-    assert "can write none of the 3 words" in refused.err
+    assert "can write none of the words" in refused.err
 
 
 @slow
@@ -318,6 +427,8 @@ def test_a_convolutional_model_that_writes_characters(tmp_path, cli):
     assert (built["metrics"]["ms_per_timestep"], built["metrics"]["longest_seconds"]) == (20, None)
     assert (folder / "onnx" / "vocab.txt").read_text().startswith("▁ 0\na 1\n")
     assert (folder / "riva" / "lexicon.txt").read_text() == "die\td i e\n"
+    assert built["metrics"]["flashlight"]["lm_weight"] == 0.8
+    assert "not tuned" in " ".join(built["metrics"]["warnings"])
     assert "--decoding_vocab=" in (folder / "riva" / "build_offline.sh").read_text()
 
 
@@ -331,7 +442,7 @@ def test_a_hybrid_model_is_exported_through_its_ctc_head(trained, tmp_path, cli,
     result = cli(
         *("export", "--json", "--from", tmp_path / "hybrid.nemo", f"root={tmp_path}/workspace"),
         f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}",
-        f"export.word_arpa={tmp_path}/own.arpa",
+        *(f"export.word_arpa={tmp_path}/own.arpa", *QUICK),
     )
     folder, clips = Path(result.json["export"]["path"]), [row.load_audio() for row in rows]
     expected = [hypothesis.text for hypothesis in ctc.transcribe(clips, verbose=False)]
@@ -339,6 +450,101 @@ def test_a_hybrid_model_is_exported_through_its_ctc_head(trained, tmp_path, cli,
     assert count_errors(expected, sherpa_texts(folder / "onnx", clips)).cer < 0.05
     assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
     assert "no plain CTC model" in result.err
+
+
+@slow
+def test_boosted_phrases_and_a_word_of_a_small_text_are_shipped(root, tmp_path, cli, no_tools):
+    (tmp_path / "boost.txt").write_text("Alte Laterne\t2\nMöwenbrücke\n")
+    (tmp_path / "domain.txt").write_text("Der Nebelwerfer.\nEin Nebelwerfer.\n")
+    built = cli(
+        *("export", "--json", f"root={root}", *QUICK, "export.check_rows=2", "lm.prune=[0,5]"),
+        *(f"decoding.boost={tmp_path}/boost.txt", f"lm.text={tmp_path}/domain.txt"),
+        *("export.flashlight.lm_weight=0.8", "export.flashlight.word_insertion_score=1"),
+    ).json["export"]
+    folder = Path(built["path"])
+    words = (folder / "riva" / "words.txt").read_text().split()
+    assert {"laterne", "möwenbrücke", "nebelwerfer"} <= set(words)
+    assert "lm_weight=0.8 " in (folder / "riva" / "build_offline.sh").read_text()
+
+    riva = mock.MagicMock()
+    [example] = re.findall(r"```py\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    copy = shutil.copytree(folder, tmp_path / "copied")
+    (copy / "speech.wav").touch()
+    with mock.patch.dict(sys.modules, {"riva": riva, "riva.client": riva.client}), chdir(copy):
+        exec(example, {})
+    boosts = [call.args[1:] for call in riva.client.add_word_boosting_to_config.call_args_list]
+    assert boosts == [(["alte laterne"], 40), (["möwenbrücke"], 20)]
+
+
+@slow
+def test_where_fp16_overflows_the_scripts_build_in_fp32(tmp_path, cli, no_tools):
+    nemo = small_conformer(tmp_path, **FAST)
+    # The second layer undoes the first's scale, so only a value inside the graph is large.
+    nemo.encoder.layers[0].feed_forward1.linear1.weight.data *= 1e5
+    nemo.encoder.layers[0].feed_forward1.linear2.weight.data /= 1e5
+    nemo.save_to(tmp_path / "loud.nemo")
+    built = cli(
+        *("export", "--json", "--from", tmp_path / "loud.nemo", f"root={tmp_path}/workspace"),
+        *(f"corpus.dev={write_manifest(tmp_path / 'dev.json', demo_rows(2))}", *QUICK),
+    ).json["export"]
+    folder = Path(built["path"])
+    assert "feed_forward1" in built["metrics"]["fp16"]["node"]
+    assert "overflows fp16" in (folder / "README.md").read_text()
+    for script in folder.glob("riva/build_*.sh"):
+        assert "nn.use_trt_fp32" in script.read_text()
+        assert "fp16" not in script.read_text()
+
+
+@needs_riva_tools
+@slow
+def test_a_graph_with_weights_beside_it_is_checked_quantised_and_packed(tmp_path, cli, monkeypatch):
+    from asrflow.acoustic.onnx import int8, trace
+
+    def trace_as_past_2_gb(model, path, opset, trace_graph=trace.trace_graph):
+        trace_graph(model, path, opset)
+        onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
+
+    monkeypatch.setattr(trace, "trace_graph", trace_as_past_2_gb)
+    monkeypatch.setattr(int8, "_EXTERNAL_FROM_BYTES", 0)
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    small_conformer(tmp_path, **FAST).save_to(tmp_path / "large.nemo")
+    command = ("export", "--json", "--from", tmp_path / "large.nemo", f"root={tmp_path}/workspace")
+    built = cli(*command).json["export"]
+    folder, metrics = Path(built["path"]), built["metrics"]
+    assert metrics["onnx_bytes"] > metrics["int8_bytes"] > metrics["onnx_bytes"] / 4
+
+    with tarfile.open(folder / metrics["riva_file"]) as archive:
+        [member] = (each for each in archive if each.name.endswith("model_graph.onnx"))
+        with tarfile.open(fileobj=archive.extractfile(member)) as inner:
+            inner.extractall(tmp_path / "unpacked", filter="data")
+    assert len(list((tmp_path / "unpacked").iterdir())) > 10
+    unpacked = onnx.load(tmp_path / "unpacked" / "model_graph.onnx")
+    assert unpacked == onnx.load(folder / "onnx" / "model.onnx")
+    assert not list(folder.glob("riva/*.tar"))
+
+
+def test_what_cannot_be_exported_is_said_before_training(tmp_path, cli):
+    def with_config(name, key, value):
+        config = model_config(MODEL)
+        OmegaConf.update(config, key, value)
+        OmegaConf.save(config, tmp_path / "model_config.yaml")
+        with tarfile.open(tmp_path / name, "w") as archive:
+            archive.add(tmp_path / "model_config.yaml", "model_config.yaml")
+        return tmp_path / name
+
+    local = with_config("local.nemo", "encoder.self_attention_model", "rel_pos_local_attn")
+    several = with_config("agg.nemo", "tokenizer.type", "agg")
+    (tmp_path / "own.arpa").write_text(ARPA)
+    for *command, message in (
+        ("run", f"init_from={local}", "cannot be exported: its encoder has self_attention_model"),
+        ("export", "--from", local, "cannot be exported: its encoder has self_attention_model"),
+        ("run", "text.language=fi", "export.written_form=true", "no grammars for fi"),
+        ("export", "--from", several, f"lm.arpa={tmp_path}/own.arpa", "for each language"),
+    ):
+        result = cli(*command, f"root={tmp_path}/new")
+        assert result.status == 2
+        assert message in result.err
+    assert not list(tmp_path.glob("new/artifacts/*/*/artifact.json"))
 
 
 def test_the_riva_experiment_holds_auto_to_a_published_architecture(trained_copy):

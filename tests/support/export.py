@@ -1,5 +1,7 @@
 """Small models for export tests."""
 
+import subprocess
+import sys
 from itertools import islice
 
 import pytest
@@ -52,6 +54,29 @@ ngram 2=1
 needs_riva_tools = pytest.mark.skipif(
     find_tools() is None, reason="needs NVIDIA's packages: run `make riva-tools`"
 )
+
+
+# Runs a script that can import, beside Python's own modules, only what the card has it install.
+_ALONE = """
+import runpy, sys
+
+class Only:
+    def find_spec(self, name, *_):
+        allowed = ("numpy", "onnxruntime", "flashlight", "soundfile", "cffi", "typing_extensions")
+        is_pythons = name.startswith("_") or name.split(".")[0] in sys.stdlib_module_names
+        if not is_pythons and not name.startswith(allowed):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Only())
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def run_client(folder, *arguments):
+    command = [sys.executable, "-I", "-c", _ALONE, folder / "transcribe.py", *arguments]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
 def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁a", "b")):

@@ -31,7 +31,8 @@ from asrflow.base.settings import (
 from asrflow.text.boost import HIGHEST_WEIGHT
 
 BelowOne = Annotated[NonNegative, Field(lt=1)]
-BeamSize = Annotated[PositiveInt, Field(le=1024)]
+WIDEST_BEAM = 1024
+BeamSize = Annotated[PositiveInt, Field(le=WIDEST_BEAM)]
 ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
 
 

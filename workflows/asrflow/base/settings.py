@@ -61,11 +61,15 @@ class Settings(BaseModel):
             if isinstance(mark, AddedLater)
         }
 
+    @classmethod
+    def from_earlier_release(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A record, a run in progress or a user's own config file may lack a newer setting."""
+        return {**cls.earlier_behaviours(), **values}
+
     @model_validator(mode="before")
     @classmethod
     def _accept_earlier_releases(cls, values: Any) -> Any:
-        """A record, a run in progress or a user's own config file may lack a newer setting."""
-        return cls.earlier_behaviours() | values if isinstance(values, dict) else values
+        return cls.from_earlier_release(values) if isinstance(values, dict) else values
 
     def keyed(self) -> dict[str, Any]:
         """The settings that decide a stage's result, as JSON values."""

@@ -34,11 +34,7 @@ def _sections(section: type[Settings]) -> dict[str, type[Settings]]:
 def _completed(
     section: type[Settings], recorded: Mapping[str, Any], path: tuple[str, ...]
 ) -> dict[str, Any]:
-    values, recorded, sections = (
-        {},
-        {**section.earlier_behaviours(), **recorded},
-        _sections(section),
-    )
+    values, recorded, sections = {}, section.from_earlier_release(recorded), _sections(section)
     for name in section.model_fields:
         if name in sections:
             values[name] = _completed(sections[name], recorded.get(name, {}), (*path, name))

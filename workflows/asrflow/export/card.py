@@ -1,64 +1,22 @@
 """The model card. It holds no path of the workspace, so that it can be published as it is."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from asrflow.base.console import format_rate, printable
+from asrflow.base.console import format_rate
 from asrflow.base.rows import SPLITS
 from asrflow.base.settings import dotted_items
+from asrflow.export.card_usage import loading, requests
 from asrflow.export.facts import ModelFacts
+from asrflow.export.markdown import plain, table
+from asrflow.export.precision import describe_precision
 
 Record = Mapping[str, Any]
+Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _ENCODER_SETTINGS = ("n_layers", "d_model", "n_heads", "conv_kernel_size", "att_context_size")
 _NOT_RECORDED = "Not recorded: the model was trained elsewhere."
-
-_LOADING = """\
-From this folder, with 16 kHz mono audio in `speech.wav`.
-
-NeMo:
-
-```python
-from nemo.collections.asr.models import ASRModel
-
-print(ASRModel.restore_from("model.nemo").transcribe(["speech.wav"])[0].text)
-```
-
-onnx-asr:
-
-```python
-import onnx_asr
-
-print(onnx_asr.load_model("nemo-conformer-ctc", "onnx").recognize("speech.wav"))
-```
-
-sherpa-onnx:
-
-```python
-import numpy
-import sherpa_onnx
-import soundfile
-
-recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
-    "onnx/model.onnx", "onnx/tokens.txt", feature_dim={bands}
-)
-audio, rate = soundfile.read("speech.wav", dtype="float32")
-stream = recognizer.create_stream()
-stream.accept_waveform(rate, numpy.pad(audio, (80, 0)))  # 5 ms later, to match NeMo's frames
-recognizer.decode_stream(stream)
-print(stream.result.text.strip())
-```
-
-Riva: inside NVIDIA's container, run `riva/build_streaming.sh` (`riva/build_streaming_hydra.sh`
-where `riva-build` takes `--config-name`), then `riva/deploy_streaming.sh`. The `offline` scripts
-work alike."""
-
-_WORDPIECE_NOTE = (
-    "NeMo looks up `bert-base-cased` on the Hugging Face hub to restore a WordPiece model."
-)
 
 
 @dataclass(frozen=True)
@@ -72,7 +30,8 @@ class Card:
     train: Record | None
     merge: Record | None
     tokenizer: Record | None
-    evaluation: Record | None
+    scores: Mapping[tuple[str, str], Record]
+    """By set and decoding."""
     lineage: Sequence[Record]
 
     def text(self) -> str:
@@ -83,42 +42,44 @@ class Card:
             "Recipe": self._recipe(),
             "ONNX check": self._check(),
             "Limits": self._limits(),
-            "Loading": self._loading(),
+            "Loading": loading(self.facts, self.export),
+            "Requests to Riva": requests(self.export),
             "Lineage": self._lineage(),
         }
         blocks = [
-            f"# {_plain(self.name)}",
+            f"# {plain(self.name)}",
             f"A CTC speech recogniser with {self.facts.parameters:,} parameters, "
             "exported by asrflow.",
         ]
         for title, paragraphs in sections.items():
-            blocks += [f"## {title}", *paragraphs]
+            if written := list(paragraphs):
+                blocks += [f"## {title}", *written]
         return "\n\n".join(blocks) + "\n"
 
     def _scores(self) -> Iterator[str]:
-        if self.evaluation is None:
+        if not (served := self.export["served"]):
             yield "None: there was no dev or test set."
             return
-        metrics, rows = self.evaluation["metrics"], []
-        for split in ("dev", "test"):
-            if scores := metrics[split]:
-                if "greedy" in scores:
-                    rows.append(_score_row(split, "greedy", scores["greedy"]))
-                rows.append(_score_row(split, metrics["decoding"]["strategy"], scores))
-        header = (
-            "set",
-            "decoding",
-            "WER",
-            "95 % interval",
-            "CER",
-            "95 % interval",
-            "words",
-            "rows",
+        rate = self.export["leading_rate"]
+        yield table(*served_table(served, rate))
+        yield (
+            "No Riva server was asked: asrflow computed these scores itself. Offline is the "
+            f"scripts' {self.export['decoder']} decoder on each whole row. Streaming is that "
+            "decoder with the streaming script's chunks and padding, each window normalised by "
+            "itself. Streaming is slow to score, so it has a bounded part of a set "
+            "(`export.streaming_seconds`), and the other two are given for the same rows."
         )
-        yield _table(header, rows)
-        yield "Scored in NeMo, not in Riva. The intervals are bootstrapped."
-        for split in ("dev", "test"):
-            if seen := (metrics[split] or {}).get("rows_trained_on"):
+        if values := self.export["flashlight"]:
+            listed = ", ".join(f"`{name}={value:g}`" for name, value in values.items())
+            yield f"The scripts carry the values that were scored: {listed}."
+        if self.export["boosted_phrases"]:
+            yield "The offline and streaming scores are with the boosted phrases."
+        interval = "95 % interval"
+        header = ("set", "decoding", "WER", interval, "CER", interval, "words", "rows")
+        yield table(header, (_score_row(*label, scores) for label, scores in self.scores.items()))
+        yield "The intervals are bootstrapped. What was tuned on dev scores a little better there."
+        for split, scores in served.items():
+            if seen := scores["rows_trained_on"]:
                 yield f"The model was trained on {seen:,} of the {split} rows."
 
     def _data(self) -> Iterator[str]:
@@ -129,14 +90,14 @@ class Card:
         parts = [(source["split"], source["name"], source) for source in metrics["sources"]]
         parts += [(split, "(all)", metrics[split]) for split in SPLITS]
         parts.sort(key=lambda part: SPLITS.index(part[0]))
-        yield _table(
+        yield table(
             ("set", "source", "rows", "hours"),
             (
                 (split, name, f"{size['rows']:,}", f"{size['hours']:,.3f}")
                 for split, name, size in parts
             ),
         )
-        yield f"Alphabet of the training text: {_plain(metrics['train']['alphabet'][:200])}"
+        yield f"Alphabet of the training text: {plain(metrics['train']['alphabet'][:200])}"
         if not self.merge["config"]["corpus"]["train"]:
             yield "This is asrflow's demo corpus: synthetic German, spoken by espeak-ng."
 
@@ -153,17 +114,17 @@ class Card:
             ("language code in Riva", self.export["language_code"]),
             ("decoder in Riva", self.export["decoder"]),
         ]
-        yield _table(("property", "value"), rows)
+        yield table(("property", "value"), rows)
 
     def _recipe(self) -> Iterator[str]:
         if self.train is None:
             yield _NOT_RECORDED
             return
         settings, metrics = self.train["settings"], self.train["metrics"]
-        yield f"{metrics['steps']:,} steps. The weights are {_plain(metrics['final_model'])}."
+        yield f"{metrics['steps']:,} steps. The weights are {plain(metrics['final_model'])}."
         training = {name: settings["model"].get(name) for name in ("optim", "spec_augment")}
         items = dotted_items({**settings, "model": training})
-        yield _table(("setting", "value"), (item for item in items if item[1] not in (None, {})))
+        yield table(("setting", "value"), (item for item in items if item[1] not in (None, {})))
 
     def _check(self) -> Iterator[str]:
         export = self.export
@@ -173,12 +134,8 @@ class Card:
             f"audio of {export['checked_seconds'][0]:g} to {export['checked_seconds'][-1]:g} s, "
             f"its log-probabilities were within {export['max_logit_difference']:.1e} of PyTorch's."
         )
-        if export["checked_rows"]:
-            yield (
-                f"Greedy WER on {export['checked_rows']:,} dev rows: "
-                f"{format_rate(export['onnx_wer'])} in onnxruntime, "
-                f"{format_rate(export['pytorch_wer'])} in PyTorch."
-            )
+        yield table(*graph_table(export))
+        yield plain(f"Precision in Riva: {describe_precision(export)}")
 
     def _limits(self) -> Iterator[str]:
         lines = ["asrflow has not run the Riva scripts against a server."]
@@ -186,17 +143,12 @@ class Card:
             lines.append(f"The ONNX graph takes up to {longest:g} s of audio at a time.")
         lines += [f"Left out: {gap}" for gap in self.export["left_out"]]
         lines += [f"Warning: {warning}" for warning in self.export["warnings"]]
-        yield "\n".join(f"- {_plain(line.replace('`', ''))}" for line in lines)
-
-    def _loading(self) -> Iterator[str]:
-        yield _LOADING.format(bands=self.facts.features["features"])
-        if self.facts.tokenizer_type == "wpe":
-            yield _WORDPIECE_NOTE
+        yield "\n".join(f"- {plain(line.replace('`', ''))}" for line in lines)
 
     def _lineage(self) -> Iterator[str]:
         yield f"SHA-256 of `model.nemo`: `{self.model_digest}`"
         if self.lineage:
-            yield _table(
+            yield table(
                 ("stage", "key", "built (UTC)", "asrflow", "NeMo"),
                 (
                     (
@@ -214,6 +166,28 @@ class Card:
             yield "In the workspace, `asrflow show KEY` prints what made each."
 
 
+def served_table(served: Record, rate: str) -> Table:
+    rows = []
+    for split, whole in served.items():
+        part = whole["part"]
+        if not part or part["rows"] < whole["rows"]:
+            rows.append((split, f"{whole['rows']:,}", whole["greedy"], whole["offline"], None))
+        if part:
+            count = f"{part['rows']:,} of {whole['rows']:,}"
+            rows.append((split, count, part["greedy"], part["offline"], part["streaming"]))
+    header = [f"{name} {rate.upper()}" for name in ("greedy", "offline", "streaming")]
+    return ["set", "rows", *header], [[*row[:2], *map(format_rate, row[2:])] for row in rows]
+
+
+def graph_table(export: Record) -> Table:
+    rows = [
+        (name, f"{export[f'{kind}_bytes'] / 1e6:,.1f} MB", format_rate(export[f"{kind}_wer"]))
+        for name, kind in (("onnx/model.onnx", "onnx"), ("onnx/model.int8.onnx", "int8"))
+    ]
+    header = ("model", "size", f"greedy WER on {export['checked_rows']:,} dev rows")
+    return header, [("in PyTorch", "-", format_rate(export["pytorch_wer"])), *rows]
+
+
 def _score_row(split: str, decoding: str, scores: Record) -> list[str]:
     cells = [split, decoding]
     for rate in ("wer", "cer"):
@@ -222,14 +196,3 @@ def _score_row(split: str, decoding: str, scores: Record) -> list[str]:
             " to ".join(map(format_rate, scores[f"{rate}_interval"])),
         ]
     return [*cells, f"{scores['words']:,}", f"{scores['rows']:,}"]
-
-
-def _plain(value: object) -> str:
-    """On one line, and with nothing that Markdown or HTML would act on."""
-    text = " ".join(printable(value).split()).encode(errors="backslashreplace").decode()
-    return _MARKUP.sub(r"\\\g<0>", text)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)

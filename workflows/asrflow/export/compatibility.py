@@ -1,6 +1,6 @@
 """Why Riva or an ONNX client may not take a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from asrflow.export.facts import ModelFacts
@@ -14,6 +14,17 @@ _RIVA_CONFORMER = {
     "causal_downsampling": False,
 }
 _NEWEST_RIVA_OPSET = 19
+
+
+def export_obstacle(encoder: Mapping[str, Any]) -> str | None:
+    """Why a model with this section in its config cannot be exported at all."""
+    if encoder.get("self_attention_model") != "rel_pos_local_attn":
+        return None
+    return (
+        "its encoder has self_attention_model=rel_pos_local_attn, whose sliding windows come out "
+        "wrong in a traced ONNX graph. Start from a model with rel_pos attention, which can be "
+        "made local with model.encoder.att_context_size."
+    )
 
 
 def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
@@ -41,6 +52,8 @@ def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
         yield from _unlike_published_conformers(facts)
     if facts.tokenizer_type == "wpe":
         yield "a WordPiece tokenizer, where Riva's lexicon is spelled with SentencePiece"
+    if facts.tokenizer_type == "agg":
+        yield "one tokenizer for each language, which Riva does not support"
     if unusual := _unusual_features(facts):
         yield f"features unlike those of NVIDIA's Conformers ({_listed(unusual)})"
 

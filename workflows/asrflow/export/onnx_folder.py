@@ -5,10 +5,10 @@ from pathlib import Path
 from asrflow.base.files import write_json
 from asrflow.export.facts import ModelFacts
 
-GRAPH_NAME = "model.onnx"
+GRAPH_NAME, INT8_NAME, FEATURES_NAME = "model.onnx", "model.int8.onnx", "features.npz"
 # The same table, under the name that each client's documentation uses.
 _SYMBOL_TABLES = ("vocab.txt", "tokens.txt")
-_OWN_FILES = (GRAPH_NAME, "config.json", *_SYMBOL_TABLES)
+_OWN_FILES = ("config.json", FEATURES_NAME, *_SYMBOL_TABLES)
 _WORD_START = "▁"
 
 
@@ -29,9 +29,18 @@ def complete_onnx_folder(folder: Path, facts: ModelFacts) -> int:
     return _stamp_graph(folder / GRAPH_NAME, facts)
 
 
-def has_external_weights(graph: Path) -> bool:
-    """Past protobuf's limit of 2 GB, PyTorch puts the weights in files beside the graph."""
-    return any(path.name not in _OWN_FILES for path in graph.parent.iterdir())
+def external_weights(graph: Path) -> list[Path]:
+    """Past protobuf's limit of 2 GB, the weights lie in files beside the graph."""
+    return [
+        path
+        for path in sorted(graph.parent.iterdir())
+        if path != graph and path.name not in _OWN_FILES
+        if path.name.startswith(INT8_NAME) == (graph.name == INT8_NAME)
+    ]
+
+
+def graph_bytes(graph: Path) -> int:
+    return sum(path.stat().st_size for path in (graph, *external_weights(graph)))
 
 
 def _client_symbol(piece: str, tokenizer_type: str) -> str:

@@ -1,17 +1,30 @@
 """Typed settings of the export."""
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, StrictBool, field_validator
 
-from asrflow.base.settings import NonNegative, Number, PositiveInt, Settings, Unkeyed, UserPath
+from asrflow.base.settings import (
+    AddedLater,
+    Auto,
+    NonNegative,
+    Number,
+    PositiveInt,
+    Settings,
+    Unkeyed,
+    UserPath,
+)
+
+# NVIDIA's values for its English Conformer-CTC.
+UNTUNED = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}
 
 
 class FlashlightSettings(Settings):
-    lm_weight: NonNegative
-    word_insertion_score: Number
-    beam_size: PositiveInt
+    lm_weight: NonNegative | Auto
+    word_insertion_score: Number | Auto
+    beam_size: PositiveInt | Auto
 
 
 class ExportSettings(Settings):
@@ -23,6 +36,20 @@ class ExportSettings(Settings):
     decoder: Literal["auto", "flashlight", "greedy"]
     word_arpa: Annotated[UserPath | None, Unkeyed()]
     flashlight: FlashlightSettings
+    precision: Annotated[Literal["auto", "fp16", "fp32"], AddedLater("auto")]
+    streaming_seconds: Annotated[NonNegative, AddedLater(60.0)]
+    written_form: Annotated[StrictBool | Auto, AddedLater("auto")]
+
+    @classmethod
+    def from_earlier_release(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Before there was `auto`, NVIDIA's values stood in every config, chosen or not."""
+        completed = super().from_earlier_release(values)
+        if "precision" not in values and isinstance(given := values.get("flashlight"), dict):
+            completed["flashlight"] = {
+                name: "auto" if value == UNTUNED.get(name) else value
+                for name, value in given.items()
+            }
+        return completed
 
     @field_validator("language_code")
     @classmethod

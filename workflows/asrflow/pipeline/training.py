@@ -12,6 +12,7 @@ from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, write_json
 from asrflow.base.settings import Choice, dotted_items
+from asrflow.export.compatibility import export_obstacle
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 
@@ -27,6 +28,8 @@ def training_job(
     def build(artifact_folder: Path) -> Metrics:
         from asrflow.acoustic.training.data.index import write_row_index
 
+        if obstacle := export_obstacle(job.network["encoder"]):
+            warn(f"this model can be trained and scored, but not exported: {obstacle}")
         if not folder.checkpoints():
             _mention_unfinished_runs(run.config.root, job)
         left_out = write_row_index(job, run.config.corpus.max_bad_fraction)

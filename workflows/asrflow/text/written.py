@@ -33,7 +33,7 @@ def installed_version() -> str | None:
     return None
 
 
-def obstacle(language: str | None) -> str | None:
+def written_form_obstacle(language: str | None) -> str | None:
     """Why there is no written form for this `text.language`, with the remedy."""
     if base_language(language) not in LANGUAGES:
         problem = f"has no grammars for {language}" if language else "needs text.language"
@@ -47,7 +47,7 @@ class WrittenForm:
     """Refuses at once what it cannot do, and loads the grammars at first use."""
 
     def __init__(self, language: str | None, cache_dir: Path) -> None:
-        if problem := obstacle(language):
+        if problem := written_form_obstacle(language):
             raise UserError(problem)
         self.language, self.version = base_language(language), installed_version()
         self._compiled = cache_dir / "written_form" / f"{self.language}-{self.version}"

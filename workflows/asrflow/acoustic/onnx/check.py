@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.onnx.session import Session
 from asrflow.base.console import progress
 from asrflow.base.errors import AsrflowError
 from asrflow.base.rows import SAMPLE_RATE, Audio, Row
@@ -25,12 +25,7 @@ _PROBES = ((0.05,), (0.33,), (11.7, 0.1, 1.01, 4.3), (LONGEST_SECONDS,))
 
 class _Comparison:
     def __init__(self, model: AcousticModel, graph: Path, tolerance: float) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Idle threads that spin would take the cores from PyTorch's turn.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 4
-        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.session = Session(graph)
         self.model, self.decoder = model, Decoder(model)
         self.tolerance = tolerance
         self.largest = 0.0
@@ -64,10 +59,8 @@ class _Comparison:
     def _graph_output(
         self, features: torch.Tensor, lengths: torch.Tensor, batch: str
     ) -> torch.Tensor:
-        offered = {"audio_signal": features.numpy(), "length": lengths.long().numpy()}
         try:
-            inputs = {node.name: offered[node.name] for node in self.session.get_inputs()}
-            return torch.from_numpy(self.session.run(["logprobs"], inputs)[0])
+            return torch.from_numpy(self.session.run(features, lengths))
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise _refusal(f"fails on {batch}: {error}") from error
 
@@ -110,10 +103,14 @@ def check_graph(
     }
 
 
+def noise(seconds: float) -> Audio:
+    return np.random.default_rng(0).normal(0, 0.1, round(seconds * SAMPLE_RATE)).astype(np.float32)
+
+
 def _longest_probe(rows: Sequence[Row]) -> Audio:
     samples = round(LONGEST_SECONDS * SAMPLE_RATE)
     if not rows:
-        return np.random.default_rng(0).normal(0, 0.1, samples).astype(np.float32)
+        return noise(LONGEST_SECONDS)
     starts = itertools.accumulate((row.duration for row in rows), initial=0.0)
     clips = [
         row.load_audio() for row, at in zip(rows, starts, strict=False) if at < LONGEST_SECONDS

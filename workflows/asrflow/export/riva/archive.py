@@ -2,11 +2,14 @@
 
 import hashlib
 import os
+import tarfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file
+from asrflow.export.riva.eff_worker import GRAPH
 from asrflow.export.riva.tools import RivaTools
 
 KEY_VARIABLE = "ASRFLOW_RIVA_KEY"
@@ -30,6 +33,29 @@ class EncryptionKey:
 
 
 def write_riva_file(
+    tools: RivaTools,
+    target: Path,
+    nemo: Path,
+    graph: Path,
+    model_class: str,
+    key: EncryptionKey | None,
+    weights: Sequence[Path] = (),
+) -> None:
+    """A graph whose `weights` lie beside it goes in as nemo2riva packs it: as one tar file."""
+    if not weights:
+        return _write(tools, target, nemo, graph, model_class, key)
+    packed = target.with_name(f"{GRAPH}.tar")
+    try:
+        with tarfile.open(packed, "w") as archive:
+            archive.add(graph, GRAPH)
+            for path in weights:
+                archive.add(path, path.name)
+        return _write(tools, target, nemo, packed, model_class, key)
+    finally:
+        packed.unlink(missing_ok=True)
+
+
+def _write(
     tools: RivaTools,
     target: Path,
     nemo: Path,

@@ -5,7 +5,8 @@ import locale
 from asrflow.base.settings import Choice
 
 _KEY = "export.language_code"
-_RIVA_CODES = {"ar": "ar-AR"}
+# Where NVIDIA's own models have another region than the locale's usual one.
+_RIVA_CODES = {"ar": "ar-AR", "es": "es-US", "pt": "pt-BR"}
 UNKNOWN_LANGUAGE = Choice(_KEY, "en-US", "text.language is not set; this is only a placeholder")
 
 

@@ -11,6 +11,8 @@ ARPA_NAME = "words.arpa"
 WORD_LIST_NAME = "words.txt"
 LEXICON_NAME = "lexicon.txt"
 TOKENS_NAME = "tokens.txt"
+VALUES_NAME = "flashlight.json"
+BOOST_NAME = "boost.tsv"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +11,12 @@ from asrflow.export.facts import ModelFacts
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, WORD_LIST_NAME
 from asrflow.export.settings import ExportSettings
+from asrflow.text.written import TAGGER_NAME, VERBALIZER_NAME
 
 # NVIDIA's chunk and padding for Conformer-CTC, in milliseconds.
 WINDOWS = {"streaming": (160, 1920), "offline": (4800, 1600)}
+_PRECISIONS = {"fp16": "nn.fp16_needs_obey_precision_pass", "fp32": "nn.use_trt_fp32"}
+_GRAMMARS = {"wfst_tokenizer_model": TAGGER_NAME, "wfst_verbalizer_model": VERBALIZER_NAME}
 
 _HYDRA_TEXT = r"""
 # Quotes a value for Hydra, which reads commas, brackets and ${...} in a bare one.
@@ -32,6 +35,8 @@ class Pipeline:
     facts: ModelFacts
     settings: ExportSettings
     """With `auto` resolved."""
+    flashlight: Mapping[str, float] | None
+    """That decoder's options, under Riva's names."""
     has_riva_file: bool
     encrypted: bool
 
@@ -59,7 +64,7 @@ def _classic_build(pipeline: Pipeline, mode: str) -> str:
         words += ["--offline", "--max_batch_size=16"]
     words += [f"--{name}={value}" for name, value in _shared_options(pipeline, mode)]
     words += [
-        "--nn.fp16_needs_obey_precision_pass",
+        f"--{_PRECISIONS[pipeline.settings.precision]}",
         "--endpointing.start_history=200",
         "--endpointing.residue_blanks_at_start=-2",
         f"--decoder_type={pipeline.settings.decoder}",
@@ -73,6 +78,8 @@ def _classic_build(pipeline: Pipeline, mode: str) -> str:
             if pipeline.facts.tokenizer_type == "bpe"
             else f'--decoding_vocab="$here/{WORD_LIST_NAME}"',
         ]
+    if pipeline.settings.written_form:
+        words += [f'--{option}="$here/{file}"' for option, file in _GRAMMARS.items()]
     hint = "It is written by asrflow riva-tools, then asrflow export."
     return (
         _build_preamble(pipeline, mode, "flag", f"{file_stem(pipeline.name)}.riva")
@@ -96,7 +103,7 @@ def _hydra_build(pipeline: Pipeline, mode: str) -> str:
         "force=true",
         f"name={name}" if is_plain else f'"name=$(hydra_text {name})"',
         *(f"{option}={value}" for option, value in _shared_options(pipeline, mode)),
-        "nn.fp16_needs_obey_precision_pass=True",
+        f"{_PRECISIONS[pipeline.settings.precision]}=True",
         f"decoder={pipeline.settings.decoder}",
     ]
     if pipeline.settings.decoder == "flashlight":
@@ -104,6 +111,8 @@ def _hydra_build(pipeline: Pipeline, mode: str) -> str:
             f'"decoding_language_model_arpa=$(hydra_text "$here/{ARPA_NAME}")"',
             f'"decoding_vocab=$(hydra_text "$here/{WORD_LIST_NAME}")"',
         ]
+    if pipeline.settings.written_form:
+        words += [f'"{option}=$(hydra_text "$here/{file}")"' for option, file in _GRAMMARS.items()]
     command = f"riva-build --config-path=pkg://servicemaker.configs.asr --config-name={mode}"
     preamble = _build_preamble(pipeline, mode, "Hydra", source_name)
     return preamble + _HYDRA_TEXT + _command(command, words)
@@ -137,10 +146,8 @@ def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object
         yield "featurizer.max_execution_batch_size", 512
     if settings.decoder == "greedy":
         yield "greedy_decoder.asr_model_delay", -1
-    else:
-        for name, value in settings.flashlight.model_dump().items():
-            yield f"flashlight_decoder.{name}", value
-        yield "flashlight_decoder.beam_threshold", 20.0
+    for name, value in (pipeline.flashlight or {}).items():
+        yield f"flashlight_decoder.{name}", value
 
 
 def _build_preamble(pipeline: Pipeline, mode: str, syntax: str, source_name: str) -> str:

@@ -6,103 +6,180 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from asrflow import export as package
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file, write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.base.settings import Choice
+from asrflow.config.schema import Config
 from asrflow.export.card import Card
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.facts import ModelFacts
-from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder, has_external_weights
+from asrflow.export.nemo_copy import copy_nemo
+from asrflow.export.onnx_folder import (
+    FEATURES_NAME,
+    GRAPH_NAME,
+    INT8_NAME,
+    complete_onnx_folder,
+    external_weights,
+    graph_bytes,
+)
+from asrflow.export.precision import describe_precision, fits_fp16
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.language import UNKNOWN_LANGUAGE
-from asrflow.export.riva.lexicon import Lexicon, write_decoder_files
+from asrflow.export.riva.lexicon import BOOST_NAME, VALUES_NAME, Lexicon, write_decoder_files
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
 from asrflow.export.riva.tools import RivaTools
 from asrflow.export.settings import ExportSettings
 from asrflow.pipeline.refs import MODEL_FILE, TrainedModel
+from asrflow.pipeline.stages.export.served import Served, spoken_language
 from asrflow.store.artifact import Artifact, Metrics
+from asrflow.text.boost import Phrase, words_of
+from asrflow.text.written import WrittenForm, written_form_obstacle
+
+CLIENT_NAME = "transcribe.py"
+_CLIENT = Path(package.__file__).with_name("client.py")
+_FP16_ROWS = 16
+_NOISE_SECONDS = 10
+_NOTABLE_LOSS = 0.01
 
 
 @dataclass(frozen=True)
 class Export:
-    name: str
-    settings: ExportSettings
-    """With `auto` resolved."""
+    config: Config
+    served: Served
     choices: Sequence[Choice]
     model: TrainedModel
     dev: Artifact | None
     arpa: Path | None
-    evaluation: Artifact | None
+    phrases: Sequence[Phrase]
+    written_form: WrittenForm | None
     lineage: Sequence[Artifact]
     tools: RivaTools | None
     key: EncryptionKey | None
 
+    @property
+    def settings(self) -> ExportSettings:
+        """With `auto` resolved, but for the precision."""
+        return self.served.settings
+
     def build(self, folder: Path) -> Metrics:
-        onnx, riva = folder / "onnx", folder / "riva"
-        onnx.mkdir()
-        riva.mkdir()
+        for name in ("onnx", "riva"):
+            (folder / name).mkdir()
         dev = list(read_rows(merged_manifest(self.dev.path, "dev"))) if self.dev else []
+        copy_nemo(self.model.path, folder / MODEL_FILE)
         note("Writing the ONNX graph and checking it against PyTorch.")
-        with chatter_to(folder / "export.log"):
-            facts, lexicon, metrics = self._work_with_model(onnx, riva, dev)
+        with chatter_to(log := folder / "export.log"):
+            facts, lexicon, metrics = self._trace(folder)
+            metrics |= self._measure(folder, dev)
+        # It is full of this machine's paths, and of use only after a failure.
+        log.unlink()
 
-        shutil.copyfile(self.model.path, folder / MODEL_FILE)
-        _link_or_copy(folder / MODEL_FILE, riva / MODEL_FILE)
-        riva_file = None
-        if self.tools and not has_external_weights(onnx / GRAPH_NAME):
-            riva_file = riva / f"{file_stem(self.name)}.riva"
-            sources = (folder / MODEL_FILE, onnx / GRAPH_NAME, facts.model_class)
-            write_riva_file(self.tools, riva_file, *sources, self.key)
-        encrypted = bool(riva_file and self.key)
-        write_scripts(riva, Pipeline(self.name, facts, self.settings, bool(riva_file), encrypted))
-
+        precision = self.settings.precision
+        if precision == "auto":
+            precision = "fp16" if metrics["fp16"]["fits"] else "fp32"
+        metrics |= self._write_for_riva(folder, facts, precision) | self.served.metrics()
         metrics |= {
             "opset": self.settings.opset,
             "longest_seconds": facts.longest_seconds,
             "ms_per_timestep": facts.ms_per_timestep,
             "language_code": self.settings.language_code,
             "decoder": self.settings.decoder,
+            "precision": precision,
             "lexicon_words": len(lexicon.words) if lexicon else None,
+            "unspellable_words": len(lexicon.left_out) if lexicon else None,
             "dev_words_not_in_lexicon": _share_missing(dev, lexicon) if lexicon and dev else None,
-            "riva_file": riva_file and riva_file.relative_to(folder).as_posix(),
-            "encrypted": encrypted,
+            "boosted_phrases": len(self.phrases),
+            "written_form": bool(self.written_form),
         }
         if self.model.artifact is None:
             metrics["model_file"] = str(self.model.path)
         metrics["left_out"] = list(self._left_out(metrics))
         metrics["warnings"] = list(self._warnings(facts, lexicon, metrics))
-        (folder / "README.md").write_text(self._card(facts, metrics), encoding="utf-8")
+        (folder / "README.md").write_text(self._card(folder, facts, metrics), encoding="utf-8")
         return metrics
 
-    def _work_with_model(
-        self, onnx: Path, riva: Path, dev: Sequence[Row]
-    ) -> tuple[ModelFacts, Lexicon | None, Metrics]:
+    def _trace(self, folder: Path) -> tuple[ModelFacts, Lexicon | None, Metrics]:
         from asrflow.acoustic.model.model import AcousticModel
         from asrflow.acoustic.onnx import check, trace
+        from asrflow.acoustic.onnx.features import feature_arrays
 
-        model = AcousticModel.restore(self.model.path)
+        model, onnx = AcousticModel.restore(self.model.path), folder / "onnx"
         trace.cover_seconds(model, check.LONGEST_SECONDS)
         facts = ModelFacts(**trace.describe_model(model))
         lexicon = None
         if self.arpa:
-            lexicon = write_decoder_files(riva, self.arpa, model.spell, facts.pieces)
+            lexicon = write_decoder_files(
+                folder / "riva", self.arpa, model.spell, facts.pieces, words_of(self.phrases)
+            )
             if not lexicon.words and self.settings.decoder == "flashlight":
-                words = lexicon.left_out
                 raise UserError(
-                    f"the model can write none of the {len(words):,} words of {self.arpa}, such as "
-                    f"{_some(words)}. Give export.word_arpa= a word-level ARPA file in the "
+                    f"the model can write none of the words of {self.arpa}, such as "
+                    f"{_some(lexicon.left_out)}. Give lm.arpa= a word-level ARPA file in the "
                     "model's language and case, or use export.decoder=greedy."
                 )
+        if arrays := feature_arrays(model):
+            np.savez(onnx / FEATURES_NAME, **arrays)
+            shutil.copyfile(_CLIENT, folder / CLIENT_NAME)
         trace.trace_graph(model, onnx / GRAPH_NAME, self.settings.opset)
-        del model
         ir_version = complete_onnx_folder(onnx, facts)
+        return facts, lexicon, {"ir_version": ir_version, "client": arrays and CLIENT_NAME}
+
+    def _measure(self, folder: Path, dev: Sequence[Row]) -> Metrics:
+        from asrflow.acoustic.model.model import AcousticModel
+        from asrflow.acoustic.onnx import check, fp16, int8
+
+        # Tracing has changed the first model. This one also shows that the shipped file loads.
+        model = AcousticModel.restore(folder / MODEL_FILE)
+        graph, small = folder / "onnx" / GRAPH_NAME, folder / "onnx" / INT8_NAME
         short_enough = [row for row in dev if row.duration <= check.LONGEST_SECONDS]
         rows = _evenly_spread(short_enough, self.settings.check_rows)
-        untouched = AcousticModel.restore(self.model.path)
-        checked = check.check_graph(untouched, onnx / GRAPH_NAME, rows, self.settings.tolerance)
-        return facts, lexicon, {**checked, "ir_version": ir_version}
+        metrics = check.check_graph(model, graph, rows, self.settings.tolerance)
+
+        note("Checking the graph's range for fp16, and writing it with 8-bit weights.")
+        few = _evenly_spread(rows, _FP16_ROWS)
+        clips = [row.load_audio() for row in few] or [check.noise(_NOISE_SECONDS)]
+        peak = fp16.largest_activation(model, graph, clips)
+        int8.write_int8(graph, small, graph_bytes(graph))
+        return metrics | {
+            "onnx_bytes": graph_bytes(graph),
+            "int8_bytes": graph_bytes(small),
+            "int8_wer": int8.greedy_wer(model, small, rows),
+            "fp16": {
+                "largest_activation": peak.value,
+                "node": peak.node,
+                "seconds": sum(row.duration for row in few),
+                "fits": fits_fp16(peak.value),
+            },
+        }
+
+    def _write_for_riva(self, folder: Path, facts: ModelFacts, precision: str) -> Metrics:
+        riva, graph, name = folder / "riva", folder / "onnx" / GRAPH_NAME, self.config.name
+        _link_or_copy(folder / MODEL_FILE, riva / MODEL_FILE)
+        riva_file = None
+        if self.tools:
+            riva_file = riva / f"{file_stem(name)}.riva"
+            sources = (folder / MODEL_FILE, graph, facts.model_class)
+            write_riva_file(self.tools, riva_file, *sources, self.key, external_weights(graph))
+        if values := self.served.flashlight:
+            write_json(riva / VALUES_NAME, values)
+        if self.phrases:
+            lines = "".join(f"{phrase.text}\t{phrase.weight:g}\n" for phrase in self.phrases)
+            (riva / BOOST_NAME).write_text(lines, encoding="utf-8")
+        if self.written_form:
+            self.written_form.write_grammars(riva)
+        settings = self.settings.model_copy(update={"precision": precision})
+        write_scripts(
+            riva, Pipeline(name, facts, settings, values, bool(riva_file), bool(self.key))
+        )
+        return {
+            "riva_file": riva_file and riva_file.relative_to(folder).as_posix(),
+            "encrypted": bool(self.key),
+        }
 
     def _left_out(self, metrics: Metrics) -> Iterator[str]:
         if not self.tools:
@@ -110,10 +187,13 @@ class Export:
                 "the .riva file, which needs NVIDIA's packages. Run `asrflow riva-tools` and "
                 "export again; `make riva` does both."
             )
-        elif not metrics["riva_file"]:
-            yield "the .riva file, as the graph exceeds 2 GB. The Hydra scripts convert the .nemo."
+        if not metrics["client"]:
+            yield f"{CLIENT_NAME}, which cannot compute this model's kind of features."
+        obstacle = written_form_obstacle(spoken_language(self.config))
+        if obstacle and self.config.export.written_form == "auto":
+            yield f"the grammars with which Riva writes digits: {obstacle}"
         if not self.arpa:
-            yield "the word LM and lexicon. Give export.word_arpa= or lm.text= to have them."
+            yield "the word LM and lexicon. Give lm.arpa= or lm.text= to have them."
         if not metrics["checked_rows"]:
             yield (
                 "the check on speech; the graph was checked on noise. Give corpus.dev= with rows "
@@ -133,28 +213,34 @@ class Export:
             )
         if lexicon and lexicon.left_out:
             yield (
-                f"the model cannot write {len(lexicon.left_out):,} of the LM's words, such as "
+                f"the model cannot write {len(lexicon.left_out):,} words, such as "
                 f"{_some(lexicon.left_out)}; the lexicon lacks them."
             )
-        missing, wer = metrics["dev_words_not_in_lexicon"], metrics["pytorch_wer"]
-        if self.settings.decoder == "flashlight" and missing and wer is not None and missing > wer:
+        yield from self.served.warnings(metrics["dev_words_not_in_lexicon"])
+        if not metrics["fp16"]["fits"]:
+            yield describe_precision(metrics)
+        int8_wer, onnx_wer = metrics["int8_wer"], metrics["onnx_wer"]
+        if int8_wer is not None and int8_wer > onnx_wer + _NOTABLE_LOSS:
             yield (
-                f"Riva's flashlight decoder writes only the lexicon's words, which lacks "
-                f"{format_rate(missing)} of those in dev, while greedy decoding gets "
-                f"{format_rate(wer)} wrong. Add text with lm.text=, or use export.decoder=greedy."
+                f"{INT8_NAME} has a WER of {format_rate(int8_wer)} on the checked rows, and "
+                f"{GRAPH_NAME} {format_rate(onnx_wer)}."
             )
         if metrics["encrypted"]:
             yield "only the .riva file is encrypted; model.nemo and onnx/ hold the same weights."
+            yield (
+                "nemo2riva does not encrypt a speech recogniser's graph, so check that your "
+                "riva-build opens this one."
+            )
 
-    def _card(self, facts: ModelFacts, metrics: Metrics) -> str:
-        model = self.model
-        train, merge, tokenizer, evaluation = (
+    def _card(self, folder: Path, facts: ModelFacts, metrics: Metrics) -> str:
+        model, digest = self.model, digest_file(folder / MODEL_FILE)
+        train, merge, tokenizer = (
             artifact.record if artifact else None
-            for artifact in (model.artifact, model.merge, model.tokenizer, self.evaluation)
+            for artifact in (model.artifact, model.merge, model.tokenizer)
         )
-        lineage = [artifact.record for artifact in self.lineage]
+        scores, lineage = self.served.scores(), [artifact.record for artifact in self.lineage]
         return Card(
-            self.name, facts, model.digest, metrics, train, merge, tokenizer, evaluation, lineage
+            self.config.name, facts, digest, metrics, train, merge, tokenizer, scores, lineage
         ).text()
 
 
