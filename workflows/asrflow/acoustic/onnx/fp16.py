@@ -34,14 +34,18 @@ def largest_activation(model: AcousticModel, graph: Path, clips: Iterable[Audio]
         session = Session(watched, as_written=True)
     finally:
         watched.unlink(missing_ok=True)
-    peaks = np.max([session.run(*model.features([clip]), _PEAKS) for clip in clips], axis=0)
+    batches = (model.features([clip]) for clip in clips)
+    peaks = np.max(
+        [session.run(features, lengths, _PEAKS) for features, lengths in batches], axis=0
+    )
     return Peak(float(peaks.max()), nodes[int(peaks.argmax())])
 
 
 def _watch(source: Path, target: Path) -> list[str]:
     """Write the graph with one more output: each node's largest magnitude. Returns the nodes."""
     model = onnx.shape_inference.infer_shapes(onnx.load(source, load_external_data=False))
-    graph, names = model.graph, []
+    graph = model.graph
+    names: list[str] = []
     floats = {
         value.name
         for value in (*graph.value_info, *graph.output)
