@@ -198,6 +198,7 @@ def test_a_workbook_is_read_sheet_by_sheet(data, read):
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
+    book.create_sheet("Empty")
     book.save(path := data / "calls.xlsx")
     touch(data, "~$calls.xlsx")
     rows = read(data)

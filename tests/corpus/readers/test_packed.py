@@ -84,7 +84,9 @@ def test_every_parquet_row_is_kept_or_listed(data, merge):
 
 def test_decoded_samples_in_parquet_are_read(data, merge):
     audio = {"array": (noise("a")[:, 0] / 32768).tolist(), "sampling_rate": 16_000}
-    merged = merge(write_parquet(data / "a.parquet", [{"audio": audio, "text": "a"}]))
+    row = {"audio": audio, "text": "a", "recorded": np.datetime64("2020-01-02", "ns")}
+    merged = merge(write_parquet(data / "a.parquet", [row]))
+    assert merged.rows()[0].fields["recorded"] == "2020-01-02 00:00:00"
     assert np.array_equal(samples(merged.rows()[0]), noise("a")[:, 0])
 
 
@@ -118,6 +120,14 @@ def test_fleurs_is_read_from_its_archives_or_unpacked(is_archived, data, root):
     assert (merged.texts(), merged.texts("dev")) == (["ja de train"], ["ja de dev"])
     assert merged.rows()[0].fields["raw_transcription"] == '"Ja", de train.'
     assert np.array_equal(samples(merged.rows()[0]), noise("de train")[:, 0])
+
+
+def test_fleurs_saved_by_a_spreadsheet_gives_the_same_rows(read):
+    cells = ["4", "17.wav", "Ja, gut.", "ja gut", "j a | g u t |", "16,000", "MALE"]
+    (plain,) = read(["\t".join(cells)])
+    title, quoted = read(["German", "\t".join(f'"{cell}"' for cell in cells)])
+    assert (quoted.audio, quoted.text, quoted.extras) == (plain.audio, "ja gut", plain.extras)
+    assert title.problem[0] == Broken.MALFORMED
 
 
 def test_a_tarred_set_gives_back_the_rows_that_were_sharded(data, merge, tmp_path):

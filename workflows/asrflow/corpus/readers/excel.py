@@ -37,7 +37,7 @@ def read(reading: Reading, path: Path) -> Iterator[RawRow]:
 
 def corpus_sheets(reading: Reading, path: Path) -> dict[str, str]:
     """The visible sheets that list audio and text, as CSV with a line for each row."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     reading.watch(path)
     try:
@@ -46,6 +46,7 @@ def corpus_sheets(reading: Reading, path: Path) -> dict[str, str]:
                 sheet.name: _as_csv(book.get_sheet_by_name(sheet.name).to_python(False))
                 for sheet in book.sheets_metadata
                 if sheet.visible == SheetVisibleEnum.Visible
+                and sheet.typ == SheetTypeEnum.WorkSheet
             }
     except CalamineError as error:
         raise UserError(

@@ -66,7 +66,7 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
         return "lhotse" if lhotse.is_lhotse(reading.first_record(path)) else "nemo"
-    if fleurs.FIRST_ROW.match(first):
+    if any(map(fleurs.ROW.match, content[:9])):
         return "fleurs"
     if re.match(r'"?\d+_\d+_\d+"?\s', first):
         return "mls"

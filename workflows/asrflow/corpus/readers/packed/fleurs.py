@@ -16,14 +16,15 @@ from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 
-FIRST_ROW = re.compile(r'"?\d+"?\t"?\w+\.wav"?(?:\t[^\t]*){3}\t"?\d+"?\t"?[A-Za-z]+')
+# Its fifth column spells the text out, with | for a space.
+ROW = re.compile(r'[^\t]*\t"?\w+\.wav"?\t[^\t]*\t[^\t]*\t[^\t|]*\|[^\t]*\t[^\t]*\t')
 _COLUMNS = ("id", "file", "raw_transcription", "text", "letters", "samples", "gender")
 
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:
     name, locate = str(path), _clips(reading, path)
     with reading.open(path) as file:
-        table = Table(0, "\t", _COLUMNS, has_literal_quotes=True)
+        table = Table(0, "\t", _COLUMNS, has_literal_quotes='.wav"\t' not in file.head)
         for line, record in table_records(file, table):
             if isinstance(record, BadRecord):
                 yield unread(name, line, record)

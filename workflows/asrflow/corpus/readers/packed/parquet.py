@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE = 1000
 _CLIPS_AT_ONCE = 16
+_JSON_TYPES = (str, int, float, dict, type(None))  # Dates and decimals are not.
 
 
 def has_audio(path: Path) -> bool:
@@ -45,6 +46,7 @@ def read(reading: Reading, path: Path) -> Iterator[RawRow]:
         columns = [*plain, f"{audio}.path"] if "path" in _parts(kind) else plain
         roles = roles_of(tuple(plain), False)._replace(audio=audio)
         for number, record in enumerate(_records(file, columns, _ROWS_AT_ONCE), 1):
+            record |= {k: str(v) for k, v in record.items() if not isinstance(v, _JSON_TYPES)}
             if clip := clips.get(str(number)):
                 stated, record[audio] = record.get(audio), clip
                 if stated and stated["path"]:
@@ -77,7 +79,8 @@ def _records(file: "ParquetFile", columns: list[str], at_once: int) -> Iterator[
 def _audio_column(file: "ParquetFile") -> str | None:
     names = tuple(file.schema_arrow.names)
     embedded = tuple(field.name for field in file.schema_arrow if _holds_clips(field.type))
-    preferred = (*keys_named(embedded, AUDIO_NAMES), *embedded, *keys_named(names, AUDIO_NAMES))
+    with_paths = [name for name in embedded if _parts(file.schema_arrow.field(name).type)]
+    preferred = (*keys_named(embedded, AUDIO_NAMES), *with_paths, *keys_named(names, AUDIO_NAMES))
     return next(iter(preferred), None)
 
 
@@ -87,7 +90,9 @@ def _parts(kind: "DataType") -> set[str]:
 
 def _holds_clips(kind: "DataType") -> bool:
     parts = _parts(kind)
-    return "bytes" in parts or {"array", "sampling_rate"} <= parts or "binary" in str(kind)[:20]
+    if not parts:
+        return "binary" in str(kind)
+    return "bytes" in parts or {"array", "sampling_rate"} <= parts
 
 
 def _is_plain(kind: "DataType") -> bool:
