@@ -20,7 +20,7 @@ from asrflow.base.parallel import usable_cores
 
 _SECONDS_BETWEEN_SAMPLES = 0.02
 _SAMPLES_BETWEEN_LISTINGS = 5
-_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def measure(
         # The kernel's own high-water mark catches a spike between two samples. A child inherits
         # this process's mark, so only a higher one says anything.
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            samples.append(usage.ru_maxrss * _MAXRSS_UNIT)
+            samples.append(usage.ru_maxrss * MAXRSS_UNIT)
         cpu_seconds = usage.ru_utime + usage.ru_stime
         return Measurement(seconds, cpu_seconds, max(samples), out.read().decode(errors="replace"))
 

@@ -142,6 +142,8 @@ def test_audit_by_default_takes_the_models_own_rows_in_their_original_files(tmp_
         row["audio_filepath"] for row in rows_of(corpus.manifest("train"))
     ]
     assert audit.record["inputs"]["audit.paths 1"]["key"] == merge.key
+    named = workspace.audit(corpus.manifest("train"), corpus.manifest("dev"), "audit.page_rows=0")
+    assert audit.metrics["rows_trained_on"] == named["audit"].metrics["rows_trained_on"] == 4
 
 
 @pytest.mark.parametrize(
@@ -176,7 +178,7 @@ def test_the_guide(cli, trained_copy, monkeypatch):
     *_, (_, shown) = follow("guides/recordings.md", quickly, for_training=())
     tree = shown.out.partition("\n\n")[0]
     teacher = Workspace().get("train/first").label
-    for traced in ("align/", "label/", "audit/", teacher, "podcasts  label.paths", "recordings  a"):
+    for traced in ("align/", "label/", "audit/", teacher, "chapter1.flac", "episode1.flac"):
         assert traced in tree
     merged = read_json_lines(Workspace().get("merge/second").path / "train_manifest_merged.json")
     assert [row["teacher"] for row in merged if row.get("model_labelled")] == [teacher] * 4

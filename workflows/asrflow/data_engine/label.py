@@ -26,7 +26,7 @@ _SURE, _LEAST_SURE = 0.85, 0.5
 # Its tokens include the punctuation, of which it is seldom sure.
 _SURE_FOR_WHISPER = 0.7
 # In UTF-8, so that a Chinese character counts for as much as a syllable does in Latin letters.
-_FEWEST_BYTES_A_SECOND = 4
+_FEWEST_BYTES_A_SECOND = 2
 _MOST_CHARACTERS_A_SECOND = 30
 
 

@@ -57,6 +57,11 @@ def _files_read(artifact: Artifact) -> list[Node]:
         for number, path in enumerate(as_list(dict(dotted_items(record["config"])).get(key)), 1)
         if key not in record["inputs"] and f"{key} {number}" not in record["inputs"]
     ]
+    if first := artifact.metrics.get("first_audio_files"):
+        given = {node.label for node in files}
+        files += [Node(path, "audio") for path in first if path not in given]
+        if more := artifact.metrics["audio_files"] - len(first):
+            files.append(Node(f"and {more:,} more", "audio"))
     model_file = artifact.metrics.get("model_file")
     return [*files, Node(model_file, "model")] if model_file else files
 

@@ -20,6 +20,7 @@ from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Job, Metrics
 
 _BATCHES_IN_A_TASK = 4
+_FILES_NAMED = 3
 
 
 def require_ctc(run: Run, stage: str) -> None:
@@ -40,7 +41,10 @@ def job_over(
 ) -> Job:
     """Keyed by the model and the inputs, which `show` can trace."""
     model = run.model
-    origin = {} if model.artifact else {"model_file": model.ref}
+    files = list(dict.fromkeys(each.place.path for each in inputs.audio))
+    origin: Metrics = {"audio_files": len(files), "first_audio_files": files[:_FILES_NAMED]}
+    if model.artifact is None:
+        origin["model_file"] = model.ref
     return Job(
         stage,
         version,

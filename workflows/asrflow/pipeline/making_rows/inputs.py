@@ -59,8 +59,7 @@ def read_inputs(run: Run, stage: str, paths: Sequence[str], find_text: FindText)
     facts = check_files(files, run.cache_dir, worker_count(run.config.corpus))
     for path, found in listed:
         audio = list(_checked(found, facts, find_text, run.config.corpus.duration_tolerance))
-        digests = [digest_json(repr(each)) for each in audio]
-        inputs.content[str(path)] = digest_json([len(inputs.audio), digests])
+        inputs.content[str(path)] = digest_json([len(inputs.audio), *map(_digest, audio)])
         inputs.audio += audio
     if all(problems := [each.problem for each in inputs.audio]):
         reason, detail = problems[0] or ("", "")
@@ -69,6 +68,11 @@ def read_inputs(run: Run, stage: str, paths: Sequence[str], find_text: FindText)
             f"{inputs.audio[0].place.path}: {reason} ({detail})."
         )
     return inputs
+
+
+def _digest(audio: InputAudio) -> str:
+    place = audio.place.path, audio.place.offset, audio.place.channel
+    return digest_json([place, audio.audio_id, audio.text, audio.extras, audio.problem])
 
 
 def _artifact_at(run: Run, word: str) -> Artifact | None:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from asrflow.base.console import say, short_path, warn
+from asrflow.base.console import note, say, short_path, warn
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_json
+from asrflow.base.files import digest_json, read_json_lines
 from asrflow.base.records import text_of
-from asrflow.base.rows import Row
+from asrflow.base.rows import Row, merged_manifest
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.records import Broken, Objection
 from asrflow.data_engine.manifests import row_of, write_manifests
@@ -18,7 +18,7 @@ from asrflow.data_engine.records import InputAudio, Reason, Segment
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import summary
 from asrflow.pipeline.making_rows.inference import infer, job_over, require_ctc
-from asrflow.pipeline.making_rows.inputs import read_inputs
+from asrflow.pipeline.making_rows.inputs import Inputs, read_inputs
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -58,6 +58,7 @@ def prepare(run: Run) -> Job:
             for row, segments in zip(rows, found, strict=True)
         ]
         metrics = write_manifests(folder, judged) | {"min_score": least}
+        metrics["rows_trained_on"] = _count_trained_on(run.model.merge, inputs)
         _write_page(folder / PAGE, judged, metrics, settings.page_rows)
         return metrics
 
@@ -117,6 +118,15 @@ def _judged(row: InputAudio, found: Segment, min_score: float) -> Segment:
     return Segment(0, row.seconds, row.text, found.score, reason, pred_text=found.pred_text)
 
 
+def _count_trained_on(merge: Artifact | None, inputs: Inputs) -> int:
+    if merge is None:
+        return 0
+    if any(each.key == merge.key for each in inputs.artifacts.values()):
+        return merge.metrics["train"]["rows"]
+    training = (row["audio_id"] for row in read_json_lines(merged_manifest(merge.path, "train")))
+    return len({each.audio_id for each in inputs.audio}.intersection(training))
+
+
 def _write_page(
     path: Path, judged: Sequence[tuple[InputAudio, list[Segment]]], metrics: Metrics, count: int
 ) -> None:
@@ -138,6 +148,11 @@ def _summarise(artifact: Artifact) -> None:
         f"Rows that score below {artifact.metrics['min_score']:g} were dropped. Listen to the "
         f"worst, and correct them, in {short_path(artifact.path / PAGE)}"
     )
+    if trained_on := artifact.metrics["rows_trained_on"]:
+        note(
+            f"The model was trained on {trained_on:,} of these rows. It partly learns wrong texts "
+            "too, so a model that has not seen them may find more: name one with --from."
+        )
 
 
 STAGE = Stage(
