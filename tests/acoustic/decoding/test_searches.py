@@ -72,7 +72,9 @@ def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(files, tmp_p
         (Phrase("cut", 1), "▁ t h e ▁ c ua t", "the cat", "the cut"),
         (Phrase("kit", 1), "▁ t h e ▁ kc ia t", "the cat", "the kit"),
         (Phrase("kit", 0.01), "▁ t h e ▁ kc ia t", "the cat", "the cat"),
-        (Phrase("kit", 100), "▁ t h e ▁ c a t", "the cat", "the cat"),
+        (Phrase("kit", 1), "▁ t h e ▁ ck ai t", "the cat", "the cat"),
+        (Phrase("kit", 2), "▁ t h e ▁ ck ai t", "the cat", "the kit"),
+        (Phrase("kit", 2), "▁ t h e ▁ c ua t", "the cat", "the cat"),
         (Phrase("kot all", 1), "▁ k io t ▁ a l _ l", "kit all", "kot all"),
         (Phrase("kot all", 1), "▁ k io t", "kit", "kit"),
     ],
@@ -100,3 +102,4 @@ def test_the_boosting_tree_favours_whole_phrases_by_their_weight():
     assert boosted("▁ ck aio t", kit=1, kot=2) == "kot"
     assert boosted("▁ ck ai t ▁ o n", kit_on=1) == "kit on"
     assert boosted("▁ ck ai t ▁ a n", kit_on=1) == "cat an"
+    assert boosted("▁ ck ai t", kit_on=1) == "cat"

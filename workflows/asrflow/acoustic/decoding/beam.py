@@ -1,6 +1,6 @@
 """NeMo's batched CTC beam search, with a subword n-gram, a boosting tree or both."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,23 +8,21 @@ from typing import Any, Self
 
 import torch
 from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
-from nemo.collections.asr.parts.context_biasing.context_graph_universal import ContextGraph
 from nemo.collections.asr.parts.submodules.ctc_batched_beam_decoding import BatchedBeamCTCComputer
 from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 
+from asrflow.acoustic.decoding.boosting import boosting_tree
 from asrflow.acoustic.decoding.ngram import read_ngram
-from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, spell_phrase
+from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.console import note
 from asrflow.text.boost import Phrase
-from asrflow.text.scripts import is_unspaced
 
 _IMPOSSIBLE = -1e4
 _REMEMBERED_SCORES = 2**23
-# What a phrase of weight 1 adds for each of its tokens. An n-gram holds rare spellings down.
-_BOOST_ALONE, _BOOST_BESIDE_LM = 1.0, 1.5
-_WORD_MARK = "▁"
+# What a phrase of weight 1 adds for a token. An n-gram holds rare spellings down, so it takes more.
+_BOOST, _BOOST_FOR_LM_WEIGHT = 2.0, 1.5
 
 
 class BeamSearches:
@@ -40,7 +38,7 @@ class BeamSearches:
         if values.lm_weight or values.insertion_bonus:
             scorers.append((self._ngram, values.lm_weight))
         if boosted and self._phrases:
-            scorers.append((self._tree, _BOOST_BESIDE_LM if values.lm_weight else _BOOST_ALONE))
+            scorers.append((self._tree, _BOOST + _BOOST_FOR_LM_WEIGHT * values.lm_weight))
         if not scorers:
             return GREEDY
         return BeamSearch(scorers, values.insertion_bonus, values.beam_size, self._model.device)
@@ -53,32 +51,7 @@ class BeamSearches:
 
     @cached_property
     def _tree(self) -> GPUBoostingTreeModel:
-        # A branch that phrases share keeps the score of the first.
-        strongest_first = sorted(self._phrases, key=lambda phrase: -phrase.weight)
-        branches = [
-            (ids, phrase.weight)
-            for phrase in strongest_first
-            for ids in _spellings(self._model, phrase.text)
-        ]
-        graph = ContextGraph(context_score=1.0)
-        graph.build(
-            [ids for ids, _ in branches],
-            scores=[weight for _, weight in branches],
-            uniform_weights=True,
-        )
-        tree = GPUBoostingTreeModel.from_context_graph(graph, self._model.blank)
-        return _on_device(tree, self._model.device)
-
-
-def _spellings(model: CtcModel, text: str) -> Iterator[list[int]]:
-    if not (ids := spell_phrase(model, text)):
-        return
-    yield ids
-    # Without spaces, only a sentence's first token has the word mark.
-    if is_unspaced(None, text) and (first := model.pieces[ids[0]]).startswith(_WORD_MARK):
-        bare = first.removeprefix(_WORD_MARK)
-        if not bare or bare in model.pieces:
-            yield [model.pieces.index(bare), *ids[1:]] if bare else ids[1:]
+        return _on_device(boosting_tree(self._model, self._phrases), self._model.device)
 
 
 def load_ngram(arpa: Path, vocab_size: int, device: torch.device) -> NGramGPULanguageModel:

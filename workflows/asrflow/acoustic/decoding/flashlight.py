@@ -25,7 +25,7 @@ from asrflow.base.errors import UserError
 from asrflow.text.boost import Phrase
 
 # What a phrase of weight 1 adds to the LM's log10 probability.
-_BOOST = 2.0
+_BOOST = 5.0
 _UNKNOWN = "<unk>"
 # Some tools give <unk> no probability, or one of -99, which no boost would make up for.
 _LOWEST_UNKNOWN = -7.0
@@ -62,16 +62,17 @@ class FlashlightSearches:
             self._lexicons = {False: plain, True: plain}
         if boosts:
             arpa = files.arpa.with_suffix(".boosted")
-            _write_boosted(files.arpa, arpa, boosts)
-            self._lexicons[True] = _Lexicon(arpa, spellings | entries, blank)
+            shift = _write_boosted(files.arpa, arpa, boosts)
+            self._lexicons[True] = _Lexicon(arpa, spellings | entries, blank, shift)
 
     def choose(self, values: SearchValues, boosted: bool = True) -> Search:
         return FlashlightSearch(self._lexicons[boosted], values)
 
 
 class _Lexicon:
-    def __init__(self, arpa: Path, spellings: Spellings, blank: int) -> None:
-        self.blank, self.words = blank, [*spellings, _UNKNOWN]
+    def __init__(self, arpa: Path, spellings: Spellings, blank: int, shift: float = 0.0) -> None:
+        """Every log-probability in `arpa` is `shift` below what it stands for."""
+        self.blank, self.words, self.shift = blank, [*spellings, _UNKNOWN], shift
         try:
             with native_chatter():
                 self.lm = KenLM(str(arpa), Dictionary([*map(_as_one_word, self.words)]))
@@ -83,7 +84,7 @@ class _Lexicon:
             ) from error
         self.trie, start = Trie(blank + 1, blank), self.lm.start(False)
         for index, spelling in enumerate(spellings.values()):
-            self.trie.insert(spelling, index, self.lm.score(start, index)[1])
+            self.trie.insert(spelling, index, self.lm.score(start, index)[1] + shift)
         self.trie.smear(SmearingMode.MAX)
 
 
@@ -97,7 +98,7 @@ class FlashlightSearch(Search):
         options = LexiconDecoderOptions(
             beam_size=self.values.beam_size,
             lm_weight=self.values.lm_weight,
-            word_score=self.values.insertion_bonus,
+            word_score=self.values.insertion_bonus + self.values.lm_weight * lexicon.shift,
             unk_score=-math.inf,
             sil_score=0.0,
             log_add=False,
@@ -155,11 +156,18 @@ def _boosted_entries(
     return boosts, entries
 
 
-def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> None:
+def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> float:
     """The library has no score for single words, so each n-gram that ends in one is raised.
 
-    A word that the LM lacks starts from the probability of an unknown word.
+    A word that the LM lacks starts from the probability of an unknown word. KenLM takes none above
+    1, so to make room for strong boosts all are lowered, by the amount that is returned.
     """
+    shift = max(0.0, max(boosts.values()) - _BOOST)
+
+    def raised(log_probability: float, boost: float) -> float:
+        usual = min(boost, _BOOST)
+        return min(0.0, min(0.0, log_probability + usual) + boost - usual - shift)
+
     unigrams = {}
     for order, fields, _ in _entries(source):
         if order > 1:
@@ -170,13 +178,14 @@ def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> N
     new = [word for word in boosts if word not in unigrams]
     with target.open("w", encoding="utf-8") as file:
         for order, fields, line in _entries(source):
-            if fields and (boost := boosts.get(fields[order])):
-                line = f"{min(0, float(fields[0]) + boost)}{line[len(fields[0]) :]}"
+            if fields and ((boost := boosts.get(fields[order], 0.0)) or shift):
+                line = f"{raised(float(fields[0]), boost)}{line[len(fields[0]) :]}"
             elif not order and (count := _UNIGRAM_COUNT.match(line)):
                 line = f"ngram 1={int(count[1]) + len(new)}"
             elif line == "\\1-grams:":
-                line += "".join(f"\n{min(0, unknown + boosts[word])}\t{word}" for word in new)
+                line += "".join(f"\n{raised(unknown, boosts[word])}\t{word}" for word in new)
             file.write(line + "\n")
+    return shift
 
 
 def _entries(arpa: Path) -> Iterator[tuple[int, list[str], str]]:

@@ -68,15 +68,3 @@ class GreedySearch(Search):
 
 
 GREEDY = GreedySearch()
-
-
-class Speller(Protocol):
-    def spell(self, word: str) -> list[int] | None: ...
-
-
-def spell_phrase(model: Speller, text: str) -> list[int] | None:
-    """None if the model cannot write it. A model of characters spells the spaces too."""
-    if ids := model.spell(text):
-        return ids
-    words = [model.spell(word) for word in text.split()]
-    return [index for word in words for index in word or ()] if all(words) else None

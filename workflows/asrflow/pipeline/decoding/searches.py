@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
 _NAMED_PHRASES = 5
+_HIGH_WEIGHT = 5
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ class SearchSources:
             warn(
                 f"the model cannot write {len(lost):,} of the {len(self.phrases):,} phrases of "
                 f"decoding.boost, such as {named}. Spell them with the letters of its transcripts."
+            )
+        if (highest := max((phrase.weight for phrase in self.phrases), default=0)) > _HIGH_WEIGHT:
+            warn(
+                f"decoding.boost has a weight of {highest:g}, so that phrase may be written where "
+                "it was not said. The usual weight is 1; this is not the scale of Riva's requests."
             )
         left_out = set(lost)
         return [phrase for phrase in self.phrases if phrase.text not in left_out]
