@@ -6,7 +6,7 @@ import torch
 from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
 from nemo.collections.asr.parts.context_biasing.context_graph_universal import ContextGraph
 
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.text.boost import Phrase
 from asrflow.text.scripts import is_unspaced
 
@@ -17,7 +17,7 @@ _LEAST_TOTAL = 4 / 3
 _WORD_MARK = "▁"
 
 
-def boosting_tree(model: AcousticModel, phrases: Sequence[Phrase]) -> GPUBoostingTreeModel:
+def boosting_tree(model: CtcModel, phrases: Sequence[Phrase]) -> GPUBoostingTreeModel:
     """A token of a phrase scores the phrase's weight; one that phrases share, their highest."""
     branches = [(ids, each.weight) for each in phrases for ids in _spellings(model, each.text)]
     graph = ContextGraph(context_score=1.0)
@@ -42,7 +42,7 @@ def boosting_tree(model: AcousticModel, phrases: Sequence[Phrase]) -> GPUBoostin
     return tree
 
 
-def _spellings(model: AcousticModel, text: str) -> Iterator[list[int]]:
+def _spellings(model: CtcModel, text: str) -> Iterator[list[int]]:
     # A model of characters spells the spaces too; a tokenizer is asked for one word at a time.
     ids = model.spell(text) or [index for word in text.split() for index in model.spell(word) or ()]
     yield ids
