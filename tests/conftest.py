@@ -13,6 +13,7 @@ import pytest
 from asrflow.base.rows import SPLITS
 from asrflow.cli.main import main
 from asrflow.config.compose import compose_config
+from asrflow.export.riva.tools import FOLDER_VARIABLE
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.integrity import describe_files
@@ -118,3 +119,9 @@ def unfinished():
         yield place / "workspace"
     finally:
         shutil.rmtree(place)
+
+
+@pytest.fixture
+def no_tools(monkeypatch, tmp_path):
+    """A machine without the Riva tools."""
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "no tools"))

@@ -108,7 +108,7 @@ def test_an_export_a_fine_tuned_model_and_a_foreign_files_scores_are_reproduced(
     reproduce, small_workspace, cli, tmp_path
 ):
     root = f"root={small_workspace.root}"
-    assert cli("export", root).status == 0
+    assert cli("export", root, "export.streaming_seconds=3", "export.check_rows=5").status == 0
     status, result = reproduce("export/latest")
     assert status == 0, result
     assert "onnx/model.onnx" in result["files"]

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,14 @@ def test_a_mixture_has_the_weighted_mean_and_sums_to_one(models, tmp_path):
     for context in [(), *(words for words in mixed if len(words) < 4)]:
         total = sum(probability(mixed, context + word) for word in vocabulary)
         assert total == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.skipif(not shutil.which("lmplz"), reason="needs KenLM's lmplz on the PATH")
+def test_lmplz_gives_the_same_mixture(models, tmp_path):
+    theirs = [estimate_model("lmplz", tmp_path / "general.txt", 4, [0, 0, 1]), models[1]]
+    sentences = domain_sentences(30, 7)
+    expected = interpolate(models, [1, 1]).probabilities(sentences)
+    assert interpolate(theirs, [1, 1]).probabilities(sentences) == pytest.approx(expected, rel=1e-3)
 
 
 def test_fitted_shares_follow_dev_and_starve_no_text(models):

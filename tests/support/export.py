@@ -31,6 +31,13 @@ ENCODER = {
     "conv_kernel_size": 9,
 }
 FAST = {"subsampling": "dw_striding", "subsampling_factor": 8}
+# Settings that keep an export's scoring short.
+QUICK = (
+    "export.streaming_seconds=4",
+    "export.written_form=false",
+    "export.flashlight.beam_size=24",
+    "decoding.tuning_seconds=10",
+)
 
 ARPA = """\
 \\data\\

@@ -45,6 +45,7 @@ class AcousticModel(CtcModel):
         # A model that writes characters has no tokenizer.
         self._tokenizer = getattr(nemo, "tokenizer", None)
         self.is_wordpiece = getattr(nemo, "tokenizer_type", None) == "wpe"
+        self._is_aggregate = getattr(nemo, "tokenizer_type", None) == "agg"
 
     @classmethod
     def build(cls, network: dict[str, Any], tokenizer_folder: Path) -> Self:
@@ -130,11 +131,18 @@ class AcousticModel(CtcModel):
         return self._tokenizer.ids_to_tokens(list(range(len(listed))))
 
     def text(self, ids: Sequence[int]) -> str:
+        if self._is_aggregate:  # NeMo's decoding would ask its tokenizer for one language
+            return self.nemo.tokenizer.ids_to_text(list(ids)).strip()
         return self._decoding.decode_tokens_to_str_with_strip_punctuation(list(ids))
 
     def spell(self, word: str) -> list[int] | None:
         if self._tokenizer is None:
             return [*map(self.pieces.index, word)] if set(word) <= set(self.pieces) else None
+        if self._is_aggregate:
+            raise UserError(
+                "the model has one tokenizer for each language, so a word has no one spelling. "
+                "Use it with greedy decoding, and without decoding.boost."
+            )
         ids = self._tokenizer.text_to_ids(word)
         return ids if ids and self._tokenizer.ids_to_text(ids).replace(" ", "") == word else None
 
