@@ -15,7 +15,7 @@ from asrflow.data_engine.records import InputAudio, OnProgress, Segment
 # word in ten misheard scores above the second.
 _LOWEST_CHOICE, _HIGHEST_CHOICE = 0.6, 0.87
 _FEWEST_ROWS_TO_CHOOSE_BY = 10
-_SPREADS = 4.5
+_SPREADS = 5
 
 
 @dataclass(frozen=True)
