@@ -8,6 +8,7 @@ import yaml
 
 from asrflow.cli.main import command_parser, commands
 from asrflow.config.compose import compose_config
+from asrflow.config.overrides import files_and_overrides
 from tests.support.small_corpus import SmallCorpus
 
 
@@ -105,5 +106,4 @@ def test_every_help_has_an_example_that_the_command_takes(name):
     parser, example = command_parser(name), commands()[name].example
     assert f"\n  asrflow {name} {example}\n" in parser.format_help()
     arguments = parser.parse_intermixed_args(example.split())
-    if settings := getattr(arguments, "overrides", None):
-        compose_config(settings)
+    compose_config(files_and_overrides(vars(arguments).get("overrides", ()))[1])

@@ -39,7 +39,7 @@ def written_form_obstacle(language: str | None) -> str | None:
         problem = f"has no grammars for {language}" if language else "needs text.language"
         return f"written form {problem}. {PACKAGE} has them for: {', '.join(LANGUAGES)}."
     if installed_version() is None:
-        return f"written form needs {PACKAGE}. Install it: pip install 'asrflow[written]'."
+        return f"written form needs {PACKAGE}. In asrflow's clone: pip install '.[written]'."
     return None
 
 

@@ -21,7 +21,7 @@ from asrflow.slurm.client import ask_slurm, has_slurm
 
 GB = 1 << 30
 _SHOWN_PACKAGES = ("nemo_toolkit", "nemo-toolkit", "torch", "lightning", "hydra-core")
-_REINSTALL = "Run `make install`, or `pip install asrflow` again."
+_REINSTALL = "Run `make install`, or install asrflow from its clone again."
 _OTHER_TORCH = "Install a torch built for this driver and GPU: `make install TORCH_INDEX=...`."
 
 
