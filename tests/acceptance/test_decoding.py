@@ -9,9 +9,7 @@ import random
 import pytest
 
 from asrflow.api import Workspace
-from asrflow.base.files import read_json_lines
-from asrflow.scoring.analysis import ScoredRow
-from asrflow.scoring.phrases import phrase_scores
+from asrflow.pipeline.evaluations import scored_rows
 
 pytestmark = pytest.mark.acceptance
 
@@ -22,11 +20,6 @@ def evaluate(real_data):
         pytest.skip("set ASRFLOW_TEST_LIBRISPEECH_WORKSPACE to a workspace with a trained model")
     books = real_data / "text" / "en_books.txt.gz"
     return lambda *overrides: Workspace(root).evaluate(f"lm.text={books}", *overrides)
-
-
-def scored_rows(made):
-    records = read_json_lines(made["evaluate"].path / "test.jsonl")
-    return [ScoredRow("", record["text"], record["pred_text"]) for record in records]
 
 
 def words_of(arpa):
@@ -42,24 +35,31 @@ def test_rivas_decoder_is_within_3_points_of_nemos(evaluate):
     assert riva["test"]["wer"] <= nemo["test"]["wer"] + 0.03
 
 
-FALLS_SHORT = pytest.mark.xfail(
-    reason="on a model of 45 % WER, recall rises by 23.7 points and the WER by 0.17", strict=False
+@pytest.mark.parametrize(
+    "search",
+    [
+        pytest.param(
+            ["decoding=beam_lm"],
+            marks=pytest.mark.xfail(reason="the default beam is too narrow for it", strict=True),
+            id="default_beam",
+        ),
+        pytest.param(["decoding=beam_lm", "decoding.beam_size=48"], id="wide_beam"),
+        pytest.param(["decoding=riva"], id="riva"),
+    ],
 )
-
-
-@pytest.mark.parametrize("strategy", [pytest.param("beam_lm", marks=FALLS_SHORT), "riva"])
-def test_boosting_raises_recall_by_25_points_and_not_the_wer(evaluate, tmp_path, strategy):
-    plain = evaluate(f"decoding={strategy}")
-    rows, metrics = scored_rows(plain), plain["evaluate"].metrics
-    said = {word for row in rows for word in row.reference.split()}
+def test_boosting_raises_recall_by_25_points_and_not_the_wer(evaluate, tmp_path, search):
+    """Against the same search, with the same beam, and no boosting."""
+    plain = evaluate(search[0])
+    said = {word for row in scored_rows(plain["evaluate"], "test") for word in row["text"].split()}
     words = random.Random(0).sample(sorted(said - words_of(plain["lm"].path / "words.arpa")), 100)
     (tmp_path / "boost.txt").write_text("\n".join(words))
     # Boosting leaves the weights as they are, so they need not be tuned again.
-    tuned = metrics["decoding"].keys() & {"lm_weight", "insertion_bonus", "beam_size"}
-    weights = [f"decoding.{key}={metrics['decoding'][key]}" for key in tuned]
-    made = evaluate(f"decoding={strategy}", *weights, f"decoding.boost={tmp_path / 'boost.txt'}")
-    before, _ = phrase_scores(words, rows, by_character=False)
+    tuned = plain["evaluate"].metrics["decoding"]
+    keys = tuned.keys() & {"lm_weight", "insertion_bonus", "beam_size"}
+    weights = [f"decoding.{key}={tuned[key]}" for key in keys]
+    made = evaluate(*weights, *search, f"decoding.boost={tmp_path / 'boost.txt'}")
     after = made["evaluate"].metrics["test"]
-    print(before, metrics["test"]["wer"], after["boost"], after["wer"])
-    assert after["boost"]["recall"] >= before["recall"] + 0.25
-    assert after["wer"] <= metrics["test"]["wer"]
+    before = after["unboosted"]
+    print(before["boost"], before["wer"], after["boost"], after["wer"])
+    assert after["boost"]["recall"] >= before["boost"]["recall"] + 0.25
+    assert after["wer"] <= before["wer"]
