@@ -37,6 +37,7 @@ def output_of(*command, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_second_run_reuses_everything_without_importing_nemo(cli, trained, trained_copy):
     arguments = ["train", "--json", f"root={trained_copy}", *trained.overrides]
     first = cli(*arguments).json

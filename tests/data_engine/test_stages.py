@@ -35,6 +35,7 @@ def read(artifact):
     return kept, rejected
 
 
+@pytest.mark.slow
 def test_align_reads_text_and_subtitles_and_accounts_for_everything(cli, tmp_path):
     folder = tmp_path / "my, 'recordings'"
     said = join_rows(ROWS[:6], folder / "a.wav")

@@ -54,6 +54,7 @@ def test_the_archive_has_all_that_the_models_config_names_and_the_graph_for_weig
 
 
 @needs_riva_tools
+@pytest.mark.slow
 def test_a_key_really_encrypts(write, tmp_path):
     assert WEIGHTS in gzip.decompress(write(None).read_bytes())
     path = write(EncryptionKey("größer 'key'"))

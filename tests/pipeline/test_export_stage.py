@@ -128,6 +128,7 @@ def test_a_graph_that_differs_from_the_model_is_refused(exported, change):
         check_graph(other, folder / "onnx" / "model.onnx", [], tolerance=0.01)
 
 
+@pytest.mark.slow
 def test_the_clients_transcribe_as_nemo_does(exported):
     onnx_asr, sherpa, sherpa_aligned = compare_clients(exported, "dev")
     assert onnx_asr.errors == 0

@@ -58,6 +58,7 @@ def workspace(tmp_path_factory):
     with corpus.manifest("train").open("a") as file:
         print(json.dumps({"audio_filepath": "gone.wav", "text": "fort"}), file=file)
     words = ["text.remove_punctuation=false", "text.numbers_to_words=false", "name=<i>tuned"]
+    words.append("text.remove_tags=false")
     Workspace(folder / "old").train(
         *corpus.overrides, *SMALL_MODEL, *words, "corpus.max_bad_fraction=0.2"
     )

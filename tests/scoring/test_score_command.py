@@ -293,6 +293,7 @@ def test_two_systems_are_compared(cli, write):
     assert "The WER of B is 42.86 points below that of A" in result.err
 
 
+@pytest.mark.slow
 def test_published_librispeech_counts(cli, real_data):
     names = ("reference", "system_a", "system_b")
     scores = cli("score", *(real_data / "scoring" / f"{n}.tsv" for n in names), "--json").json

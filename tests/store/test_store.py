@@ -96,6 +96,7 @@ def test_six_processes_racing_for_one_artifact_build_it_once(store):
     assert (store.root / "builds.txt").read_text() == "built\n"
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_write_leaves_a_sound_store_that_the_next_run_completes(tmp_path):
     for writes in range(1, 200):
         store = Store(tmp_path / str(writes))

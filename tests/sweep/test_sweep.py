@@ -36,6 +36,7 @@ def read_csv(board):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_leaderboard_ranks_on_dev_and_tests_each_gap(sweep, tmp_path, capfd):
     board = sweep("model.optim.lr=1e-2,1e-3,1.1e-3", "seed=7", "name=tuned")
     rows = read_csv(board)

@@ -67,7 +67,11 @@ def test_long_speech_is_converted_in_parts_that_end_at_its_longest_pauses():
 
 @pytest.mark.parametrize(
     ("language", "message"),
-    [(None, "needs text.language"), ("fi", "no grammars for fi"), ("de-AT", r"asrflow\[written\]")],
+    [
+        (None, "needs text.language"),
+        ("fi", "no grammars for fi"),
+        ("de-AT", r"pip install .*\[written\]"),
+    ],
 )
 def test_what_is_missing_is_named(language, message, tmp_path, monkeypatch):
     monkeypatch.setattr(written, "PACKAGE", "not-installed")

@@ -44,6 +44,7 @@ def test_an_error_about_a_lost_peer_does_not_hide_the_cause(cli, job, monkeypatc
     assert "by peer" not in result.err
 
 
+@pytest.mark.slow
 def test_ranks_and_their_workers_die_with_their_parent(job, monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
     with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
@@ -57,11 +58,12 @@ def test_ranks_and_their_workers_die_with_their_parent(job, monkeypatch, tmp_pat
     "number",
     [
         signal.SIGTERM,
-        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
-        pytest.param(signal.SIGUSR1, marks=pytest.mark.slow),
-        pytest.param(signal.SIGUSR2, marks=pytest.mark.slow),
+        signal.SIGINT,
+        signal.SIGUSR1,
+        signal.SIGUSR2,
     ],
 )
+@pytest.mark.slow
 def test_a_signal_is_passed_on_and_every_ranks_answer_awaited(job, monkeypatch, tmp_path, number):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"])
     with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:

@@ -49,6 +49,7 @@ def address_space_limited(more_bytes):
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_the_cpus_memory_gets_one_line_with_the_remedy(
     cli, tmp_path, monkeypatch
 ):
