@@ -1,4 +1,4 @@
 """The model, its batches, fitting and inference: the only importer of NeMo, Lightning and torch.
 
-`settings`, `job` and `run_folder` import none of the three, so any command may use them.
+`settings`, `training.job` and `training.run_folder` import none, so any command may use them.
 """

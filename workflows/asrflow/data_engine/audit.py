@@ -35,8 +35,8 @@ class Auditor:
         return [[self._scored(each, costs)] for each, costs in zip(inputs, found, strict=True)]
 
     def _scored(self, audio: InputAudio, costs: Costs) -> Segment:
-        heard = self.matcher.heard(costs.argmin(1).tolist())
-        return Segment(0, audio.seconds, score=self.score(costs, audio.text), pred_text=heard)
+        hypothesis = self.matcher.hypothesis(costs.argmin(1).tolist())
+        return Segment(0, audio.seconds, score=self.score(costs, audio.text), pred_text=hypothesis)
 
     def score(self, costs: Costs, text: str) -> float:
         words = self.matcher.words(text)

@@ -21,7 +21,7 @@ _OFF_TEXT, _ANY_SPEECH = -1, -2
 _LEAPT = 4
 HIGHEST_COST = 8.0
 """So that one misheard token, however sure the model is, does not outweigh the words around it."""
-# Without them, one mishearing would condemn a row of two words.
+# Without them, one recognition error would condemn a row of two words.
 _SPARE_TOKENS = 2
 
 
@@ -76,7 +76,7 @@ def forced_path(costs: Costs, words: Sequence[Word], detours: Detours) -> Forced
 
 
 def fit(path_costs: NDArray[np.float32], costs: Costs, tokens: int) -> float:
-    """1 if the text is what the model heard, and 0 if no token of it is.
+    """1 if the text is what the model recognised, and 0 if no token of it is.
 
     The cost is shared among the text's tokens or the frames of speech, whichever are fewer, so that
     half a text scores as badly as one with a half too much.

@@ -16,7 +16,7 @@ _LEAST_GAP_SECONDS = 0.005
 
 
 def with_gaps(segments: Iterable[Segment], seconds: float) -> Iterator[Segment]:
-    """Segments in the order of time, and between them the stretches in which nothing was heard."""
+    """Segments in order of time, and between them the stretches with no recognised speech."""
     reached = 0.0
     for segment in (*segments, last := Segment(seconds, seconds)):
         if segment.start - reached > _LEAST_GAP_SECONDS:

@@ -40,7 +40,7 @@ class Matcher:
             found.append(costs.astype(np.float16))
         return found
 
-    def heard(self, best_labels: Sequence[int]) -> str:
+    def hypothesis(self, best_labels: Sequence[int]) -> str:
         ids = [label for label, _ in groupby(best_labels) if label != self.model.blank]
         return " ".join(self.model.text(ids).split())
 

@@ -66,7 +66,7 @@ class Segment(Struct, omit_defaults=True):
     raw_text: str | None = None
     """As it was written, before normalisation."""
     pred_text: str | None = None
-    """What the model heard."""
+    """What the model recognised."""
 
 
 OnProgress = Callable[[float], None]

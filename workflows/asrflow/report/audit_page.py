@@ -13,7 +13,7 @@ from asrflow.report.page import LONGEST_AUDIO_SECONDS, template
 class DoubtfulRow:
     record: dict[str, Any]
     """As in `manifest.json` or `rejected.jsonl`."""
-    heard: str
+    hypothesis: str
     audio: Row
 
     @property

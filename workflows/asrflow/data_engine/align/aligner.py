@@ -58,7 +58,9 @@ class Aligner:
         for segment in cut_rows(spoken, words, pauses, seconds, self.settings):
             span = slice(*np.searchsorted(frames.times, (segment.start, segment.end)))
             if segment.reason:
-                segment = replace(segment, pred_text=self.matcher.heard(frames.best[span].tolist()))
+                segment = replace(
+                    segment, pred_text=self.matcher.hypothesis(frames.best[span].tolist())
+                )
             else:
                 tokens = count_tokens(self.matcher.words(segment.text))
                 segment = replace(segment, score=fit(costs[span], frames.costs[span], tokens))

@@ -20,10 +20,10 @@ Pairs = NDArray[np.int64]
 """[n, 2]: a place in the transcript, and one in the text."""
 
 
-def find_anchors(heard: str, text: str) -> Pairs:
+def find_anchors(hypothesis: str, text: str) -> Pairs:
     """Both ascend. None lies near the end of an agreeing passage, where chance may prolong it."""
     size = min(max(3, math.ceil(math.log(_CHANCE, 1 / max(2, len(set(text)))))), 10)
-    chain = _longest_chain(_supported(_matches(heard, text, size), size))
+    chain = _longest_chain(_supported(_matches(hypothesis, text, size), size))
     step, drift = np.diff(chain[:, 0]), np.abs(np.diff(chain[:, 1] - chain[:, 0]))
     breaks = np.flatnonzero((step > _STRETCH) | (drift > 8 + step / 5)) + 1
     inner = [chain[:0]]
@@ -35,15 +35,15 @@ def find_anchors(heard: str, text: str) -> Pairs:
     return np.concatenate(inner) + size // 2
 
 
-def _matches(heard: str, text: str, size: int) -> Pairs:
+def _matches(hypothesis: str, text: str, size: int) -> Pairs:
     """A run that the text often repeats is looked for only near the same share of the text."""
     places = defaultdict(list)
     for place in range(len(text) - size + 1):
         places[text[place : place + size]].append(place)
     pairs: list[int] = []
-    for place in range(len(heard) - size + 1):
-        if found := places.get(heard[place : place + size]):
-            nearest = bisect_left(found, place * len(text) / len(heard))
+    for place in range(len(hypothesis) - size + 1):
+        if found := places.get(hypothesis[place : place + size]):
+            nearest = bisect_left(found, place * len(text) / len(hypothesis))
             first = max(0, min(nearest - _MOST_PLACES // 2, len(found) - _MOST_PLACES))
             # Descending, so that a chain takes at most one of them.
             for other in reversed(found[first : first + _MOST_PLACES]):

@@ -26,8 +26,8 @@ def through_telephone(audio: Audio, codec: tuple[str, int] | None) -> Audio:
     narrow = np.fft.irfft(np.fft.rfft(narrow, size) * passed)[: len(narrow) + _TAIL_SAMPLES]
     scale = 32767 / max(1.0, np.abs(narrow).max())  # The random gain may have passed full scale.
     pcm = _coded(np.rint(narrow * scale).astype(np.int16), "pcm_mulaw", 64_000)
-    heard = (_coded(pcm, *codec) if codec else pcm).astype(np.float32) / np.float32(scale)
-    return soxr.resample(heard, _LINE_RATE, SAMPLE_RATE)[: len(audio)]
+    received = (_coded(pcm, *codec) if codec else pcm).astype(np.float32) / np.float32(scale)
+    return soxr.resample(received, _LINE_RATE, SAMPLE_RATE)[: len(audio)]
 
 
 def _coded(pcm: Pcm, name: str, bit_rate: int) -> Pcm:
