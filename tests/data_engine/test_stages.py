@@ -111,6 +111,7 @@ def test_label_decodes_with_the_teachers_lm(trained_copy):
     assert [row["text"] for row in read(results["label"])[0]] == [ROWS[0]["text"]]
 
 
+@pytest.mark.slow
 def test_audit_drops_spoilt_rows_and_takes_corrections(tmp_path):
     workspace, rows = Workspace(tmp_path), spoil(ROWS[:12], share=0.25)
     manifest = write_rows(tmp_path / "rows.json", [row | {"model_labelled": True} for row in rows])

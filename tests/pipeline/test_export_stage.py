@@ -44,7 +44,8 @@ from tests.support.export import (
     run_client,
 )
 
-slow = pytest.mark.slow
+# All of these share one real export.
+pytestmark = pytest.mark.slow
 
 
 def pinned(root, *overrides):
@@ -128,7 +129,6 @@ def test_a_graph_that_differs_from_the_model_is_refused(exported, change):
         check_graph(other, folder / "onnx" / "model.onnx", [], tolerance=0.01)
 
 
-@pytest.mark.slow
 def test_the_clients_transcribe_as_nemo_does(exported):
     onnx_asr, sherpa, sherpa_aligned = compare_clients(exported, "dev")
     assert onnx_asr.errors == 0
@@ -267,7 +267,6 @@ def test_the_values_that_an_earlier_release_recorded_unasked_are_tuned(exported)
         ]
 
 
-@slow
 def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
     folder = shutil.copytree(exported.need("export").path, tmp_path / "published")
     row = demo_rows(1)[0]
@@ -282,7 +281,6 @@ def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
         assert count_errors([row.text], run_client(folder, flag, "speech.wav")).cer < 0.1
 
 
-@slow
 def test_past_the_tolerance_nothing_is_published(root, cli):
     result = cli("export", f"root={root}", *QUICK, "export.tolerance=1e-9")
     assert result.status == 1
@@ -326,7 +324,6 @@ def test_what_changes_the_key(exported, root, tmp_path, monkeypatch, no_tools):
 
 
 @needs_riva_tools
-@pytest.mark.slow
 def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     exported, root, cli, monkeypatch
 ):
@@ -356,7 +353,6 @@ def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     assert len({key(), built["key"], unencrypted, exported.need("export").key}) == 4
 
 
-@slow
 def test_boosted_phrases_and_a_word_of_a_small_text_are_shipped(root, tmp_path, cli, no_tools):
     (tmp_path / "boost.txt").write_text("Alte Laterne\t2\nMöwenbrücke\n")
     (tmp_path / "domain.txt").write_text("Der Nebelwerfer.\nEin Nebelwerfer.\n")
