@@ -8,13 +8,13 @@ from typing import Any
 from asrflow.base.console import warn
 from asrflow.lineage.tree import evaluations_of, lineage_by_stage
 from asrflow.pipeline.evaluations import (
-    SCORED_SPLITS,
     compare_evaluations,
     describe_decoding,
     is_partial,
     leading_rate,
 )
 from asrflow.pipeline.graph import stages
+from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import Change, changes
 from asrflow.store.store import Store
@@ -75,7 +75,7 @@ def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
         "software": changes(_software(first), _software(second)),
     }
     significance = {}
-    for split in SCORED_SPLITS if scored and scored[0].key != scored[1].key else ():
+    for split in HELD_OUT if scored and scored[0].key != scored[1].key else ():
         a_scores, b_scores = map(store.checked, pairs["evaluate"])
         if comparison := compare_evaluations(a_scores, b_scores, split):
             significance[split] = asdict(comparison)
@@ -95,7 +95,7 @@ def _most_alike(
             decodings[pair[0].key] != decodings[pair[1].key],
             any(map(is_partial, pair)),
             a["settings"] != b["settings"],
-            sum(a["content"].get(split) != b["content"].get(split) for split in SCORED_SPLITS),
+            sum(a["content"].get(split) != b["content"].get(split) for split in HELD_OUT),
         )
 
     return min(product(firsts, seconds), key=unlikeness, default=None)

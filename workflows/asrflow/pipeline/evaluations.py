@@ -11,8 +11,6 @@ from asrflow.store.store import Store
 if TYPE_CHECKING:
     from asrflow.scoring.bootstrap import Comparison
 
-SCORED_SPLITS = ("dev", "test")
-
 
 def leading_rate(evaluation: Artifact) -> str:
     """`wer`, or `cer` for a language that is written without spaces."""

@@ -11,11 +11,11 @@ from typing import Any
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing, write_json
 from asrflow.pipeline.evaluations import (
-    SCORED_SPLITS,
     compare_evaluations,
     describe_decoding,
     leading_rate,
 )
+from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
@@ -86,7 +86,7 @@ class Leaderboard:
     def _row(self, entry: Entry) -> dict[str, Any]:
         row = {"trial": entry.number, **{key: entry.settings.get(key) for key in self.keys}}
         if "evaluate" in self.targets:
-            for split in SCORED_SPLITS:
+            for split in HELD_OUT:
                 scores = entry.scores(split)
                 low, high = scores.get(f"{self.rate}_interval") or (None, None)
                 row |= {f"{split}_{rate}": scores.get(rate) for rate in ("wer", "cer")}

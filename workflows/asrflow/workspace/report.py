@@ -13,12 +13,12 @@ from asrflow.base.outputs import OutputFiles
 from asrflow.base.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
 from asrflow.pipeline.evaluations import (
-    SCORED_SPLITS,
     describe_decoding,
     leading_rate,
     score_variants,
     scored_rows,
 )
+from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import is_report, render_report
 from asrflow.scoring.errors import count_row
@@ -93,7 +93,7 @@ def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
     rate = leading_rate(evaluation)
     content.by_character = rate == "cer"
     rows, mistakes = [], []
-    for split in (split for split in SCORED_SPLITS if evaluation.metrics[split]):
+    for split in (split for split in HELD_OUT if evaluation.metrics[split]):
         scores = evaluation.metrics[split]
         low, high = (100 * end for end in scores[f"{rate}_interval"])
         remark = f"95 % interval: {low:.1f} to {high:.1f}"
@@ -107,7 +107,7 @@ def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
     content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
     content.decoding = describe_decoding(store, evaluation)
     if "boosted_phrases" in evaluation.metrics["decoding"]:
-        scored = {s: evaluation.metrics[s] for s in SCORED_SPLITS if evaluation.metrics[s]}
+        scored = {s: evaluation.metrics[s] for s in HELD_OUT if evaluation.metrics[s]}
         content.phrases = Table(*phrase_table(scored))
 
 

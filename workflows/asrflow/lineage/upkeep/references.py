@@ -11,6 +11,7 @@ import msgspec
 
 from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.audio.converted import LISTING_NAME
+from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.store.artifact import KEY_LENGTH, Artifact, DamagedArtifact, label_of
 from asrflow.store.store import Store
 
@@ -40,7 +41,7 @@ class References:
             return set()
         self._seen.add(folder)
         self.clips |= listed_clips(folder)
-        manifests = [folder / "manifest.json", *(merged_manifest(folder, s) for s in SPLITS)]
+        manifests = [folder / ROWS_FILE, *(merged_manifest(folder, s) for s in SPLITS)]
         labels = self._of_manifests(filter(Path.is_file, manifests))
         with suppress(DamagedArtifact, KeyError, TypeError):
             # A source that is another merge's own manifest.
