@@ -2,6 +2,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 ASRFLOW := $(BIN)/asrflow
+INSTALL := PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh
 
 # Paths reach the shell as variables, so that no character in them is read as syntax.
 export TRAIN_PATHS := $(value TRAIN)
@@ -24,14 +25,16 @@ help: ## list the targets
 	@echo '  SLURM=1                               send `make train` to Slurm and return'
 	@echo '  PYTHON=... TORCH_INDEX=URL            the Python and the torch build to install with'
 
-install: .venv/installed ## create .venv, with asrflow and NeMo in it
+# Only `make install` itself may replace torch, not a target that depends on it.
+install: .venv/installed ## create .venv, with asrflow, NeMo and a torch that suits the driver
+	@$(if $(filter install,$(MAKECMDGOALS)),$(INSTALL) . --replace-torch >&2)
 
 .venv/installed: pyproject.toml constraints.txt
-	@PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh . >&2
+	@$(INSTALL) . >&2
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt
-	@PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh '.[dev]' >&2
+	@$(INSTALL) '.[dev]' >&2
 	@touch .venv/installed $@
 
 train: install ## merge, build the tokenizer, train and evaluate
@@ -53,9 +56,13 @@ report: install ## write an HTML report of the latest model
 	@$(ASRFLOW) report $(ARGS)
 
 BENCH ?= training corpus tokenizer lm
-bench: install ## time asrflow beside its peers; BENCH=training picks one, and takes TRAIN and ARGS
+bench: install ## time asrflow beside its peers; BENCH=training takes TRAIN and ARGS, BENCH=recipe ARGS
 	@status=0; for name in $(BENCH); do \
-		if [ $$name = training ]; then set -- $(CORPUS) $(ARGS); else set --; fi; \
+		case $$name in \
+			training) set -- $(CORPUS) $(ARGS) ;; \
+			recipe) set -- $(ARGS) ;; \
+			*) set -- ;; \
+		esac; \
 		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || status=1; \
 	done; exit $$status
 
