@@ -5,31 +5,30 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.decoding.replicas import on_replicas
 from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.pipeline.decoding.searches import (
-    ChosenSearch,
-    chosen_search,
-    decoder_for,
-    inference_device,
-)
+from asrflow.pipeline.decoding.devices import replica_devices
+from asrflow.pipeline.decoding.searches import ChosenSearch, chosen_search, decoder_for
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word, as_srt, join_texts
 from asrflow.text.written import WrittenForm
 
 if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.decoder import Transcript
+    from asrflow.acoustic.decoding.decoder import Decoder, Transcript
+
+_Decode = Callable[..., "Transcript"]
 
 
 @dataclass(frozen=True)
@@ -101,9 +100,8 @@ def transcribe(
     outputs, subtitle_names = OutputFiles(run.cache_dir, force), list(_subtitle_names(listed))
     _check_outputs(outputs, [srt / name for name in subtitle_names] if srt else [], manifest, paths)
     result, lines = Transcription(), []
-    with _transcriber(run, listed) as transcribe_one:
-        for each, subtitle_name in zip(listed, subtitle_names, strict=True):
-            file = transcribe_one(each)
+    with _transcribing(run, listed) as files:
+        for each, subtitle_name, file in zip(listed, subtitle_names, files, strict=True):
             if form and isinstance(file, TranscribedFile):
                 words = form.rewrite(file.words)
                 file = replace(file, words=words, text=join_texts(word.word for word in words))
@@ -125,17 +123,17 @@ def transcribe(
 
 
 @contextmanager
-def _transcriber(
+def _transcribing(
     run: Run, listed: Sequence[ListedRecording]
-) -> Iterator[Callable[[ListedRecording], TranscribedFile | FailedFile]]:
+) -> Iterator[Iterator[TranscribedFile | FailedFile]]:
     chosen = chosen_search(run)
     seconds = sum(each.recording.stated_seconds() for each in listed)
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
         from asrflow.acoustic.decoding.decoder import audio_progress
 
-        decode = _load_model(run, chosen)
+        replicas = _load_model(run, chosen, replica_devices(run.config, len(listed)))
 
-        def transcribe_one(each: ListedRecording) -> TranscribedFile | FailedFile:
+        def transcribe_one(decode: _Decode, each: ListedRecording) -> TranscribedFile | FailedFile:
             recording, name = each.recording, _name(each.recording)
             if each.problem:
                 return FailedFile(name, recording.path, each.problem)
@@ -146,8 +144,11 @@ def _transcriber(
             place = os.path.abspath(recording.path), recording.offset, recording.channel
             return TranscribedFile(name, *place, round(found.seconds, 4), found.text, found.words)
 
-        with audio_progress("transcribing", seconds) as advance:
-            yield transcribe_one
+        with (
+            audio_progress("transcribing", seconds) as advance,
+            closing(on_replicas(replicas, transcribe_one, listed)) as files,
+        ):
+            yield files
 
 
 def _written_form(run: Run, language: str | None) -> WrittenForm:
@@ -160,23 +161,27 @@ def _written_form(run: Run, language: str | None) -> WrittenForm:
     return WrittenForm(language, run.cache_dir)
 
 
-def _load_model(run: Run, chosen: ChosenSearch) -> Callable[..., "Transcript"]:
-    """A function of a recording's `blocks` and of a callback for progress."""
+def _load_model(run: Run, chosen: ChosenSearch, devices: Sequence[str]) -> list[_Decode]:
+    """For each device, a function of a recording's `blocks` and of a callback for progress."""
     from asrflow.acoustic.model.ctc import open_ctc_model
 
-    settings, device = run.config.decoding, inference_device(run.config)
+    settings = run.config.decoding
     if is_whisper(run.model.path):
         from asrflow.acoustic.huggingface.recordings import whisper_transcript
         from asrflow.acoustic.huggingface.whisper import Whisper
 
-        whisper = Whisper(run.model.path, device, run.config.text.language)
-        return partial(whisper_transcript, whisper, settings.batch_seconds)
+        whispers = (Whisper(run.model.path, each, run.config.text.language) for each in devices)
+        return [partial(whisper_transcript, each, settings.batch_seconds) for each in whispers]
     if run.model.hugging_face_ref:
         # These are too slow to try several cuttings on, and do well on overlapping chunks.
         settings = settings.model_copy(update={"cut_at_pauses": False})
-    model = open_ctc_model(run.model.path, device)
-    decoder, search = decoder_for(model, settings), chosen.load(model)
-    return lambda blocks, advance: decoder.decode_recording(blocks, [search], advance)[0]
+    models = [open_ctc_model(run.model.path, device) for device in devices]
+    search = chosen.load(models[0])
+
+    def decode_with(decoder: "Decoder") -> _Decode:
+        return lambda blocks, advance: decoder.decode_recording(blocks, [search], advance)[0]
+
+    return [decode_with(decoder_for(model, settings)) for model in models]
 
 
 def _check_outputs(

@@ -1,16 +1,18 @@
 """Audio to text: the one way that validation, evaluation, transcription and the export take."""
 
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, product
 
 import torch
 from torch import Tensor
 
 from asrflow.acoustic.decoding.batching import blocks_of, even_parts, grouped_batches, is_long
+from asrflow.acoustic.decoding.replicas import Result, Task, on_replicas
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
 from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
 from asrflow.acoustic.long_audio.chunks import ChunkedRecording, OnProgress
@@ -27,6 +29,8 @@ _FIXED_CHUNKING = Chunking(chunk_seconds=30, overlap_seconds=4, cut_at_pauses=Tr
 # A search over many rows at once spends less of its time in Python, and can be shared out.
 _SECONDS_HELD = 1800.0
 _SECONDS_WORTH_A_WORKER = 120.0
+# Replicas share their searches, which keep state while they run.
+_searching = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Decoder:
     """The processes that search rows. They are forked, so with several no search may use a GPU."""
     kept: dict[Hashable, Tensor] = field(default_factory=dict)
     """Log-probabilities that `decode_rows` was asked to keep."""
+    replicas: Sequence[CtcModel] = ()
+    """The same model on further GPUs, among which `decode_rows` shares its batches out."""
 
     def texts(self, log_probs: Sequence[Tensor], search: Search = GREEDY) -> list[str]:
         return [self._text(found, search) for found in search.best(log_probs)]
@@ -62,9 +68,19 @@ class Decoder:
     ) -> list[list[str]]:
         """For each search, the texts in the order of `rows`."""
         results = [[""] * len(rows) for _ in searches]
-        is_greedy = all(search is GREEDY for search in searches)
-        for group in grouped_batches(rows, batch_seconds, 0 if is_greedy else _SECONDS_HELD):
+        long = [index for index, row in enumerate(rows) if is_long(row)]
+
+        def decode_long(decoder: Decoder, index: int) -> list[Transcript]:
+            return decoder.decode_recording(lambda: blocks_of(rows[index]), searches, on_progress)
+
+        for index, transcripts in zip(long, self._shared_out(decode_long, long), strict=True):
+            for result, transcript in zip(results, transcripts, strict=True):
+                result[index] = transcript.text
+        holds = self.replicas or any(search is not GREEDY for search in searches)
+        for group in grouped_batches(rows, batch_seconds, _SECONDS_HELD if holds else 0):
             batches = [[rows[index] for index in batch] for batch in group]
+            if is_long(batches[0][0]):
+                continue
             found = self._decode_group(batches, searches, batch_seconds, on_progress, keep)
             for result, texts in zip(results, found, strict=True):
                 for index, text in zip(chain(*group), texts, strict=True):
@@ -104,16 +120,21 @@ class Decoder:
         on_progress: OnProgress,
         keep: bool,
     ) -> list[list[str]]:
-        if is_long(first := batches[0][0]):
-            found = self.decode_recording(lambda: blocks_of(first), searches, on_progress)
-            return [[transcript.text] for transcript in found]
-        # Half of the progress is the model's, and half the searches'.
-        log_probs: list[Tensor] = []
-        for batch in batches:
-            log_probs += self._log_probs(batch, batch_seconds, keep)
+        def infer(decoder: Decoder, batch: Sequence[Row]) -> list[Tensor]:
+            log_probs = decoder._log_probs(batch, batch_seconds, keep)
+            # Half of the progress is the model's, and half the searches'.
             on_progress(sum(row.duration for row in batch) / 2)
+            return log_probs
+
+        log_probs = [*chain(*self._shared_out(infer, batches))]
         seconds = sum(row.duration for row in chain(*batches))
         return self._search(log_probs, searches, seconds, on_progress)
+
+    def _shared_out(
+        self, work: Callable[["Decoder", Task], Result], tasks: Iterable[Task]
+    ) -> list[Result]:
+        others = [replace(self, model=replica) for replica in self.replicas]
+        return [*on_replicas([self, *others], work, tasks)]
 
     def _log_probs(self, batch: Sequence[Row], batch_seconds: float, keep: bool) -> list[Tensor]:
         keys = [(row.audio_filepath, row.offset, row.duration, row.channel) for row in batch]
@@ -180,14 +201,15 @@ class Decoder:
 
 @contextmanager
 def audio_progress(description: str, seconds: float) -> Iterator[OnProgress]:
-    """A progress bar that counts whole seconds."""
-    unshown = 0.0
+    """A progress bar that counts whole seconds, from any thread."""
+    unshown, counting = 0.0, threading.Lock()
     with progress(description, round(seconds), "s of audio") as bar:
 
         def advance(more: float) -> None:
             nonlocal unshown
-            whole, unshown = divmod(unshown + more, 1)
-            bar.advance(int(whole))
+            with counting:
+                whole, unshown = divmod(unshown + more, 1)
+                bar.advance(int(whole))
 
         yield advance
 
@@ -199,6 +221,7 @@ def _hypotheses_and_probabilities(
     found: list[tuple[list[Hypothesis], list[Tensor]]] = [([], []) for _ in searches]
     for log_probs in parts:
         for search, (hypotheses, probabilities) in zip(searches, found, strict=True):
-            hypotheses += search.best([log_probs])
+            with _searching:
+                hypotheses += search.best([log_probs])
             probabilities.append(log_probs.gather(1, hypotheses[-1].path[:, None])[:, 0].exp())
     return [(Hypothesis.joined(each), torch.cat(probabilities)) for each, probabilities in found]

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.decoding.batching import bounded_part
+from asrflow.acoustic.decoding.batching import batches, bounded_part
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
-from asrflow.pipeline.decoding.searches import SearchSources, inference_device
+from asrflow.pipeline.decoding.devices import replica_devices
+from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.stages.evaluate.leaks import find_trained_on, training_rows
@@ -78,10 +79,13 @@ class Evaluation:
     def _transcribe(self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row]) -> Transcripts:
         from asrflow.acoustic.model.model import AcousticModel
 
-        model = AcousticModel.restore(self.model.path, inference_device(self.config))
+        seconds = self.config.decoding.batch_seconds
+        tasks = max(len([*batches(each, seconds)]) for each in rows.values())
+        devices = replica_devices(self.config, tasks)
+        models = [AcousticModel.restore(self.model.path, device) for device in devices]
         # A model from elsewhere may write the capitals and marks that the references have lost.
         normalise = str if self.model.artifact else Normaliser(self.config.text)
-        transcriber = Transcriber(model, self.config.decoding, self.sources, normalise)
+        transcriber = Transcriber(models, self.config.decoding, self.sources, normalise)
         return transcriber.transcribe(rows, dev, self.by_character)
 
     def _describe_decoding(self, values: SearchValues) -> Metrics:

@@ -37,13 +37,14 @@ class Transcriber:
 
     def __init__(
         self,
-        model: "AcousticModel",
+        replicas: Sequence["AcousticModel"],
         settings: DecodingSettings,
         sources: SearchSources,
         normalise: Callable[[str], str],
     ) -> None:
         self._settings, self._sources, self._normalise = settings, sources, normalise
-        asked = decoder_for(model, settings)
+        model, *others = replicas
+        asked = replace(decoder_for(model, settings), replicas=others)
         self._decoders = {True: asked, False: replace(asked, window=None, kept={})}
         self._searches = sources.load(model)
         self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
