@@ -23,5 +23,6 @@ defaults:
 root: .          # the workspace
 name: default    # a label for the run; it moves to the newest run that has it
 seed: 0
+effort: 1        # multiplies the training budget: 0.25 for a first look, 4 for a final model
 data_dir: null   # where an experiment preset finds its corpora
 init_from: null  # fine-tune this model: a REF, a .nemo file or a hub name

@@ -17,7 +17,10 @@ encoder:
   subsampling_factor: auto
   subsampling_conv_channels: auto
   self_attention_model: rel_pos
-  att_context_size: auto
+  att_context_size: auto  # frames to the left and right; a list of pairs trains each in turn
+  att_context_style: regular  # this and the next two are set by experiment=streaming
+  causal_downsampling: false
+  conv_context_size: null
   xscaling: auto
   untie_biases: true
   conv_kernel_size: auto

@@ -1,22 +1,30 @@
 # @package _global_
 trainer:
   max_steps: auto
+  max_epochs: null               # in place of max_steps; with both, the shorter counts
   val_check_interval: auto       # optimiser steps between validations
   gradient_clip_val: 1.0         # 0 turns clipping off
   precision: auto                # bf16-mixed on GPUs that have it, else 32-true
   early_stopping_patience: null  # stop after this many validations with no new best
-  freeze_encoder_steps: 0        # train the decoder alone for the first steps
+  freeze_encoder_steps: auto     # train the decoder alone for the first steps
+  freeze_layers: 0               # leave the subsampling and this many layers as they are
   interctc_weight: auto          # the share of the loss that comes from the middle layer
+  norm_statistics: running       # batch: each micro-batch's own, so the model depends on the devices
+  feature_mean: null             # the usual value of features that are not normalised
   fast_cpu_layers: true          # false: a CPU trains through NeMo's own layers, as a GPU does
+  compile: auto                  # torch.compile for the encoder's layers: in long runs on a GPU
+  recompute_activations: auto    # saves memory: where a single row would not fit without it
   accelerator: auto
-  devices: auto                  # on each node: every visible GPU, or one CPU process
+  devices: auto                  # on each node: the GPUs that the batch can feed, or one CPU process
   num_nodes: 1
+  hang_minutes: 5                # how long the other ranks wait for one
   threads: auto                  # for each process: its share of the cores
   log_every_n_steps: 10
   wandb_project: null            # also log to this Weights & Biases project
 
 batch:
   seconds: auto         # audio in one optimiser step, over all devices
+  scale: 1              # multiplies what `auto` gives `seconds`
   buckets: 30
   device_seconds: auto  # padded audio in one micro-batch; gradients accumulate over the rest
   workers: auto         # loader processes for each device
@@ -32,6 +40,6 @@ augment:
 
 checkpoint:
   average_best: 5       # the final model is the mean of this many, where that wins on dev
-  every_n_steps: 1000
+  every_n_steps: null
   every_n_minutes: 10
   keep_last: 2

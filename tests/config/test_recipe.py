@@ -74,8 +74,7 @@ def test_the_vocabulary_holds_a_large_alphabet():
 
 
 def test_eightfold_subsampling_gets_longer_pieces():
-    fast = compose_config(["model=fastconformer_ctc_large"]).model
-    assert choose_vocab_size(corpus(1), fast).value >= 128 > choose_vocab_size(corpus(1)).value
+    assert choose_vocab_size(corpus(1), 8).value >= 128 > choose_vocab_size(corpus(1)).value
 
 
 def test_the_warmup_follows_a_shorter_run():

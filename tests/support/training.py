@@ -95,7 +95,7 @@ def before_each_step(action):
 
 def replaced_layers(network):
     """The layers that run one of asrflow's faster forms."""
-    return {layer for layer in network.modules() if layer.forward.__module__.startswith("asrflow")}
+    return {layer for layer in network.modules() if "forward" in vars(layer)}
 
 
 def signal_during(step, number=signal.SIGTERM):

@@ -30,7 +30,6 @@ WITH_EVERYTHING_ON = (
 )
 WITH_NO_CHANCE = (
     "model.encoder.dropout=0",
-    "model.encoder.conv_norm_type=layer_norm",
     "model.preprocessor.dither=0",
     "model.spec_augment.freq_masks=0",
     "model.spec_augment.time_masks=0",

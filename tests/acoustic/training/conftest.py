@@ -63,6 +63,7 @@ def toy(monkeypatch):
         return SimpleNamespace(
             nemo=toy.nemo,
             encoder=encoder,
+            layers=[],
             parameter_count=0,
             encode=lambda audio, samples: (encoder(audio[:, None]), samples // hop),
             ctc_log_probs=lambda encoded: toy.nemo.head(encoded.mT).log_softmax(-1),

@@ -19,7 +19,7 @@ def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
 
     from asrflow.acoustic.training.cpu import faster_on_cpu
     from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.step import summed_ctc_loss
+    from asrflow.acoustic.training.loss import summed_ctc_loss
 
     no_chance = ("encoder.dropout=0", "preprocessor.dither=0")
     model = model_with(f"encoder.{variant}", "encoder.n_layers=2", *no_chance)

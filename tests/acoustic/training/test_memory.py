@@ -17,7 +17,7 @@ def capacity(room_for_seconds, may_shrink=True):
         if rows * duration > room_for_seconds:
             raise torch.OutOfMemoryError
 
-    return find_capacity([(40, 20.0), (160, 5.0)], attempt, 801, may_shrink).device_seconds
+    return find_capacity([(40, 20.0), (160, 5.0)], attempt, 801, may_shrink)
 
 
 def test_batches_that_fit_are_not_split():

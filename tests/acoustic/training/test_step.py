@@ -33,7 +33,7 @@ def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(path, is_learn
     import torch
 
     from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.step import summed_ctc_loss
+    from asrflow.acoustic.training.loss import summed_ctc_loss
 
     model = SimpleNamespace(
         encode=lambda *_: (None, torch.tensor([len(path)])),
@@ -48,7 +48,7 @@ def test_interctc_takes_its_share_from_the_lower_half_of_the_encoder(model_with)
     import torch
 
     from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.step import summed_ctc_loss
+    from asrflow.acoustic.training.loss import summed_ctc_loss
 
     torch.manual_seed(0)
     model = model_with("encoder.n_layers=4")

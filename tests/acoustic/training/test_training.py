@@ -74,7 +74,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(job_with, monkeypatch):
 
     monkeypatch.setattr(CtcModule, "on_before_optimizer_step", keep_gradient)
     no_chance = [
-        "network.encoder.dropout=0", "network.encoder.conv_norm_type=layer_norm",
+        "network.encoder.dropout=0",
         "network.preprocessor.dither=0", "network.spec_augment.freq_masks=0",
         "network.spec_augment.time_masks=0", "trainer.max_steps=1", "optim.sched.warmup_steps=0",
     ]  # fmt: skip

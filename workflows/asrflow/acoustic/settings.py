@@ -34,6 +34,7 @@ BelowOne = Annotated[NonNegative, Field(lt=1)]
 WIDEST_BEAM = 1024
 BeamSize = Annotated[PositiveInt, Field(le=WIDEST_BEAM)]
 ContextFrames = Annotated[int, Field(strict=True, ge=-1)]
+Context = tuple[ContextFrames, ContextFrames]
 
 
 def _lowest_first(ends: tuple[float, float]) -> tuple[float, float]:
@@ -60,7 +61,10 @@ class EncoderSettings(Settings):
     subsampling_factor: Literal[2, 4, 8, "auto"]
     subsampling_conv_channels: PositiveInt | Literal[-1, "auto"]
     self_attention_model: Literal["rel_pos", "abs_pos"]
-    att_context_size: tuple[ContextFrames, ContextFrames] | Auto
+    att_context_size: Context | Annotated[list[Context], Field(min_length=1)] | Auto
+    att_context_style: Annotated[Literal["regular", "chunked_limited"], AddedLater("regular")]
+    causal_downsampling: Annotated[StrictBool, AddedLater(False)]
+    conv_context_size: Annotated[Literal["causal"] | None, AddedLater(None)]
     xscaling: bool | Auto
     untie_biases: bool
     conv_kernel_size: PositiveInt | Auto
@@ -80,6 +84,17 @@ class EncoderSettings(Settings):
             raise ValueError(
                 f"d_model ({self.d_model}) should be a multiple of n_heads ({self.n_heads})"
             )
+        if self.att_context_style == "chunked_limited" and self.att_context_size != "auto":
+            given = self.att_context_size
+            for left, right in given if isinstance(given, list) else [given]:
+                # Equal sides are those of a size, which `auto` replaces.
+                if left == right and not isinstance(given, list):
+                    continue
+                if left < 1 or right < 0 or left % (right + 1):
+                    raise ValueError(
+                        f"att_context_size [{left},{right}] should look back over a whole number "
+                        "of chunks, each one frame longer than the lookahead, as in [16,7]"
+                    )
         return self
 
 
@@ -122,16 +137,24 @@ class ModelSettings(Settings):
 
 class TrainerSettings(Settings):
     max_steps: PositiveInt | Auto
+    # It enters the key as the steps that it comes to.
+    max_epochs: Annotated[Positive | None, AddedLater(None), Unkeyed()]
     val_check_interval: PositiveInt | Auto
     gradient_clip_val: NonNegative
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
     early_stopping_patience: PositiveInt | None
-    freeze_encoder_steps: Count
+    freeze_encoder_steps: Count | Auto
+    freeze_layers: Annotated[Count, AddedLater(0)]
     interctc_weight: Annotated[BelowOne | Auto, AddedLater(0.0)]
+    norm_statistics: Annotated[Literal["running", "batch"], AddedLater("batch")]
+    feature_mean: Annotated[Number | None, AddedLater(None)]
     fast_cpu_layers: Annotated[StrictBool, AddedLater(True)]
+    compile: Annotated[StrictBool | Auto, AddedLater("auto"), Unkeyed()]
+    recompute_activations: Annotated[StrictBool | Auto, AddedLater("auto"), Unkeyed()]
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda"], Unkeyed()]
     devices: Annotated[PositiveInt | Literal["auto", -1], Unkeyed()]
     num_nodes: Annotated[PositiveInt, Unkeyed()]
+    hang_minutes: Annotated[Positive, AddedLater(5.0), Unkeyed()]
     threads: Annotated[PositiveInt | Auto, Unkeyed()]
     log_every_n_steps: Annotated[PositiveInt, Unkeyed()]
     wandb_project: Annotated[str | None, Unkeyed()]
@@ -144,6 +167,7 @@ class TrainerSettings(Settings):
 
 class BatchSettings(Settings):
     seconds: Positive | Auto
+    scale: Annotated[Positive, AddedLater(1.0), Unkeyed()]
     buckets: PositiveInt
     device_seconds: Annotated[Positive | Auto, Unkeyed()]
     workers: Annotated[Count | Auto, Unkeyed()]

@@ -14,12 +14,15 @@ from asrflow.config.compose import shipped_values
 from asrflow.config.schema import Config, typed_config
 
 _FREE_WHEN_FINE_TUNING = (
-    "dropout",
-    "dropout_pre_encoder",
-    "dropout_emb",
-    "dropout_att",
-    "att_context_size",
-    "dither",
+    *("dropout", "dropout_pre_encoder", "dropout_emb", "dropout_att"),
+    *("att_context_size", "dither"),
+)
+# What turns an offline parent into a streaming model.
+_FREE_WHEN_STREAMING = (
+    "att_context_style",
+    "causal_downsampling",
+    "conv_context_size",
+    "normalize",
 )
 
 
@@ -31,9 +34,13 @@ class Resolved:
 
 
 def resolve_training(
-    config: Config, facts: recipe.CorpusFacts, parent: dict[str, Any] | None = None
+    config: Config,
+    facts: recipe.CorpusFacts,
+    parent: dict[str, Any] | None = None,
+    start: recipe.Start | None = None,
 ) -> Resolved:
     """`parent` is the NeMo config of the model to fine-tune, which then gives the architecture."""
+    start = start or recipe.Start(has_parent=bool(parent))
     model, choices = sized_model(config, None if parent else facts)
     raw = config.model_dump(mode="json") | {"model": model.model_dump(mode="json")}
 
@@ -51,20 +58,35 @@ def resolve_training(
         if section in ("preprocessor", "encoder")
     }
     encoder = inherited.get("encoder", raw["model"]["encoder"])
-    seconds = settle(recipe.choose_batch_seconds(facts))
-    optimiser = settle(recipe.choose_optimiser(encoder["d_model"], bool(parent)))
+    is_converted = parent and parent["encoder"].get("att_context_style") != "chunked_limited"
+    if is_converted and _streams(config) and model.encoder.att_context_size == "auto":
+        choices.append(lookaheads := recipe.choose_lookaheads(encoder))
+        encoder["att_context_size"] = lookaheads.value
+    if config.trainer.freeze_layers >= encoder["n_layers"]:
+        raise UserError(
+            f"trainer.freeze_layers={config.trainer.freeze_layers} leaves none of the encoder's "
+            f"{encoder['n_layers']} layers to train. Lower it, or use trainer.freeze_encoder_steps."
+        )
+    seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))
+    optimiser = settle(recipe.choose_optimiser(encoder["d_model"], start))
     settle(recipe.choose_weight_decay(optimiser))
     shape = encoder["d_model"], encoder["n_layers"]
-    if settle(recipe.choose_interctc_weight(*shape, bool(parent))) and _reshapes_output(encoder):
+    if settle(recipe.choose_interctc_weight(*shape, start)) and _reshapes_output(encoder):
         raise UserError(
             f"the decoder of init_from={config.init_from} cannot read the encoder's middle layer, "
             "which has another width or frame rate than its last. Set trainer.interctc_weight=0."
         )
-    steps = settle(recipe.choose_max_steps(facts, seconds, bool(parent), optimiser))
-    settle(recipe.choose_peak_rate(*shape, seconds, bool(parent)))
+    speeds = settle(recipe.choose_speeds(facts))
+    if epochs := config.trainer.max_epochs:
+        asked, of_epochs = config.trainer.max_steps, recipe.steps_of(epochs, facts, seconds, speeds)
+        if asked == "auto" or of_epochs.value < asked:
+            raw["trainer"]["max_steps"] = "auto"
+            settle(of_epochs)
+    steps = settle(recipe.choose_max_steps(facts, seconds, start, optimiser, config.effort))
+    settle(recipe.choose_head_steps(steps, start))
+    settle(recipe.choose_peak_rate(*shape, seconds, start, config.batch.scale))
     warmup = settle(recipe.choose_warmup(steps))
     settle(recipe.choose_validation_interval(steps))
-    settle(recipe.choose_speeds(facts))
     for choice in recipe.choose_spec_augment(facts):
         settle(choice)
     if warmup > steps:
@@ -74,7 +96,24 @@ def resolve_training(
             "Shorten it, or leave it at auto."
         )
     resolved = typed_config(raw)
-    return Resolved(resolved, network_config(resolved.model) | inherited, choices)
+    network = network_config(resolved.model) | inherited
+    if config.trainer.feature_mean is not None:
+        if network["preprocessor"].get("normalize") in ("per_feature", "all_features"):
+            raise UserError(
+                "trainer.feature_mean is for features that are not normalised. Leave it at null, "
+                "or set model.preprocessor.normalize=NA."
+            )
+        network["spec_augment"]["mask_value"] = config.trainer.feature_mean
+    return Resolved(resolved, network, choices)
+
+
+def _is_chunked(context: Any) -> bool:
+    """A size's own context reaches equally far to each side, which no chunk does."""
+    return isinstance(context[0], list) or context[0] != context[1]
+
+
+def _streams(config: Config) -> bool:
+    return config.model.encoder.att_context_style == "chunked_limited"
 
 
 def sized_model(
@@ -92,6 +131,9 @@ def sized_model(
             raise UserError(
                 f"conf/model/{size.value}.yaml gives model.encoder.{unset[0]} no value."
             )
+    if facts and _streams(config) and not _is_chunked(raw["model"]["encoder"]["att_context_size"]):
+        choices.append(lookaheads := recipe.choose_lookaheads(raw["model"]["encoder"]))
+        raw["model"]["encoder"]["att_context_size"] = lookaheads.value
     return typed_config(raw).model, choices
 
 
@@ -118,14 +160,18 @@ def _inherit(
     config: Config, section: str, asked: dict[str, Any], parent: dict[str, Any]
 ) -> dict[str, Any]:
     defaults, values = _preset(config, "auto")[section], dict(parent)
+    free = (*_FREE_WHEN_FINE_TUNING, *(_FREE_WHEN_STREAMING if _streams(config) else ()))
+    defaults = type(getattr(config.model, section)).from_earlier_release(defaults)
     for name, value in asked.items():
         if value in (defaults[name], parent.get(name)):
             continue
-        if name not in _FREE_WHEN_FINE_TUNING:
+        if name not in free:
             raise UserError(
                 f"model.{section}.{name} is {value}, but init_from={config.init_from} has "
                 f"{parent.get(name)}, and the architecture comes from that model. Leave model and "
                 "this key at their defaults."
             )
         values[name] = value
+        if name == "att_context_size":
+            values.pop("att_context_probs", None)  # they were those of the parent's contexts
     return values

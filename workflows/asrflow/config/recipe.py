@@ -4,11 +4,11 @@ No rule looks at the hardware or at a corpus's name.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
-from asrflow.acoustic.settings import ModelSettings
 from asrflow.base.settings import Choice
 
 # (below this many hours, value)
@@ -38,10 +38,15 @@ class CorpusFacts:
     rows: int
     characters: int
     alphabet_size: int
+    mean_weight: float = 1.0
+    """How often an epoch serves a second of it."""
 
     @classmethod
-    def of(cls, split: Mapping[str, Any]) -> "CorpusFacts":
-        return cls(split["hours"], split["rows"], split["characters"], len(split["alphabet"]))
+    def of(cls, split: Mapping[str, Any], sources: Sequence[Mapping[str, Any]] = ()) -> Self:
+        hours = [source["hours"] for source in sources]
+        weight = fmean([source["weight"] or 1 for source in sources], hours) if sources else 1.0
+        alphabet = len(split["alphabet"])
+        return cls(split["hours"], split["rows"], split["characters"], alphabet, weight)
 
     @property
     def seconds(self) -> float:
@@ -49,6 +54,17 @@ class CorpusFacts:
 
     def __str__(self) -> str:
         return f"{self.hours * 60:.3g} min" if self.hours < 1 else f"{self.hours:,.1f} h"
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a run starts from."""
+
+    has_parent: bool = False
+    has_new_head: bool = False
+    earlier_steps: int = 0
+    """With `continue_from`, those of the run that is continued."""
+    earlier_rate: float = 0.0
 
 
 def _by_hours(table: tuple[tuple[float, Any], ...], facts: CorpusFacts) -> Any:
@@ -66,11 +82,11 @@ def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
     return Choice("model", size, f"the largest that {facts} of speech can train")
 
 
-def choose_vocab_size(facts: CorpusFacts, model: ModelSettings | None = None) -> Choice:
+def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
+    """`factor` is the encoder's frame, in tens of milliseconds."""
     size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must occur often in {facts}"
     least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
-    factor = model.encoder.subsampling_factor if model else "auto"
-    frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / (4 if factor == "auto" else factor)
+    frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / factor
     if facts.characters > 0.8 * frames and size < least + 200:
         size, reason = least + 200, "long pieces, as CTC has too few frames to spell this text out"
     most = least + facts.characters // _CHARACTERS_FOR_EACH_LONGER_PIECE
@@ -81,21 +97,31 @@ def choose_vocab_size(facts: CorpusFacts, model: ModelSettings | None = None) ->
     return Choice("tokenizer.vocab_size", size, reason)
 
 
-def choose_batch_seconds(facts: CorpusFacts) -> Choice:
+def choose_batch_seconds(facts: CorpusFacts, scale: float = 1) -> Choice:
     seconds = max(20 * max(facts.hours, 1) ** 0.6, 2 * facts.seconds / facts.rows)
-    return Choice(
-        "batch.seconds", _two_digits(min(seconds, 7200)), f"grows with the corpus; it has {facts}"
-    )
+    reason = f"grows with the corpus; it has {facts}" + (f"; times {scale:g}" if scale != 1 else "")
+    return Choice("batch.seconds", _two_digits(scale * min(seconds, 7200)), reason)
 
 
-def choose_optimiser(d_model: int, fine_tuning: bool) -> Choice:
-    if d_model <= _WIDEST_NARROW_MODEL and not fine_tuning:
+def choose_lookaheads(encoder: Mapping[str, Any]) -> Choice:
+    """The first is the one that validation and the export take."""
+    context, factor = encoder.get("att_context_size") or [-1], encoder.get("subsampling_factor", 4)
+    if 0 <= context[0] <= 16:
+        left, chunks, reason = 8, (8, 4, 2), "chunks of 8, 4 and 2 frames, and a short memory"
+    else:
+        left, chunks = 560 // factor, [frames * 8 // factor for frames in (14, 7, 2)]
+        reason = "chunks of 1,120, 560 and 160 ms and a memory of 5.6 s, as NVIDIA's have"
+    return Choice("model.encoder.att_context_size", [[left, n - 1] for n in chunks], reason)
+
+
+def choose_optimiser(d_model: int, start: Start) -> Choice:
+    if d_model <= _WIDEST_NARROW_MODEL and not start.has_parent:
         return Choice("model.optim.name", "muon", "a narrow model learns in half the steps with it")
     return Choice("model.optim.name", "adamw", "as in NVIDIA's recipes")
 
 
-def choose_interctc_weight(d_model: int, n_layers: int, fine_tuning: bool) -> Choice:
-    if d_model <= _WIDEST_NARROW_MODEL and n_layers > 1 and not fine_tuning:
+def choose_interctc_weight(d_model: int, n_layers: int, start: Start) -> Choice:
+    if d_model <= _WIDEST_NARROW_MODEL and n_layers > 1 and not start.has_parent:
         return Choice("trainer.interctc_weight", 0.3, "the lower layers learn sooner with it")
     return Choice("trainer.interctc_weight", 0.0, "as in NVIDIA's recipes")
 
@@ -107,28 +133,48 @@ def choose_weight_decay(optimiser: str) -> Choice:
 
 
 def choose_max_steps(
-    facts: CorpusFacts, batch_seconds: float, fine_tuning: bool, optimiser: str = "adamw"
+    facts: CorpusFacts, batch_seconds: float, start: Start, optimiser: str, effort: float = 1
 ) -> Choice:
     # A few minutes of speech are soon learnt by heart, and thousands of hours need fewer epochs.
     hours = facts.hours
     epochs = min(220 * hours**2, 130 * hours, 100, 100 * (hours / 1000) ** -0.3)
-    least = 1200
-    if fine_tuning:
-        epochs, least = epochs / 4, 500
+    least, purpose = 1200, "to converge from scratch"
+    if start.earlier_steps:
+        epochs, least, purpose = 0, start.earlier_steps, "as many steps as the model's last run"
+    elif start.has_parent:
+        epochs, least, purpose = epochs / 4, 500, "to fine-tune"
     elif optimiser == "muon":
         epochs, least = epochs / 2, 650
-    steps = int(_two_digits(max(least, epochs * facts.seconds / batch_seconds)))
-    epochs = steps * batch_seconds / facts.seconds
-    purpose = "to fine-tune" if fine_tuning else "to converge from scratch"
-    return Choice("trainer.max_steps", steps, f"{epochs:.0f} epochs, {purpose}")
+    steps = max(1, int(_two_digits(effort * max(least, epochs * facts.seconds / batch_seconds))))
+    reason = f"{steps * batch_seconds / facts.seconds:.0f} epochs, {purpose}"
+    return Choice("trainer.max_steps", steps, reason + (f"; effort {effort:g}" * (effort != 1)))
+
+
+def steps_of(
+    epochs: float, facts: CorpusFacts, batch_seconds: float, speeds: list[float]
+) -> Choice:
+    seconds = facts.seconds * facts.mean_weight * sum(1 / speed for speed in speeds) / len(speeds)
+    an_epoch = min(max(1, round(seconds / batch)), math.ceil(facts.rows * facts.mean_weight))
+    reason = f"trainer.max_epochs={epochs:g}, of {an_epoch:,} steps each"
+    return Choice("trainer.max_steps", math.ceil(epochs * an_epoch), reason)
+
+
+def choose_head_steps(max_steps: int, start: Start) -> Choice:
+    key = "trainer.freeze_encoder_steps"
+    if start.has_new_head:
+        return Choice(key, min(max_steps // 5, 1000), "the new output layer learns first")
+    return Choice(key, 0, "the whole model learns from the first step")
 
 
 def choose_peak_rate(
-    d_model: int, n_layers: int, batch_seconds: float, fine_tuning: bool
+    d_model: int, n_layers: int, batch_seconds: float, start: Start, scale: float = 1
 ) -> Choice:
-    rate = 3e-3 * min(1, 96 / d_model) ** 0.65 * min(1, batch_seconds / (5 * n_layers)) ** 0.5
+    if start.earlier_steps:
+        return Choice("model.optim.lr", start.earlier_rate, "the peak of the model's last run")
+    rate = 3e-3 * min(1, 96 / d_model) ** 0.65
+    rate *= min(max(1, min(scale, 4)), batch_seconds / (5 * n_layers)) ** 0.5
     reason = f"for {n_layers} layers of width {d_model} and batches of {batch_seconds:g} s"
-    if fine_tuning:
+    if start.has_parent:
         rate, reason = rate / 3, f"{reason}; a third of it, to keep what was learnt"
     return Choice("model.optim.lr", _two_digits(rate), reason)
 

@@ -15,7 +15,7 @@ from asrflow.acoustic.settings import (
     TrainerSettings,
 )
 from asrflow.base.errors import UserError
-from asrflow.base.settings import AddedLater, Count, Settings, UserPath, dotted_items
+from asrflow.base.settings import AddedLater, Count, Positive, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
 from asrflow.corpus.settings import CorpusSettings, ShardSettings
 from asrflow.data_engine.settings import AlignSettings, AuditSettings, LabelSettings
@@ -28,6 +28,7 @@ from asrflow.tokenizer.settings import TokenizerSettings
 HOW_IT_RUNS = (
     *("hydra", "slurm", "root", "corpus.workers", "tokenizer.workers"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
+    *("trainer.compile", "trainer.recompute_activations", "trainer.hang_minutes"),
     *("trainer.log_every_n_steps", "trainer.wandb_project"),
     *("batch.workers", "batch.device_seconds"),
     *("checkpoint.every_n_steps", "checkpoint.every_n_minutes", "checkpoint.keep_last"),
@@ -50,6 +51,7 @@ class Config(Settings):
     seed: Annotated[Count, Field(lt=2**32)]
     data_dir: UserPath | None
     init_from: str | None
+    effort: Annotated[Annotated[Positive, Field(le=1000)], AddedLater(1.0)]
     corpus: CorpusSettings
     text: TextSettings
     shard: ShardSettings

@@ -7,9 +7,9 @@ from pathlib import Path
 from asrflow.base.files import read_json_lines
 from asrflow.store.artifact import Artifact
 
-# They hold times or paths, or report on data that is not in the key.
+# They hold times or paths, report on data that is not in the key, or follow from the weights.
 _NOT_COMPARED = (
-    *("*.log", "history.jsonl", "tensorboard/*"),
+    *("*.log", "history.jsonl", "tensorboard/*", "optimiser.pt"),
     *("report.txt", "analysis.json", "README.md", "*.riva"),
 )
 

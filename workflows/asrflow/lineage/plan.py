@@ -98,7 +98,7 @@ class _Planner:
         if earlier is None:
             return Step(stage, "build", None, ["it has never been built here"])
         configs = typed_config(recorded_values(earlier.record["config"])), self._run.config
-        own = [{name: c.keyed()[name] for name in stage_named(stage).settings} for c in configs]
+        own = [{name: c.keyed().get(name) for name in stage_named(stage).settings} for c in configs]
         reasons = [str(change) for change in changes(*own)]
         training = self._steps.get("train") if "train" in stage_named(stage).needs else None
         if training and training.action in ("build", "resume"):

@@ -44,10 +44,11 @@ def training_job(
         if not folder.result_file.exists():
             run_training(job)
         shutil.copyfile(folder.model, artifact_folder / folder.model.name)
-        # A log that somebody tidied away must not cost the model.
-        for log in filter(Path.exists, (folder.history, folder.log(), folder.tensorboard)):
-            copy = shutil.copytree if log.is_dir() else shutil.copyfile
-            copy(log, artifact_folder / log.name)
+        # A file that somebody tidied away must not cost the model.
+        others = folder.optimiser, folder.history, folder.log(), folder.tensorboard
+        for path in filter(Path.exists, others):
+            copy = shutil.copytree if path.is_dir() else shutil.copyfile
+            copy(path, artifact_folder / path.name)
         return read_json(folder.result_file) | {"unalignable_rows": left_out}
 
     settings, content = job.keyed["settings"], job.keyed["content"]

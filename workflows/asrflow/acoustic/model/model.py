@@ -83,6 +83,15 @@ class AcousticModel(CtcModel):
         return next(self.nemo.parameters()).device
 
     @property
+    def featurizer(self) -> torch.nn.Module:
+        return self.nemo.preprocessor.featurizer
+
+    @property
+    def layers(self) -> Sequence[torch.nn.Module]:
+        """Those of a Conformer."""
+        return self.encoder.layers
+
+    @property
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.nemo.parameters())
 

@@ -15,6 +15,9 @@ def fit(job: TrainJob) -> None:
     log = RunFolder(job.run_folder).log(rank)
     if rank == 0:
         note(f"Loading NeMo. Its messages go to {log}")
+    # Batches of many shapes would otherwise leave a GPU's memory in pieces too small to use.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     with stop_requests() as stop, chatter_to(log):
         from asrflow.acoustic.training.loop import train
 

@@ -1,11 +1,13 @@
-"""Checkpoints that are whole or absent, the weights of the best steps, and the final ones."""
+"""Checkpoints that are whole or absent, and the weights of the best steps."""
 
 import errno
 import io
 import pickle
 import tempfile
 import zipfile
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,9 +17,9 @@ from lightning.pytorch import Trainer
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.memory import is_out_of_memory
+from asrflow.acoustic.training.optimiser import restore_optimiser
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.step import CtcModule
-from asrflow.acoustic.training.validation import Validation, Validator
 from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError, first_line
 from asrflow.base.files import replacing
@@ -41,6 +43,8 @@ class RunState:
     step_seconds: float = 0
     wait_seconds: float = 0
     seconds: float = 0
+    owes_validation: bool = False
+    """A step is saved before it is validated, so that nothing in dev can cost the steps."""
 
     @property
     def best_steps(self) -> list[int]:
@@ -91,10 +95,10 @@ def load_newest(folder: RunFolder) -> dict[str, Any] | None:
 
 
 def resume(saved: dict[str, Any], module: CtcModule, trainer: Trainer) -> RunState:
-    """Put back what `save_checkpoint` took. `saved` is emptied, to free its memory."""
+    """Put back what `Writer.checkpoint` took. `saved` is emptied, to free its memory."""
     module.steps_done = saved["global_step"]
     module.nemo.load_state_dict(saved["state_dict"])
-    module.optimiser.load_state_dict(saved["optimizer_states"][0])
+    restore_optimiser(module.optimiser, saved["optimizer_states"][0])
     if saved["precision"]:
         trainer.precision_plugin.load_state_dict(saved["precision"])
     state = RunState(**saved["tally"])
@@ -102,69 +106,70 @@ def resume(saved: dict[str, Any], module: CtcModule, trainer: Trainer) -> RunSta
     return state
 
 
-def save_checkpoint(module: CtcModule, trainer: Trainer, state: RunState) -> None:
-    """Also removes the checkpoints and the best weights that are no longer wanted."""
-    folder = RunFolder(module.job.run_folder)
-    content = _model_content(module) | {
-        "optimizer_states": [module.optimiser.state_dict()],
-        "precision": trainer.precision_plugin.state_dict(),
-        "tally": asdict(state),
-    }
-    save(content, newest := folder.checkpoint(module.steps_done))
-    # A later one is known to be damaged.
-    whole = [path for path in folder.checkpoints() if path <= newest]
-    kept = [*whole[-module.job.checkpoint.keep_last :], *map(folder.best_weights, state.best_steps)]
-    for path in {*folder.checkpoints(), *folder.all_best_weights()}.difference(kept):
-        path.unlink()
+class Writer:
+    """Copies the state at once, and writes it while training goes on. Files keep their order."""
+
+    def __init__(self, module: CtcModule) -> None:
+        self._module, self._folder = module, RunFolder(module.job.run_folder)
+        self._thread = ThreadPoolExecutor(1)
+        self._writes: deque[Future[None]] = deque()
+
+    def checkpoint(self, trainer: Trainer, state: RunState) -> None:
+        """Also removes the checkpoints and the best weights that are no longer wanted."""
+        # So that slow storage cannot have copies pile up in memory.
+        self.wait()
+        content = self._model_content() | {
+            "optimizer_states": [self._module.optimiser.state_dict()],
+            "precision": trainer.precision_plugin.state_dict(),
+            "tally": asdict(state),
+        }
+        newest = self._folder.checkpoint(self._module.steps_done)
+        write = self._thread.submit(self._save_and_prune, _copy(content), newest, state.best_steps)
+        self._writes.append(write)
+
+    def best_weights(self) -> None:
+        path = self._folder.best_weights(self._module.steps_done)
+        self._writes.append(self._thread.submit(save, _copy(self._model_content()), path))
+
+    def check(self) -> None:
+        """Raise the error of a write that has failed."""
+        while self._writes and self._writes[0].done():
+            self._writes.popleft().result()
+
+    def wait(self) -> None:
+        while self._writes:
+            self._writes.popleft().result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _save_and_prune(self, content: dict[str, Any], newest: Path, best: Sequence[int]) -> None:
+        folder, count = self._folder, self._module.job.checkpoint.keep_last
+        save(content, newest)
+        # A later one is known to be damaged.
+        whole = [path for path in folder.checkpoints() if path <= newest]
+        kept = [*whole[-count:], *map(folder.best_weights, best)]
+        for path in {*folder.checkpoints(), *folder.all_best_weights()}.difference(kept):
+            path.unlink()
+
+    def _model_content(self) -> dict[str, Any]:
+        """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
+        module = self._module
+        files = (module.job.tokenizer_folder / name for name in TOKENIZER_FILES)
+        return {
+            "state_dict": module.nemo.state_dict(),
+            "global_step": module.steps_done,
+            "network": module.job.network,
+            "tokenizer": {file.name: file.read_bytes() for file in files if file.exists()},
+        }
 
 
-def save_best_weights(module: CtcModule) -> None:
-    save(_model_content(module), RunFolder(module.job.run_folder).best_weights(module.steps_done))
-
-
-def _model_content(module: CtcModule) -> dict[str, Any]:
-    """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
-    files = (module.job.tokenizer_folder / name for name in TOKENIZER_FILES)
-    return {
-        "state_dict": module.nemo.state_dict(),
-        "global_step": module.steps_done,
-        "network": module.job.network,
-        "tokenizer": {file.name: file.read_bytes() for file in files if file.exists()},
-    }
-
-
-def choose_final_weights(
-    module: CtcModule, state: RunState, validator: Validator
-) -> tuple[Validation, str]:
-    """Leave the model with the mean of the best weights if that wins on dev, else the best."""
-    folder, by_cer = RunFolder(module.job.run_folder), module.job.select_by_cer
-    # Falling back on an older checkpoint can name weights that have been pruned since.
-    steps = [step for step in state.best_steps if folder.best_weights(step).exists()]
-    candidates = {f"the best checkpoint, of step {steps[0]:,}": steps[:1]}
-    if len(steps) > 1:
-        listed = ", ".join(map(str, sorted(steps)))
-        candidates[f"the average of the {len(steps)} best checkpoints (steps {listed})"] = steps
-    # Lightning moves the model to the CPU when it ends.
-    nemo, scored = module.nemo.to(module.rank.device), []
-    for description, members in candidates.items():
-        weights = _average([folder.best_weights(step) for step in members])
-        nemo.load_state_dict(weights)
-        scored.append((validator.validate(module.model), description, weights))
-    result, description, weights = min(scored, key=lambda entry: entry[0].sort_key(by_cer))
-    nemo.load_state_dict(weights)
-    return result, description
-
-
-def _average(paths: Sequence[Path]) -> dict[str, torch.Tensor]:
-    """The mean of the weights in these files. Counters keep the first file's value."""
-    first = load(paths[0])["state_dict"]
-    sums = {name: value.double() for name, value in first.items() if value.is_floating_point()}
-    for path in paths[1:]:
-        weights = load(path)["state_dict"]
-        for name in sums:
-            sums[name] += weights[name]
-    means = {name: (total / len(paths)).to(first[name].dtype) for name, total in sums.items()}
-    return first | means
+def _copy(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {name: _copy(value) for name, value in content.items()}
+    if isinstance(content, list):
+        return [*map(_copy, content)]
+    return content.to("cpu", copy=True) if isinstance(content, torch.Tensor) else content
 
 
 def write_snapshot(checkpoint: Path, output: Path) -> int:

@@ -38,6 +38,7 @@ class ResolvedOptim(OptimSettings, _Resolved):
 class ResolvedTrainer(TrainerSettings, _Resolved):
     max_steps: int
     val_check_interval: int
+    freeze_encoder_steps: int
     interctc_weight: Annotated[float, AddedLater(0.0)]
 
 
@@ -76,6 +77,11 @@ class TrainJob(BaseModel):
     """The `settings` and `content` behind the run's key, to say how two runs differ."""
     inputs: dict[str, str]
     """The key of each stage's artifact that the run reads."""
+    has_new_head: bool = False
+    """Whether `init_from` is a model with no CTC output."""
+    optimiser_from: Path | None = None
+    steps_before: int = 0
+    """Those of the model that this run continues."""
 
     @property
     def workspace(self) -> Path:
@@ -84,3 +90,8 @@ class TrainJob(BaseModel):
     @property
     def max_steps(self) -> int:
         return self.trainer.max_steps
+
+    @property
+    def sampling_seed(self) -> int:
+        """A continued model would otherwise meet the very batches and masks that it began with."""
+        return self.seed + self.steps_before

@@ -1,71 +1,97 @@
-"""A training run, top to bottom: the start, what happens between steps, and the end."""
+"""A training run, top to bottom."""
 
-import signal
-import time
 from contextlib import ExitStack, closing
-from itertools import compress
-from typing import Any
 
 import numpy as np
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from nemo.core.classes.common import typecheck
 
+from asrflow.acoustic.gpus import triton_obstacle
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.model.transfer import initialise_from
 from asrflow.acoustic.training import checkpoints
+from asrflow.acoustic.training.between_steps import BetweenSteps
 from asrflow.acoustic.training.checkpoints import RunState
 from asrflow.acoustic.training.cpu import faster_on_cpu
-from asrflow.acoustic.training.data.loader import StepBatch, StepDataset, serve
+from asrflow.acoustic.training.data.loader import StepDataset, serve
 from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
-from asrflow.acoustic.training.distributed.trainer import join_ranks, make_trainer
+from asrflow.acoustic.training.final_weights import choose_final_weights
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.layers.centring import CentredInput
+from asrflow.acoustic.training.layers.features import features_without_waiting
+from asrflow.acoustic.training.layers.norm import running_norms
+from asrflow.acoustic.training.layers.runner import LayerRunner
 from asrflow.acoustic.training.memory import explaining_lack_of_memory, probe
-from asrflow.acoustic.training.optimiser import in_nemo_terms
+from asrflow.acoustic.training.optimiser import in_nemo_terms, restore_optimiser
 from asrflow.acoustic.training.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.step import CtcModule, seed_everything_from
 from asrflow.acoustic.training.validation import Validator
 from asrflow.base.console import note
-from asrflow.base.errors import AsrflowError
-from asrflow.base.signals import STOP_SIGNALS, Interrupted, StopRequest
+from asrflow.base.signals import StopRequest
 
-# More than 16-bit training skips while it finds its loss scale.
-_MOST_SKIPPED_STEPS_IN_A_ROW = 25
+# Compiling takes a minute or two, and may save some 30 ms a step.
+_STEPS_WORTH_COMPILING = 5000
 
 
 def train(job: TrainJob, stop: StopRequest) -> None:
     rank, folder = Rank.from_environment(job), RunFolder(job.run_folder)
-    with rank.applied(), join_ranks(rank), typecheck.disable_checks(), ExitStack() as cleanup:
+    with rank.applied(), rank.joined(job), typecheck.disable_checks(), ExitStack() as cleanup:
         cleanup.enter_context(explaining_lack_of_memory(job))
-        saved = checkpoints.load_newest(folder)
+        saved = rank.from_first(lambda: checkpoints.load_newest(folder))
         model = _starting_model(job, rank, resumes=bool(saved))
-        if rank.device.type == "cpu" and job.trainer.fast_cpu_layers:
-            cleanup.enter_context(faster_on_cpu(model.nemo))
+        module, trainer = _module(model, job, rank, cleanup), make_trainer(rank, folder)
         index = np.load(folder.row_index)
-        sampler = Sampler(index, job.batch.seconds, job.batch.buckets, job.augment.speeds, job.seed)
-        capacity = probe(model, job, sampler, rank)
-        module, trainer = CtcModule(model, job, rank), make_trainer(rank, folder.path)
+        speeds, seed = job.augment.speeds, job.sampling_seed
+        sampler = Sampler(index, job.batch.seconds, job.batch.buckets, speeds, seed)
+        device_seconds = probe(model, job, sampler, rank, module.runner)
+        if (earlier := job.optimiser_from) and not saved:
+            restore_optimiser(module.optimiser, rank.from_first(lambda: checkpoints.load(earlier)))
         state = checkpoints.resume(saved, module, trainer) if saved else RunState()
-        validator = Validator(job.dev_manifest, rank, capacity.device_seconds)
+        _compile_where_it_pays(module)
+        dataset = StepDataset(job, index, sampler, rank, device_seconds)
+        validator = Validator(job.dev_manifest, dataset, rank, device_seconds)
         reporter = None
         if rank.is_first:
-            folder.rewind_to(module.steps_done)
+            folder.rewind_to(module.steps_done, with_validation=not state.owes_validation)
             reporter = cleanup.enter_context(closing(Reporter(module, state)))
-            reporter.start(sampler.steps_an_epoch, capacity.audio_seconds_per_second)
+            reporter.start(sampler.steps_an_epoch)
 
-        between_steps = BetweenSteps(module, state, validator, stop, reporter)
+        writer = cleanup.enter_context(closing(checkpoints.Writer(module)))
+        between_steps = BetweenSteps(module, state, validator, stop, reporter, writer)
+        between_steps.validate_if_owed()
         if not between_steps.is_finished:
             trainer.callbacks.append(between_steps)
-            dataset = StepDataset(job, index, sampler, rank, capacity.device_seconds)
             with closing(serve(dataset, range(module.steps_done, job.max_steps), rank)) as batches:
                 trainer.fit(module, batches)
+        between_steps.wait_for_files()
 
-        final, description = checkpoints.choose_final_weights(module, state, validator)
+        final, description = choose_final_weights(module, state, validator)
         if reporter:
             model.nemo.cpu()
             model.save(folder.model)
-            reporter.finish(final, description)
+            checkpoints.save(module.optimiser.state_dict(), folder.optimiser)
+            reporter.finish(final, description, sampler.steps_an_epoch)
+
+
+def make_trainer(rank: Rank, folder: RunFolder) -> Trainer:
+    """For one device: the ranks are already started, and the step exchanges their gradients."""
+    return Trainer(
+        accelerator=rank.device.type,
+        devices=1 if rank.device.index is None else [rank.device.index],
+        strategy=SingleDeviceStrategy(rank.device),
+        plugins=[LightningEnvironment()],  # or it would read Slurm's variables itself
+        precision=rank.precision,
+        max_epochs=1,  # the loader serves every step that is left
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        default_root_dir=folder.path,
+    )
 
 
 def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
@@ -74,119 +100,45 @@ def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     model = AcousticModel.build(job.network | {"optim": optim}, job.tokenizer_folder)
     # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
     model.encoder.sync_max_audio_length = False
-    if job.init_from and not resumes:
-        outcome = initialise_from(AcousticModel.restore(job.init_from), model)
-        if rank.is_first:
-            note(outcome)
+    if rank.is_first and not resumes:
+        parent = AcousticModel.restore(job.init_from) if job.init_from else None
+        if parent:
+            note(initialise_from(parent, model))
+        if job.trainer.feature_mean is not None and not parent:
+            CentredInput(model.encoder, job.trainer.feature_mean).to_raw()
     model.nemo.to(rank.device).train()
+    if not resumes:
+        rank.broadcast_from_first(list(model.nemo.state_dict().values()))
     return model
 
 
-class BetweenSteps(Callback):
-    """Counts, validates, saves and stops. All ranks decide alike; only the first writes files."""
+def _module(model: AcousticModel, job: TrainJob, rank: Rank, cleanup: ExitStack) -> CtcModule:
+    if rank.device.type == "cuda":
+        cleanup.enter_context(features_without_waiting(model.featurizer))
+    elif job.trainer.fast_cpu_layers:
+        cleanup.enter_context(faster_on_cpu(model.nemo))
+    layers = model.layers if job.trainer.norm_statistics == "running" else []
+    norms = cleanup.enter_context(running_norms(layers))
+    runner = cleanup.enter_context(closing(LayerRunner(model.layers)))
+    if job.trainer.recompute_activations is True:
+        runner.recompute_activations()
+    module = CtcModule(model, job, rank, norms, runner)
+    module.freeze(whole_encoder=False)
+    return module
 
-    def __init__(
-        self,
-        module: CtcModule,
-        state: RunState,
-        validator: Validator,
-        stop: StopRequest,
-        reporter: Reporter | None,
-    ) -> None:
-        self._module, self._job, self._rank = module, module.job, module.rank
-        self._state, self._validator, self._stop, self._reporter = state, validator, stop, reporter
-        self._last_saved = self._idle_since = time.monotonic()
 
-    @property
-    def is_finished(self) -> bool:
-        patience = self._job.trainer.early_stopping_patience
-        out_of_patience = patience is not None and self._state.validations_since_best >= patience
-        return out_of_patience or self._module.steps_done >= self._job.max_steps
-
-    def on_train_start(self, *_: Any) -> None:
-        # Lightning has just put in its own handler, which would stop without saving.
-        self._stop.listen()
-        self._idle_since = time.monotonic()
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        self._state.wait_seconds += time.monotonic() - self._idle_since
-
-    def on_train_batch_end(
-        self, trainer: Trainer, module: CtcModule, outputs: Any, batch: StepBatch, _index: int
-    ) -> None:
-        job, step = self._job, module.steps_done
-        loss, is_overdue, stop_signal = self._agree_with_other_ranks(float(outputs["loss"]))
-        self._count(batch)
-        if self._reporter:
-            self._reporter.step(step, loss, module.current_lr)
-
-        housekeeping_started = time.monotonic()
-        validates = step % job.trainer.val_check_interval == 0 or step == job.max_steps
-        every = job.checkpoint.every_n_steps
-        if validates or is_overdue or stop_signal or (every and step % every == 0):
-            # Each rank has its own batch-norm statistics; the first's are the model's.
-            self._rank.broadcast_from_first(module.running_statistics())
-            if validates:
-                self._validate(step)
-            self._save(trainer, step)
-        self._idle_since = time.monotonic()
-        self._state.seconds += self._idle_since - housekeeping_started
-
-        trainer.should_stop = self.is_finished
-        if stop_signal and not self.is_finished:
-            raise Interrupted(
-                f"stopped by {signal.Signals(stop_signal).name} after step {step:,} of "
-                f"{job.max_steps:,}. The checkpoint is saved, and the same command resumes.",
-                stop_signal,
-            )
-
-    def _agree_with_other_ranks(self, own_loss: float) -> tuple[float, bool, int]:
-        """The step's loss, whether any rank finds a checkpoint overdue, and any rank's signal."""
-        minutes = self._job.checkpoint.every_n_minutes
-        is_overdue = minutes is not None and time.monotonic() - self._last_saved > 60 * minutes
-        received = [self._stop.signal_number == number for number in STOP_SIGNALS]
-        loss, overdue, *receivers = self._rank.sum_over_ranks([own_loss, is_overdue, *received])
-        return loss, bool(overdue), next(compress(STOP_SIGNALS, receivers), 0)
-
-    def _count(self, batch: StepBatch) -> None:
-        state, elapsed = self._state, time.monotonic() - self._idle_since
-        state.step_seconds += elapsed
-        state.seconds += elapsed
-        state.audio_seconds += batch.global_seconds
-        state.padded_seconds += batch.global_padded_seconds
-        if self._module.step_was_finite:
-            state.skipped_in_a_row = 0
-            return
-        state.skipped_steps += 1
-        state.skipped_in_a_row += 1
-        if state.skipped_in_a_row >= _MOST_SKIPPED_STEPS_IN_A_ROW:
-            raise AsrflowError(
-                f"the gradient was not finite in {state.skipped_in_a_row} steps in a row, up to "
-                f"step {self._module.steps_done:,}. Lower model.optim.lr (now {self._job.optim.lr})"
-                ", lengthen model.optim.sched.warmup_steps, or set trainer.precision=32."
-            )
-
-    def _validate(self, step: int) -> None:
-        job, state, result = self._job, self._state, self._validator.validate(self._module.model)
-        errors = result.sort_key(job.select_by_cer)
-        # No patience is spent while the rate still rises, or while the model prints nothing.
-        is_starting = step <= job.optim.sched.warmup_steps or result.blank_rows == result.rows
-        is_best = not state.best or errors < state.best[0][0]
-        state.validations_since_best += 1
-        if is_best or is_starting:
-            state.validations_since_best = 0
-        state.val_wer = result.counts.wer
-        candidates = sorted([*state.best, (errors, step)], key=lambda best: (best[0], -best[1]))
-        state.best = candidates[: job.checkpoint.average_best]
-        if self._reporter:
-            self._reporter.validation(step, result)
-            if step in state.best_steps:
-                checkpoints.save_best_weights(self._module)
-
-    def _save(self, trainer: Trainer, step: int) -> None:
-        if self._reporter:
-            checkpoints.save_checkpoint(self._module, trainer, self._state)
-            self._reporter.write_status(step)
-        # No rank may end the job, or read the best weights, while the first still writes.
-        self._rank.sum_over_ranks([0])
-        self._last_saved = time.monotonic()
+def _compile_where_it_pays(module: CtcModule) -> None:
+    settings, on_gpu = module.job.trainer, module.rank.device.type == "cuda"
+    pays = on_gpu and settings.max_steps - module.steps_done >= _STEPS_WORTH_COMPILING
+    if not (pays if settings.compile == "auto" else settings.compile):
+        return
+    cpu_obstacle = "it takes trainer.fast_cpu_layers=false" if settings.fast_cpu_layers else None
+    obstacle = triton_obstacle() if on_gpu else cpu_obstacle
+    if module.rank.is_first:
+        note(
+            f"Training without torch.compile: {obstacle}."
+            if obstacle
+            else "Compiling the encoder's layers, which makes the first steps slow."
+        )
+    if not obstacle:
+        module.runner.compile()

@@ -1,11 +1,8 @@
 """Trying the largest batches first, so that memory fails in the first minute or never."""
 
 import re
-import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import torch
 
@@ -14,28 +11,25 @@ from asrflow.acoustic.training.data.loader import MicroBatch
 from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.step import summed_ctc_loss
-from asrflow.base.console import progress
+from asrflow.acoustic.training.layers.runner import LayerRunner
+from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
 from asrflow.base.rows import SAMPLE_RATE
 
 # Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
 _CPU_DEVICE_SECONDS = 120.0
 _SHRINK = 0.8
-# AdamW's two moments, DDP's buckets, and gradients that accumulate during a later micro-batch.
-_RESERVED_COPIES_OF_THE_WEIGHTS = 4
-_GPU_MEMORY_KEPT_FREE = 0.08
+# AdamW's two moments, the ranks' exchange, and gradients that accumulate in a later micro-batch.
+RESERVED_COPIES_OF_THE_WEIGHTS = 4
+GPU_MEMORY_KEPT_FREE = 0.08
 _LEAST_STEPS_A_TRIAL = 5
 # On a CPU, torch and oneDNN report a failed allocation as a plain RuntimeError.
 _NO_MEMORY = re.compile(
     "allocate memory|out of memory|bad_alloc|could not (create|execute) a primitive$"
 )
-
-
-@dataclass(frozen=True)
-class Capacity:
-    device_seconds: float
-    audio_seconds_per_second: float | None = None
+# What CUDA's libraries raise when they cannot have their workspace.
+_NO_GPU_MEMORY = re.compile("CUFFT_(INTERNAL_ERROR|ALLOC_FAILED)|CU(BLAS|DNN)_STATUS_.*ALLOC")
 
 
 def find_capacity(
@@ -43,35 +37,68 @@ def find_capacity(
     attempt: Callable[[int, float], None],
     limit: float,
     may_shrink: bool,
-) -> Capacity:
-    """The most padded audio, up to `limit`, with which every (rows, duration) gets through."""
-    asked, speeds = limit, []
+    save_memory: Callable[[], bool] = bool,
+) -> float:
+    """The most padded audio, up to `limit`, with which every (rows, duration) gets through.
+
+    `save_memory` is called where a single row fails, and says whether it has changed anything.
+    """
+    asked = limit
     with progress("Trying the largest batches", len(batches), "buckets") as bar:
         for most_rows, duration in batches:
-            while True:
-                rows = max(1, min(most_rows, int(limit // duration)))
-                started = time.monotonic()
-                try:
-                    attempt(rows, duration)
-                    break
-                except torch.OutOfMemoryError:
-                    if rows == 1:
-                        raise UserError(
-                            f"one row of {duration:.1f} s does not fit the GPU's memory. Lower "
-                            "corpus.max_duration, choose a smaller model, or free the GPU."
-                        ) from None
+            while not _gets_through(attempt, rows := _rows(most_rows, duration, limit), duration):
+                if rows > 1:
                     limit = rows * duration * _SHRINK
-            speeds.append(rows * duration / (time.monotonic() - started))
+                elif save_memory():
+                    limit = asked
+                else:
+                    raise row_does_not_fit(duration)
             bar.advance()
     if limit < asked and not may_shrink:
         raise UserError(
             f"batch.device_seconds={asked:g} does not fit the GPU's memory; {int(limit)} does. "
             "Set that, or auto. The global batch stays the same."
         )
-    return Capacity(limit, statistics.median(speeds))
+    return limit
 
 
-def probe(model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank) -> Capacity:
+def _rows(most_rows: int, duration: float, limit: float) -> int:
+    return max(1, min(most_rows, int(limit // duration)))
+
+
+def _gets_through(attempt: Callable[[int, float], None], rows: int, duration: float) -> bool:
+    try:
+        attempt(rows, duration)
+    except RuntimeError as error:
+        if is_out_of_gpu_memory(error):
+            return False
+        raise
+    return True
+
+
+def row_does_not_fit(seconds: float) -> UserError:
+    return UserError(
+        f"one row of {seconds:.1f} s does not fit the GPU's memory. Lower corpus.max_duration, "
+        "free the GPU, choose a smaller model, or tune only its upper layers with "
+        "trainer.freeze_layers."
+    )
+
+
+def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatch:
+    samples, tokens = round(duration * SAMPLE_RATE), max(1, int(duration * 10))
+    return MicroBatch(
+        torch.randn(rows, samples, device=device),
+        torch.full((rows,), samples, device=device),
+        torch.zeros(rows, tokens, dtype=torch.long, device=device),
+        torch.full((rows,), tokens, device=device),
+        torch.full((rows,), 2 * tokens - 1, device=device),
+    )
+
+
+def probe(
+    model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank, runner: LayerRunner
+) -> float:
+    """The padded seconds that a micro-batch may have."""
     device, asked = rank.device, job.batch.device_seconds
     batches = [
         (-(-rows // rank.world_size), duration) for rows, duration in sampler.largest_batches()
@@ -80,19 +107,11 @@ def probe(model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank) -> 
     whole_share = max(rows * duration for rows, duration in batches) + 1
     limit = asked if asked != "auto" else whole_share if on_gpu else _CPU_DEVICE_SECONDS
     if not on_gpu and job.max_steps < _LEAST_STEPS_A_TRIAL * len(batches):
-        return Capacity(limit)
+        return limit
 
     def attempt(rows: int, duration: float) -> None:
-        samples = round(duration * SAMPLE_RATE)
-        tokens = max(1, int(duration * 10))
-        batch = MicroBatch(
-            torch.randn(rows, samples, device=device),
-            torch.full((rows,), samples, device=device),
-            torch.zeros(rows, tokens, dtype=torch.long, device=device),
-            torch.full((rows,), tokens, device=device),
-            torch.full((rows,), 2 * tokens - 1, device=device),
-        )
         try:
+            batch = made_up_batch(rows, duration, device)
             with rank.autocast():
                 loss = summed_ctc_loss(model, batch, job.trainer.interctc_weight)
             loss.backward()
@@ -100,24 +119,35 @@ def probe(model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank) -> 
         finally:
             model.nemo.zero_grad()
 
+    def save_memory() -> bool:
+        if job.trainer.recompute_activations != "auto" or runner.recomputes:
+            return False
+        note("One row does not fit the GPU's memory, so activations are recomputed.")
+        runner.recompute_activations()
+        return True
+
     buffers = {
         name: buffer.clone() for name, buffer in model.nemo.named_buffers() if "batch_norm" in name
     }
     reserve = torch.empty(_reserved_bytes(model, device), dtype=torch.uint8, device=device)
-    capacity = find_capacity(batches, attempt, limit, may_shrink=asked == "auto")
+    limit = find_capacity(batches, attempt, limit, asked == "auto", save_memory)
     del reserve
     model.nemo.load_state_dict(buffers, strict=False)
     if on_gpu:
         torch.cuda.empty_cache()
-    return capacity
+    return limit
 
 
 def _reserved_bytes(model: AcousticModel, device: torch.device) -> int:
     if device.type != "cuda":
         return 0
-    weights = sum(weight.nbytes for weight in model.nemo.parameters())
+    weights = sum(weight.nbytes for weight in model.nemo.parameters() if weight.requires_grad)
     total = torch.cuda.get_device_properties(device).total_memory
-    return int(_RESERVED_COPIES_OF_THE_WEIGHTS * weights + _GPU_MEMORY_KEPT_FREE * total)
+    return int(RESERVED_COPIES_OF_THE_WEIGHTS * weights + GPU_MEMORY_KEPT_FREE * total)
+
+
+def is_out_of_gpu_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(_NO_GPU_MEMORY.search(str(error)))
 
 
 def is_out_of_memory(error: Exception) -> bool:

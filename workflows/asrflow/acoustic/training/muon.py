@@ -53,20 +53,22 @@ class Muon(torch.optim.AdamW):
         return loss
 
     def _move(self, matrices: list[torch.Tensor]) -> None:
-        directions = []
+        gradients = [matrix.grad for matrix in matrices]
         for matrix in matrices:
             # With no gradient left, AdamW passes it by.
-            gradient, matrix.grad = matrix.grad, None
+            matrix.grad = None
             if not (state := self.state[matrix]):
                 # AdamW loads no state without a step.
                 state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
-            state["momentum"].lerp_(gradient, 1 - MOMENTUM)
-            directions.append(_wide(gradient.lerp(state["momentum"], MOMENTUM)))
-        steps = _orthogonalised(torch.stack(directions))
+        momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, MOMENTUM)
+        steps = _orthogonalised(torch.stack([*map(_wide, gradients)]))
         rate, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
         size = rate * STEP_SIZE * steps.shape[2] ** 0.5
+        torch._foreach_mul_(matrices, 1 - rate * decay)
         for matrix, step in zip(matrices, steps, strict=True):
-            _wide(matrix).mul_(1 - rate * decay).sub_(step, alpha=size)
+            _wide(matrix).sub_(step, alpha=size)
 
 
 def _wide(weight: torch.Tensor) -> torch.Tensor:

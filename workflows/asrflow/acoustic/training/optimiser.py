@@ -6,8 +6,11 @@ from typing import Any
 import torch
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.job import ResolvedOptim
+from asrflow.acoustic.training.job import ResolvedOptim, TrainJob
 from asrflow.acoustic.training.muon import Muon
+
+# A linear layer over a frozen encoder bears far more than the encoder will.
+_RATE_OF_A_NEW_HEAD = 5e-3
 
 
 def make_optimiser(
@@ -19,10 +22,24 @@ def make_optimiser(
         "weight_decay": optim.weight_decay,
         # A fused step undoes the loss scaling itself, which is too late for clipping.
         "fused": precision != "16-mixed",
+        "foreach": precision == "16-mixed",
     }
     if optim.name == "muon":
         return Muon(model.nemo, model.encoder, **options)
     return torch.optim.AdamW(model.nemo.parameters(), **options)
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Its moments. The options stay this run's."""
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": saved["state"]})
+
+
+def rate_of_step(job: TrainJob, step: int) -> float:
+    """The schedule of a parent with no CTC head starts once the new head has been trained."""
+    head_steps = job.trainer.freeze_encoder_steps if job.has_new_head else 0
+    if step <= head_steps:
+        return _RATE_OF_A_NEW_HEAD
+    return learning_rate(job.optim, step - head_steps, job.max_steps - head_steps)
 
 
 def learning_rate(optim: ResolvedOptim, step: int, max_steps: int) -> float:

@@ -16,6 +16,7 @@ from asrflow.base.files import write_json
 
 _SECONDS_BETWEEN_STATUS_FILES = 5.0
 _MOSTLY_BLANK = 0.9
+_TIMED_STEPS = (8, 20)
 
 
 def _make_loggers(job: TrainJob) -> list[Logger]:
@@ -27,6 +28,10 @@ def _make_loggers(job: TrainJob) -> list[Logger]:
             WandbLogger(job.name, job.workspace, project=project, id=folder.key, config=job.keyed)
         )
     return loggers
+
+
+def _train_cer(result: Validation) -> dict[str, float]:
+    return {} if result.train_cer is None else {"train_cer": result.train_cer}
 
 
 class Reporter:
@@ -42,22 +47,19 @@ class Reporter:
         self._loss: float | None = None
         self._warned_of_blanks = self._is_finished = False
 
-    def start(self, steps_an_epoch: int, audio_seconds_per_second: float | None) -> None:
+    def start(self, steps_an_epoch: int) -> None:
         job, rank = self._job, self._module.rank
         if self._first_step:
             note(f"Resuming from the checkpoint of step {self._first_step:,}.")
-        expected = ""
-        if audio_seconds_per_second:
-            audio = (job.max_steps - self._first_step) * job.batch.seconds / rank.world_size
-            expected = f" Expected time: about {format_seconds(audio / audio_seconds_per_second)}."
         note(
             f"Training {self._module.model.parameter_count:,} parameters for {job.max_steps:,} "
             f"steps ({job.max_steps / steps_an_epoch:.1f} epochs) on {rank.world_size} × "
-            f"{rank.device.type}, {rank.precision}.{expected}\n"
+            f"{rank.device.type}, {rank.precision}.\n"
             f"Curves: tensorboard --logdir {job.workspace}"
         )
 
     def step(self, step: int, loss: float, rate: float) -> None:
+        self._foretell(step)
         if math.isfinite(loss):
             self._recent_losses.append(loss)
         is_due = step % self._job.trainer.log_every_n_steps == 0 or step == self._job.max_steps
@@ -73,7 +75,7 @@ class Reporter:
 
     def validation(self, step: int, result: Validation) -> None:
         counts = result.counts
-        self._log(step, {"val_wer": counts.wer, "val_cer": counts.cer})
+        self._log(step, {"val_wer": counts.wer, "val_cer": counts.cer} | _train_cer(result))
         note(
             f"step {step:>{len(str(self._job.max_steps))}}/{self._job.max_steps}  "
             f"loss {self._loss_text():>7}  dev WER {format_rate(counts.wer):>8}  "
@@ -99,7 +101,7 @@ class Reporter:
             RunProgress(step, self._job.max_steps, self._loss, self._state.val_wer, left)
         )
 
-    def finish(self, final: Validation, description: str) -> None:
+    def finish(self, final: Validation, description: str, steps_an_epoch: int) -> None:
         """Call once the model is saved: the result's file marks the run as finished."""
         module, state, rank = self._module, self._state, self._module.rank
         note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
@@ -107,10 +109,14 @@ class Reporter:
             warn(f"{state.skipped_steps:,} steps were skipped: their gradient was not finite.")
         metrics = {
             "steps": module.steps_done,
+            "steps_before": self._job.steps_before,
+            "epochs": round(module.steps_done / steps_an_epoch, 2),
             "stopped_early": module.steps_done < self._job.max_steps,
             "skipped_steps": state.skipped_steps,
             "val_wer": final.counts.wer,
             "val_cer": final.counts.cer,
+            **_train_cer(final),
+            "val_blank_rows": final.blank_rows,
             "val_rows": final.rows,
             "val_words": final.counts.words,
             "audio_seconds": round(state.audio_seconds, 1),
@@ -121,6 +127,9 @@ class Reporter:
             "parameters": module.model.parameter_count,
             "accelerator": rank.device.type,
             "devices": rank.world_size,
+            "depends_on_devices": bool(module.own_statistics()),
+            "compiled": module.runner.is_compiled,
+            "recomputed_activations": module.runner.recomputes,
             "threads": rank.threads,
             "precision": rank.precision,
             "resumed_from_step": self._first_step,
@@ -135,6 +144,19 @@ class Reporter:
             logger.finalize("success" if self._is_finished else "failed")
             if isinstance(logger, WandbLogger):
                 logger.experiment.finish(exit_code=0 if self._is_finished else 1)
+
+    def _foretell(self, step: int) -> None:
+        """From steps past the first, which also plan kernels and compile."""
+        taken, (first, last) = step - self._first_step, _TIMED_STEPS
+        if taken == first:
+            self._timed_from = time.monotonic()
+        elif taken == last:
+            left = (
+                (time.monotonic() - self._timed_from)
+                / (last - first)
+                * (self._job.max_steps - step)
+            )
+            note(f"Expected time: about {format_seconds(left)}.")
 
     def _loss_text(self) -> str:
         return "-" if self._loss is None else f"{self._loss:.2f}"

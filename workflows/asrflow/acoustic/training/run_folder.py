@@ -14,9 +14,10 @@ from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, replacing, write_json
 
+OPTIMISER_FILE = "optimiser.pt"
 # All that a run writes. A user may have saved other files among them.
 _OWN_FILE = re.compile(
-    r"(job|run|progress|result)\.json|rows\.npy|history\.jsonl|model\.nemo"
+    r"(job|run|progress|result)\.json|rows\.npy|history\.jsonl|model\.nemo|optimiser\.pt"
     r"|train(\.rank\d+)?\.log|step-\d{8,}\.ckpt|best/step-\d{8,}\.pt"
     r"|(best/)?\.[^/]+\.[0-9a-f]{8}\.partial"
     r"|tensorboard/(events\.out\.tfevents\.[^/]+|hparams\.yaml)"
@@ -46,6 +47,7 @@ class RunFolder:
         self.history = path / "history.jsonl"
         self.tensorboard = path / "tensorboard"
         self.model = path / "model.nemo"
+        self.optimiser = path / OPTIMISER_FILE
         self.result_file = path / "result.json"
 
     def log(self, rank: int = 0) -> Path:
@@ -83,14 +85,16 @@ class RunFolder:
         with self.history.open("a") as file:
             print(json.dumps(record), file=file)
 
-    def rewind_to(self, step: int) -> None:
+    def rewind_to(self, step: int, with_validation: bool) -> None:
         """Drop what a killed run left after the checkpoint that it resumes from."""
         for partial in self._own_files("**/.*.partial"):
             partial.unlink(missing_ok=True)
         kept = []
         for line in self.history.read_text().splitlines() if self.history.exists() else ():
             with suppress(ValueError):
-                if json.loads(line)["step"] <= step:
+                record = json.loads(line)
+                comes_again = "val_wer" in record and not with_validation
+                if record["step"] + comes_again <= step:
                     kept.append(f"{line}\n")
         with replacing(self.history) as scratch:
             scratch.write_text("".join(kept))

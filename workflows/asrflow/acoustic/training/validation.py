@@ -6,9 +6,12 @@ from pathlib import Path
 from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
 from asrflow.acoustic.decoding.search import GREEDY
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.training.data.loader import StepDataset
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.base.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
+
+_TRAINING_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Validation:
     counts: ErrorCounts
     rows: int
     blank_rows: int
+    train_cer: float | None = None
+    """On a few training rows, to tell a model that has not learnt from one that has by heart."""
 
     def sort_key(self, by_cer: bool) -> list[int]:
         """Lower is better. The other kind of error breaks ties."""
@@ -24,21 +29,24 @@ class Validation:
 
 
 class Validator:
-    def __init__(self, manifest: Path, rank: Rank, device_seconds: float) -> None:
-        self._rank = rank
+    def __init__(self, manifest: Path, training: StepDataset, rank: Rank, seconds: float) -> None:
+        self._rank, self._batch_seconds = rank, seconds
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
         self._rows = rows[rank.index :: rank.world_size]
-        self._batch_seconds = device_seconds
+        self._trained_on = list(training.spread_rows(_TRAINING_ROWS)) if rank.is_first else []
 
     def validate(self, model: AcousticModel) -> Validation:
-        rank = self._rank
-        references = [row.text for row in self._rows]
+        references, decoder = [row.text for row in self._rows], Decoder(model)
         model.nemo.eval()
         with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
-            decoder = Decoder(model)
             [hypotheses] = decoder.decode_rows(self._rows, [GREEDY], self._batch_seconds, advance)
+        train_cer = self._train_cer(decoder)
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
-        rows, blank_rows, *counts = map(int, rank.sum_over_ranks(mine))
-        return Validation(ErrorCounts(*counts), rows, blank_rows)
+        rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
+        return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)
+
+    def _train_cer(self, decoder: Decoder) -> float | None:
+        found = [decoder.texts(decoder.model.log_probs([clip]))[0] for clip, _ in self._trained_on]
+        return count_errors([text for _, text in self._trained_on], found).cer if found else None

@@ -87,7 +87,8 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerReq
     if size == "auto":
         facts = CorpusFacts.of(train)
         model, _ = sized_model(run.config, None if run.config.init_from else facts)
-        subwords = choose_vocab_size(facts, model)
+        factor = model.encoder.subsampling_factor
+        subwords = choose_vocab_size(facts, 4 if factor == "auto" else factor)
         choices.append(adapt_vocab_size(subwords, settings, len(alphabet), len(alphabet - spoken)))
         size = choices[-1].value
     if coverage == "auto":

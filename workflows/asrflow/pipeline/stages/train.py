@@ -29,14 +29,15 @@ VERSION = 1
 def prepare(run: Run) -> Job:
     parent, parent_network = find_parent(run) if run.config.init_from else (None, None)
     merge = run.need("merge")
-    resolved = resolve_training(run.config, CorpusFacts.of(merge.metrics["train"]), parent_network)
+    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
+    facts = CorpusFacts.of(merge.metrics["train"], sources)
+    resolved = resolve_training(run.config, facts, parent_network)
     config, tokenizer = resolved.config, run.need("tokenizer")
     inputs = {"merge": merge, "tokenizer": tokenizer}
     # Shards do not enter the key, so a run that only looks can do without them.
     if config.shard.enabled and run.builds:
         inputs["shard"] = run.need("shard")
 
-    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
     weights = {s["name"]: s["weight"] for s in sources if s["weight"] not in (None, 1)}
     by_cer = is_unspaced(config.text.language, merge.metrics["train"]["alphabet"])
     settings = _keyed_settings(resolved, by_cer)
@@ -112,6 +113,7 @@ def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
     }
     return {
         "seed": config.seed,
+        **({"effort": config.effort} if config.effort != 1 else {}),
         "model": network | {"optim": config.model.optim.keyed()},
         "trainer": config.trainer.keyed(),
         "batch": config.batch.keyed(),
@@ -142,7 +144,7 @@ STAGE = Stage(
     summarise=summarise,
     needs=("merge", "tokenizer"),
     needs_if={"shard": lambda config: config.shard.enabled},
-    settings=("seed", "model", "trainer", "batch", "augment", "checkpoint"),
+    settings=("seed", "effort", "model", "trainer", "batch", "augment", "checkpoint"),
     file_settings=("init_from", "augment.noise_manifest"),
     followed_by=("evaluate",),
 )

@@ -32,7 +32,7 @@ def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
 
 
 def _faster_forward(layer: nn.Module) -> Callable[..., Any] | None:
-    """None for the variants that a fine-tuned model may bring, such as causal convolutions."""
+    """None for the variants that a fine-tuned model may bring, such as causal subsampling."""
     if type(layer) is nn.Dropout:
         return _dropout
     if type(layer) is FilterbankFeatures:

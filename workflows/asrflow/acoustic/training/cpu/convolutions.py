@@ -57,7 +57,7 @@ def has_plain_convolution(block: nn.Module) -> bool:
     return (
         block.norm_type in ("batch_norm", "layer_norm")
         and block.pointwise_activation == "glu_"
-        and block.depthwise_conv._left_padding == block.depthwise_conv._right_padding
+        and block.depthwise_conv._left_padding >= block.depthwise_conv._right_padding
     )
 
 
@@ -67,7 +67,7 @@ def convolution(
     """NeMo transposes here, and takes slow one-dimensional kernels."""
     first, depthwise, last = block.pointwise_conv1, block.depthwise_conv, block.pointwise_conv2
     rows, frames, _ = x.shape
-    reach = depthwise.kernel_size[0] // 2
+    reach = depthwise._left_padding
     x = functional.glu(functional.linear(x, first.weight.squeeze(2), first.bias))
     if pad_mask is not None:
         x = x * ~pad_mask[:, :, None]

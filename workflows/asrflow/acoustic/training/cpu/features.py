@@ -16,7 +16,7 @@ def has_plain_features(layer: nn.Module) -> bool:
         and (layer.mag_power, layer.frame_splicing) == (2, 1)
         and layer.log
         and layer.log_zero_guard_type == "add"
-        and layer.normalize == "per_feature"
+        and layer.normalize in ("per_feature", "NA")
     )
 
 
@@ -40,8 +40,9 @@ def log_mel_features(
     logs = mels.add_(layer.log_zero_guard_value_fn(mels)).log_()
     frames = layer.get_seq_len(samples)
     for row, length in zip(logs, frames.tolist(), strict=True):
-        valid = row[:length]
-        valid -= valid.mean(0)
-        valid /= (valid.square().sum(0) / max(1, length - 1)).sqrt_() + LEAST_DEVIATION
+        if layer.normalize == "per_feature":
+            valid = row[:length]
+            valid -= valid.mean(0)
+            valid /= (valid.square().sum(0) / max(1, length - 1)).sqrt_() + LEAST_DEVIATION
         row[length:] = 0
     return logs.mT, frames

@@ -1,10 +1,12 @@
 """Loading one rank's share of each optimiser step."""
 
+import multiprocessing
 import signal
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
@@ -15,12 +17,15 @@ from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_i
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
-from asrflow.base.rows import Audio
+from asrflow.base.rows import SAMPLE_RATE, Audio
 from asrflow.base.signals import STOP_SIGNALS
 from asrflow.corpus.shards.read import ShardReader
 from asrflow.tokenizer.loading import load_tokenizer
 
-_MOST_SECONDS_KEPT = 2 * 3600  # 460 MB
+_SHARE_OF_MEMORY_FOR_KEPT_ROWS = 0.25
+_MOST_BYTES_KEPT = 2 << 30
+# A GPU plans its convolutions and transforms anew for each length that it meets.
+_GPU_LENGTH_STEP = 64 * 160
 
 
 class MicroBatch(NamedTuple):
@@ -31,6 +36,15 @@ class MicroBatch(NamedTuple):
     tokens: torch.Tensor
     token_lengths: torch.Tensor
     frames_needed: torch.Tensor
+
+    def split(self, most_samples: float) -> list["MicroBatch"]:
+        """Into parts of at most this much padded audio, or of one row."""
+        if self.audio.numel() <= most_samples:
+            return [self]
+        rows = max(1, int(most_samples // self.audio.shape[1]))
+        return [
+            MicroBatch(*part) for part in zip(*(each.split(rows) for each in self), strict=True)
+        ]
 
 
 class StepBatch(NamedTuple):
@@ -44,6 +58,12 @@ class StepBatch(NamedTuple):
 def _padded(sequences: Sequence[Any], dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
     tensors = [torch.as_tensor(sequence, dtype=dtype) for sequence in sequences]
     return pad_sequence(tensors, batch_first=True), torch.tensor([len(t) for t in tensors])
+
+
+def _fits_in_memory(index: RowIndex, rank: Rank) -> bool:
+    share = _SHARE_OF_MEMORY_FOR_KEPT_ROWS * psutil.virtual_memory().available
+    needed = index["duration"].sum() * SAMPLE_RATE * np.float32().nbytes
+    return bool(needed <= min(_MOST_BYTES_KEPT, share / rank.local_world_size))
 
 
 class StepDataset:
@@ -63,13 +83,13 @@ class StepDataset:
         self._augmenter = Augmenter(job.augment)
         self._shards = ShardReader(job.shard_folder) if job.shard_folder else None
         # With no worker to decode ahead, a small corpus is decoded once.
-        self._keeps_rows = not rank.workers and index["duration"].sum() <= _MOST_SECONDS_KEPT
+        self._keeps_rows = not rank.workers and _fits_in_memory(index, rank)
         self._kept: dict[int, tuple[Audio, list[int]]] = {}
 
     def __getitem__(self, step: int) -> StepBatch | AsrflowError:
         rows = self._sampler.rows_at(step)
         mine = rows[self._rank.index :: self._rank.world_size]
-        # Every rank must take part in the exchange of gradients, so one with no row borrows one.
+        # Every rank must bring gradients to the exchange, so one with no row borrows one.
         parts = split_into_micro_batches(mine or rows[-1:], self._device_seconds)
         try:
             micro_batches = [self._load(part, step) for part in parts]
@@ -84,6 +104,14 @@ class StepDataset:
             micro_batches, 1 / len(rows) if mine else 0, seconds, float(seconds * padding)
         )
 
+    def spread_rows(self, count: int) -> Iterator[tuple[Audio, str]]:
+        """Rows from all over the training set, with their text and no augmentation."""
+        for number in np.unique(np.linspace(0, len(self._index) - 1, count).astype(int)).tolist():
+            yield (
+                self._read(number)[0],
+                read_row(self._job.train_manifest, self._index, number).text,
+            )
+
     def _read(self, number: int) -> tuple[Audio, list[int]]:
         row = read_row(self._job.train_manifest, self._index, number)
         audio = self._shards.load_audio(number) if self._shards else row.load_audio()
@@ -96,11 +124,14 @@ class StepDataset:
         waves, tokens = [], []
         for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
             audio, ids = self._kept.get(number) or self._read(number)
-            rng = np.random.default_rng([self._job.seed, step, number])
+            rng = np.random.default_rng([self._job.sampling_seed, step, number])
             waves.append(self._augmenter.apply(audio, speed, rng))
             tokens.append(ids)
         needed = torch.tensor(self._index["frames_needed"][rows.numbers])
-        return MicroBatch(*_padded(waves, torch.float32), *_padded(tokens, torch.long), needed)
+        padded, samples = _padded(waves, torch.float32)
+        if self._rank.device.type == "cuda":
+            padded = torch.nn.functional.pad(padded, (0, -padded.shape[1] % _GPU_LENGTH_STEP))
+        return MicroBatch(padded, samples, *_padded(tokens, torch.long), needed)
 
 
 def _leave_signals_to_the_rank(_worker: int) -> None:
@@ -115,6 +146,10 @@ def _as_it_is(batch: StepBatch) -> StepBatch:
 
 def serve(dataset: StepDataset, steps: range, rank: Rank) -> Generator[StepBatch, None, None]:
     """Close this generator to stop its workers."""
+    # NCCL's threads and memory do not bear a fork.
+    start = "forkserver" if rank.device.type == "cuda" and rank.world_size > 1 else "fork"
+    if start == "forkserver":
+        multiprocessing.set_forkserver_preload([__name__])
     loader = DataLoader(
         dataset,
         batch_size=None,
@@ -122,7 +157,7 @@ def serve(dataset: StepDataset, steps: range, rank: Rank) -> Generator[StepBatch
         collate_fn=_as_it_is,
         num_workers=rank.workers,
         worker_init_fn=_leave_signals_to_the_rank,
-        multiprocessing_context="fork" if rank.workers else None,
+        multiprocessing_context=start if rank.workers else None,
         pin_memory=rank.device.type == "cuda",
     )
     batches = iter(loader)

@@ -1,9 +1,12 @@
 """One training process: its place among the others, its device, precision and cores."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,6 +14,8 @@ import torch.distributed as dist
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
+
+Found = TypeVar("Found")
 
 _MOST_WORKERS = 8
 # Small matrices gain nothing from more.
@@ -73,9 +78,46 @@ class Rank:
         dist.all_reduce(totals)
         return totals.tolist()
 
-    def broadcast_from_first(self, tensors: list[torch.Tensor]) -> None:
+    def sum_in_place(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In one exchange. All are float32, and on this rank's device."""
+        if self.world_size == 1:
+            return
+        joined = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(joined)
+        parts = joined.split([tensor.numel() for tensor in tensors])
+        torch._foreach_copy_(tensors, [*map(torch.Tensor.view_as, parts, tensors)])
+
+    def broadcast_from_first(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in tensors if self.world_size > 1 else ():
             dist.broadcast(tensor, 0)
+
+    def from_first(self, find: Callable[[], Found]) -> Found:
+        """Only the first rank looks at the disk, of which the others may have a stale view."""
+        if self.world_size == 1:
+            return find()
+        buffer = io.BytesIO()
+        if self.is_first:
+            torch.save(found := find(), buffer)
+        [size] = self.sum_over_ranks([buffer.tell()])
+        content = torch.frombuffer(
+            buffer.getbuffer() if self.is_first else bytearray(int(size)), dtype=torch.uint8
+        ).to(self.device)
+        self.broadcast_from_first([content])
+        if self.is_first:
+            return found
+        return torch.load(io.BytesIO(content.cpu().numpy()), "cpu", weights_only=True)
+
+    @contextmanager
+    def joined(self, job: TrainJob) -> Iterator[None]:
+        if self.world_size == 1:
+            yield
+            return
+        backend = "nccl" if self.device.type == "cuda" else "gloo"
+        patience = timedelta(minutes=job.trainer.hang_minutes)
+        dist.init_process_group(backend, None, patience, self.world_size, self.index)
+        yield
+        # Not after a failure: it would wait for ranks that are stuck in an exchange.
+        dist.destroy_process_group()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
