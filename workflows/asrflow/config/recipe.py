@@ -154,7 +154,9 @@ def steps_of(
     epochs: float, facts: CorpusFacts, batch_seconds: float, speeds: list[float]
 ) -> Choice:
     seconds = facts.seconds * facts.mean_weight * sum(1 / speed for speed in speeds) / len(speeds)
-    an_epoch = min(max(1, round(seconds / batch)), math.ceil(facts.rows * facts.mean_weight))
+    an_epoch = min(
+        max(1, round(seconds / batch_seconds)), math.ceil(facts.rows * facts.mean_weight)
+    )
     reason = f"trainer.max_epochs={epochs:g}, of {an_epoch:,} steps each"
     return Choice("trainer.max_steps", math.ceil(epochs * an_epoch), reason)
 
