@@ -95,7 +95,8 @@ def before_each_step(action):
 
 def replaced_layers(network):
     """The layers that run one of asrflow's faster forms."""
-    return {layer for layer in network.modules() if "forward" in vars(layer)}
+    own = {layer: vars(layer)["forward"] for layer in network.modules() if "forward" in vars(layer)}
+    return {layer for layer, forward in own.items() if forward.__module__.startswith("asrflow")}
 
 
 def signal_during(step, number=signal.SIGTERM):

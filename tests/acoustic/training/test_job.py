@@ -38,7 +38,8 @@ def test_a_job_takes_auto_only_where_the_hardware_decides(job_with):
             job_with(f"{key}=auto")
             taken.add(key)
     assert taken == {
-        "trainer.accelerator", "trainer.devices", "trainer.threads", "trainer.precision",
+        "trainer.accelerator", "trainer.devices", "trainer.threads",
+        "trainer.compile", "trainer.recompute_activations", "trainer.precision",
         "batch.device_seconds", "batch.workers",
     }  # fmt: skip
 

@@ -69,8 +69,11 @@ def test_accumulation_gives_the_whole_batchs_gradient(job_with, monkeypatch):
 
     gradients, parts = [], []
 
-    def keep_gradient(module, _optimiser):
+    clip = CtcModule.on_before_optimizer_step
+
+    def keep_gradient(module, optimiser):
         gradients.append(torch.cat([weight.grad.flatten() for weight in module.parameters()]))
+        clip(module, optimiser)
 
     monkeypatch.setattr(CtcModule, "on_before_optimizer_step", keep_gradient)
     no_chance = [

@@ -109,7 +109,8 @@ def _as_format_1_began(job: dict[str, Any], inputs: dict[str, Artifact]) -> dict
     values["init_from"] = inputs["init_from"].label if "init_from" in inputs else job["init_from"]
     values["model"]["optim"] = job["optim"]
     for section in ("spec_augment", *(() if job["init_from"] else ("preprocessor", "encoder"))):
-        values["model"][section] = {n: job["network"][section][n] for n in values["model"][section]}
+        own, built = values["model"][section], job["network"][section]
+        own |= {name: built[name] for name in own.keys() & built.keys()}
     return {"version": 1, "targets": (), "config": values, "choices": []}
 
 
