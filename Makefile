@@ -14,8 +14,8 @@ CORPUS := $(if $(TRAIN_PATHS),"corpus.train=[$$TRAIN_PATHS]") \
 	$(if $(TEST_PATHS),"corpus.test=[$$TEST_PATHS]")
 
 .DEFAULT_GOAL := help
-.PHONY: help install train sweep export riva-tools riva report bench test test-slow test-all \
-	acceptance lint
+.PHONY: help install train sweep export riva-tools riva report bench gpu-check test \
+	test-slow test-all acceptance lint
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s%s\n", $$1, $$2 }' Makefile
@@ -65,6 +65,9 @@ bench: install ## time asrflow beside its peers; BENCH=training takes TRAIN and 
 		esac; \
 		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || status=1; \
 	done; exit $$status
+
+gpu-check: install ## check training, decoding and export on this machine's GPUs
+	@$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 # Each worker gets one core, and a run of neighbouring tests, which share their fixtures.
 WORKERS ?= 2
