@@ -8,7 +8,8 @@ tuning_seconds: 1800  # of dev audio; the choice is then checked on all of dev
 
 boost: null        # a file of phrases to favour: one a line, each with an optional tab and weight
 boost_weight: 1.0  # for the lines that have none
-streaming: false   # give the model the audio in the chunks of Riva's streaming pipeline
+streaming: false   # chunk by chunk: through a cache-aware model's caches, or else in Riva's windows
+lookahead_ms: null # one of those that a cache-aware model was trained for; null is its first
 max_seconds: null  # score no more than this of dev, and of test
 
 # For `transcribe`, and for rows of over 120 s in `evaluate`: a longer recording is cut in its

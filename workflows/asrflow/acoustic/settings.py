@@ -234,6 +234,7 @@ class DecodingSettings(Settings):
     boost: Annotated[UserPath | None, AddedLater(None), Unkeyed()]
     boost_weight: Annotated[NonNegative, Field(le=HIGHEST_WEIGHT), AddedLater(1.0), Unkeyed()]
     streaming: Annotated[StrictBool, AddedLater(False)]
+    lookahead_ms: Annotated[Count | None, AddedLater(None)]
     max_seconds: Annotated[Positive | None, AddedLater(None)]
     chunk_seconds: Annotated[Number, Field(ge=2), Unkeyed()]
     overlap_seconds: Annotated[NonNegative, Unkeyed()]

@@ -63,6 +63,8 @@ def describe_decoding(store: Store, evaluation: Artifact) -> str:
         parts.append(f"boosting {Path(record['config']['decoding']['boost']).name} ({phrases[:6]})")
     if settings.get("streaming"):
         parts.append("streaming")
+    if (lookahead := settings.get("lookahead_ms")) is not None:
+        parts.append(f"{lookahead} ms of lookahead")
     if seconds := settings.get("max_seconds"):
         parts.append(f"on {seconds:g} s of each set")
     return ", ".join(parts)

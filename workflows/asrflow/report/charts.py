@@ -128,6 +128,18 @@ def rate_against_setting(points: Sequence[SweepPoint], key: str, rate_name: str)
     return chart
 
 
+def rate_against_latency(rates: Mapping[str, Mapping[int, float]], rate_name: str) -> Chart:
+    chart = Chart(f"{rate_name} against latency")
+    with _drawing(chart, "latency, ms", f"{rate_name}, %") as axes:
+        for split, curve in rates.items():
+            percent = [100 * rate for rate in curve.values()]
+            axes.plot(list(curve), percent, marker="o", c=_SPLIT_COLOURS[split], label=split)
+            axes.set_xticks(list(curve))
+        axes.set_ylim(bottom=0)
+        axes.legend()
+    return chart
+
+
 def _curve(history: Sequence[Mapping[str, float]], key: str) -> np.ndarray:
     """Pairs of step and value; for a long run, the means of neighbours."""
     pairs = [(record["step"], record[key]) for record in history if record.get(key) is not None]

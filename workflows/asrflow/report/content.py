@@ -39,6 +39,13 @@ class Sweep:
     """One for each scored trial, best first."""
 
 
+@dataclass(frozen=True)
+class Latencies:
+    table: Table
+    rates: dict[str, dict[int, float]]
+    """By set, and then by latency in milliseconds."""
+
+
 @dataclass
 class Content:
     """A part that is empty is left out of the page."""
@@ -61,5 +68,6 @@ class Content:
     decoding: str = ""
     phrases: Table | None = None
     """The recall of boosted phrases, and their false alarms."""
+    latencies: Latencies | None = None
     mistakes: Sequence[Mistake] = ()
     sweep: Sweep | None = None

@@ -52,6 +52,8 @@ def render_report(content: Content) -> str:
         sources=_source_table(content),
         corpus_charts=corpus_charts,
         training_charts=charts.training_curves(content.history),
+        latency_chart=content.latencies
+        and charts.rate_against_latency(content.latencies.rates, rate_name),
         sweep_charts=[
             charts.rate_against_setting(points, key, rate_name)
             for key in (points[0].settings if points else ())

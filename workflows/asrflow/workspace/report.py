@@ -12,6 +12,7 @@ from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
 from asrflow.base.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
+from asrflow.pipeline.decoding.latency import latency_table, rates_by_latency
 from asrflow.pipeline.evaluations import (
     describe_decoding,
     leading_rate,
@@ -19,7 +20,7 @@ from asrflow.pipeline.evaluations import (
     scored_rows,
 )
 from asrflow.pipeline.held_out import HELD_OUT
-from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
+from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import is_report, render_report
 from asrflow.scoring.errors import count_row
 from asrflow.scoring.tables import phrase_table
@@ -106,6 +107,8 @@ def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
     header = ("set", "WER (95 % interval)", "CER", "words", "substituted", "deleted", "inserted")
     content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
     content.decoding = describe_decoding(store, evaluation)
+    if table := latency_table(evaluation.metrics):
+        content.latencies = Latencies(Table(*table), rates_by_latency(evaluation.metrics))
     if "boosted_phrases" in evaluation.metrics["decoding"]:
         scored = {s: evaluation.metrics[s] for s in HELD_OUT if evaluation.metrics[s]}
         content.phrases = Table(*phrase_table(scored))

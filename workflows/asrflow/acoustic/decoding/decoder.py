@@ -14,7 +14,7 @@ from torch import Tensor
 from asrflow.acoustic.decoding.batching import blocks_of, even_parts, grouped_batches, is_long
 from asrflow.acoustic.decoding.replicas import Result, Task, on_replicas
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
-from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
+from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed_rows
 from asrflow.acoustic.long_audio.chunks import ChunkedRecording, OnProgress
 from asrflow.acoustic.long_audio.words import timed_word, timed_words
 from asrflow.acoustic.model.ctc import CtcModel
@@ -57,6 +57,10 @@ class Decoder:
 
     def texts(self, log_probs: Sequence[Tensor], search: Search = GREEDY) -> list[str]:
         return [self._text(found, search) for found in search.best(log_probs)]
+
+    def words(self, log_probs: Tensor, search: Search, start: float = 0.0) -> list[Word]:
+        """Timed, for frames that begin at `start` seconds."""
+        return self._timed_words(start, *_hypotheses_and_probabilities([log_probs], [search])[0])
 
     def decode_rows(
         self,
@@ -141,8 +145,7 @@ class Decoder:
         new = {key: row for key, row in zip(keys, batch, strict=True) if key not in self.kept}
         clips = [row.load_audio() for row in new.values()]
         if self.window:
-            streams = (streamed(self.model, [clip], self.window, batch_seconds) for clip in clips)
-            computed = [torch.cat(list(stream)) for stream in streams]
+            computed = streamed_rows(self.model, clips, self.window, batch_seconds)
         else:
             computed = self.model.log_probs(clips) if clips else []
         known: dict[Hashable, Tensor] = dict(zip(new, computed, strict=True))

@@ -1,18 +1,26 @@
-"""Log-probabilities as a streaming server gets them: a short chunk at a time, with its padding."""
+"""Log-probabilities as a streaming server gets them: a short chunk at a time.
+
+A cache-aware model carries its caches from chunk to chunk. Any other gets a window around each.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, groupby
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from asrflow.acoustic.decoding.caches import cached_rows, cached_stream
 from asrflow.acoustic.long_audio.chunks import OnProgress, Stretch, reporting
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Window
 from asrflow.base.parallel import batched
 from asrflow.base.rows import SAMPLE_RATE, Audio
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.model.model import AcousticModel
 
 _BATCH_SECONDS = 60.0
 _PAUSE_SECONDS = 0.4
@@ -37,22 +45,38 @@ class StreamedRecording:
 
     def _cut_at_pauses(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
         """A server, too, starts its search afresh after a pause."""
-        held, pause = next(chunks), max(1, round(_PAUSE_SECONDS / self._model.frame_seconds))
+        held = next(chunks)
         for chunk in chunks:
             held = torch.cat([held, chunk])
             if len(held) > self._part_frames:
-                half = len(held) // 2
-                blank = held[half:, self._model.blank].unfold(0, pause, 1).sum(1)
-                cut = half + int(blank.argmax()) + pause // 2
+                cut = likeliest_pause(self._model, held)
                 yield held[:cut]
                 held = held[cut:]
         yield held
+
+
+def likeliest_pause(model: CtcModel, log_probs: Tensor) -> int:
+    """A frame in the second half."""
+    half, pause = len(log_probs) // 2, max(1, round(_PAUSE_SECONDS / model.frame_seconds))
+    blank = log_probs[half:, model.blank].unfold(0, pause, 1).sum(1)
+    return half + int(blank.argmax()) + pause // 2
+
+
+def streamed_rows(
+    model: CtcModel, clips: Sequence[Audio], window: Window, batch_seconds: float
+) -> list[Tensor]:
+    if clips and _is_cache_aware(model):
+        return cached_rows(model, clips)
+    return [torch.cat(list(streamed(model, [clip], window, batch_seconds))) for clip in clips]
 
 
 def streamed(
     model: CtcModel, blocks: Iterable[Audio], window: Window, batch_seconds: float
 ) -> Iterator[Tensor]:
     """In consecutive parts. Each window's features are normalised by that window alone."""
+    if _is_cache_aware(model):
+        yield from cached_stream(model, blocks)
+        return
     frame = model.samples_per_frame
     chunk, padding = (
         math.ceil(ms * SAMPLE_RATE / 1000 / frame) * frame
@@ -63,6 +87,10 @@ def streamed(
         found = model.log_probs([audio for audio, _ in batch])
         for log_probs, (_, kept) in zip(found, batch, strict=True):
             yield log_probs[kept.start // frame : kept.stop and kept.stop // frame]
+
+
+def _is_cache_aware(model: CtcModel) -> TypeGuard["AcousticModel"]:
+    return model.lookahead is not None
 
 
 def _windows(

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 
 from asrflow.base.errors import UserError
+from asrflow.base.lookaheads import Lookahead, choose_lookahead
 from asrflow.base.rows import SAMPLE_RATE, Audio
+
+# Normalising the features takes at least two of their frames.
+_FEWEST_SAMPLES = 640
 
 
 class CtcModel(ABC):
@@ -37,6 +41,15 @@ class CtcModel(ABC):
     def spell(self, word: str) -> list[int] | None:
         """The ids that stand for `word` in the output; None if the model cannot write the word."""
 
+    @property
+    def lookahead(self) -> Lookahead | None:
+        """The one in use, if the model is cache-aware."""
+        return None
+
+    def use_lookahead(self, ms: int | None) -> None:
+        """From now on, for whole rows too. None is the model's default."""
+        choose_lookahead([], ms)
+
     @cached_property
     def samples_per_frame(self) -> int:
         """Measured, since each kind of encoder states its subsampling in a way of its own."""
@@ -47,6 +60,10 @@ class CtcModel(ABC):
     @property
     def frame_seconds(self) -> float:
         return self.samples_per_frame / SAMPLE_RATE
+
+
+def long_enough(clip: Audio) -> Audio:
+    return np.pad(clip, (0, max(0, _FEWEST_SAMPLES - len(clip))))
 
 
 def open_ctc_model(path: Path, device: str) -> CtcModel:

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import soxr
 import torch
 from nemo.collections.asr.models import (
@@ -21,15 +20,14 @@ from torch.nn.utils.rnn import pad_sequence
 from yaml import YAMLError
 
 from asrflow.acoustic.model.config import ctc_model_config
-from asrflow.acoustic.model.ctc import CtcModel, find_device
+from asrflow.acoustic.model.ctc import CtcModel, find_device, long_enough
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
+from asrflow.base.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from asrflow.base.nemo_file import unreadable
 from asrflow.base.rows import SAMPLE_RATE, Audio
 
-# Normalising the features takes at least two of their frames.
-_FEWEST_SAMPLES = 640
 _DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError, RuntimeError)
 
 
@@ -123,13 +121,28 @@ class AcousticModel(CtcModel):
         return [row[:count] for row, count in zip(batch, frames.tolist(), strict=True)]
 
     def _as_the_model_takes(self, clip: Audio) -> Audio:
-        clip = np.pad(clip, (0, max(0, _FEWEST_SAMPLES - len(clip))))
+        clip = long_enough(clip)
         rate = self.nemo.cfg.preprocessor.get("sample_rate", SAMPLE_RATE)
         return clip if rate == SAMPLE_RATE else soxr.resample(clip, SAMPLE_RATE, rate)
 
     @property
     def subsampling_factor(self) -> int:
         return round(self.frame_seconds / self.nemo.cfg.preprocessor.get("window_stride", 0.01))
+
+    @cached_property
+    def lookaheads(self) -> list[Lookahead]:
+        return lookaheads_of(self.nemo.cfg)
+
+    @property
+    def lookahead(self) -> Lookahead | None:
+        for each in self.lookaheads:
+            if [each.left, each.right] == self.encoder.att_context_size:
+                return each
+        return None
+
+    def use_lookahead(self, ms: int | None) -> None:
+        if chosen := choose_lookahead(self.lookaheads, ms):
+            self.encoder.set_default_att_context_size([chosen.left, chosen.right])
 
     @cached_property
     def pieces(self) -> list[str]:

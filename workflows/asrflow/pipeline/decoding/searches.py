@@ -9,11 +9,13 @@ from asrflow.acoustic.settings import DecodingSettings, SearchValues, Window
 from asrflow.base.console import note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
+from asrflow.base.lookaheads import choose_lookahead
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
 from asrflow.export.riva.scripts import WINDOWS
 from asrflow.pipeline.decoding.boost import boost_phrases
+from asrflow.pipeline.decoding.latency import model_lookaheads
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.run import Run
@@ -141,6 +143,8 @@ def chosen_search(run: Run) -> ChosenSearch:
             f"{run.model.ref} is decoded greedily: an LM, boosting and streaming are for NeMo "
             "models. Give decoding=greedy, without decoding.boost and decoding.streaming."
         )
+    if settings.lookahead_ms is not None:
+        choose_lookahead(model_lookaheads(run.model), settings.lookahead_ms)
     sources = SearchSources.of(run)
     if not settings.is_tuned:
         return ChosenSearch(sources, settings.weight_grid[0])
@@ -168,6 +172,7 @@ def inference_device(config: Config) -> str:
 def decoder_for(model: "CtcModel", settings: DecodingSettings) -> "Decoder":
     from asrflow.acoustic.decoding.decoder import Decoder
 
+    model.use_lookahead(settings.lookahead_ms)
     decoder = Decoder(model, settings.chunking)
     if settings.streaming:
         decoder = replace(decoder, window=Window(*WINDOWS["streaming"]))

@@ -11,6 +11,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
 from asrflow.base.rows import merged_manifest
 from asrflow.pipeline.decoding.last_lm import remember
+from asrflow.pipeline.decoding.latency import describe_lookaheads, latency_table
 from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.evaluations import score_variants
 from asrflow.pipeline.graph import Stage
@@ -40,6 +41,8 @@ def prepare(run: Run) -> Job:
     if not (merges := run.held_out(*HELD_OUT)):
         raise UserError(f"there is no dev set to score {model.path} on. Give corpus.dev=.")
     settings: dict[str, Any] = {"decoding": config.decoding.keyed()}
+    if lookaheads := describe_lookaheads(model, config.decoding):
+        settings["cache_aware"] = lookaheads
     content = {"model": model.digest}
     inputs = merge_inputs(merges)
     for split, merge in merges.items():
@@ -91,6 +94,8 @@ def summarise(artifact: Artifact) -> None:
     if compared := next((pair for pair in _COMPARED if pair[0] in last), None):
         comparison = format_comparison(*compared[1], last[f"against_{compared[0]}"], by_character)
         say(f"{last_split}: {comparison}\n")
+    if latencies := latency_table(metrics):
+        say_table(*latencies)
     if "boost" in last:
         say_table(*phrase_table(splits))
     if len(last["by_source"]) > 1:

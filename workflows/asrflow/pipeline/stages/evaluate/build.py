@@ -13,6 +13,7 @@ from asrflow.base.files import write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
 from asrflow.pipeline.decoding.devices import replica_devices
+from asrflow.pipeline.decoding.latency import describe_lookaheads
 from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.refs import TrainedModel
@@ -101,7 +102,7 @@ class Evaluation:
             described["boosted_phrases"] = len(self.sources.phrases)
         if settings.streaming:
             described["streaming"] = True
-        return described
+        return described | describe_lookaheads(self.model, settings)
 
     def _score(
         self, rows: Sequence[Row], texts: Mapping[str, Sequence[str]]

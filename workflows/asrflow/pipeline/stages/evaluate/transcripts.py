@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
+from asrflow.base.lookaheads import choose_lookahead
 from asrflow.base.rows import Row
+from asrflow.pipeline.decoding.latency import variant_name
 from asrflow.pipeline.decoding.searches import SearchSources, decoder_for
 from asrflow.pipeline.stages.evaluate.tuning import Tuning, badness
 from asrflow.scoring.errors import count_errors
@@ -22,6 +24,8 @@ class _Variant(NamedTuple):
     """None for greedy decoding."""
     boosted: bool = False
     streaming: bool = False
+    lookahead_ms: int | None = None
+    """None for the chosen one."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Transcripts:
     values: SearchValues
     tuning: Tuning | None
     texts: dict[str, dict[str, list[str]]]
-    """By split, and then under `ASKED` or as `greedy`, `offline` or `unboosted`."""
+    """By split, and then under `ASKED` or as `greedy`, `offline`, `unboosted` or a lookahead."""
 
 
 class Transcriber:
@@ -43,6 +47,7 @@ class Transcriber:
         normalise: Callable[[str], str],
     ) -> None:
         self._settings, self._sources, self._normalise = settings, sources, normalise
+        self._replicas = replicas
         model, *others = replicas
         asked = replace(decoder_for(model, settings), replicas=others)
         self._decoders = {True: asked, False: replace(asked, window=None, kept={})}
@@ -78,6 +83,10 @@ class Transcriber:
             variants["greedy"] = _Variant(None)
         if asked.streaming:
             variants["offline"] = asked._replace(streaming=False)
+            model = self._replicas[0]
+            chosen = choose_lookahead(model.lookaheads, self._settings.lookahead_ms)
+            for other in (each.ms for each in model.lookaheads if each != chosen):
+                variants[variant_name(other)] = asked._replace(lookahead_ms=other)
         if asked.boosted:
             variants["unboosted"] = asked._replace(boosted=False)
         return variants
@@ -106,12 +115,14 @@ class Transcriber:
         from asrflow.acoustic.decoding.search import GREEDY
 
         # Those that lack the same rows, and share the model's output, are decoded together.
-        lacking: dict[tuple[bool, tuple[int, ...]], list[_Variant]] = defaultdict(list)
+        lacking: dict[tuple[bool, int | None, tuple[int, ...]], list[_Variant]] = defaultdict(list)
         for variant in dict.fromkeys(variants):
             known = self._known[variant]
             if places := tuple(n for n, row in enumerate(rows) if id(row) not in known):
-                lacking[variant.streaming, places].append(variant)
-        for (streaming, places), group in lacking.items():
+                lacking[variant.streaming, variant.lookahead_ms, places].append(variant)
+        for (streaming, lookahead, places), group in lacking.items():
+            for model in self._replicas:
+                model.use_lookahead(self._settings.lookahead_ms if lookahead is None else lookahead)
             new = [rows[place] for place in places]
             searches = [
                 self._searches.choose(each.values, each.boosted) if each.values else GREEDY

@@ -1,0 +1,24 @@
+"""Cache-aware models with random weights, whose every frame depends on all that it can see."""
+
+import pytest
+
+from tests.support.export import small_conformer
+
+
+@pytest.fixture(scope="session")
+def make_cache_aware(tmp_path_factory):
+    def make(**encoder):
+        causal = {"causal_downsampling": True, "conv_context_size": "causal", "n_layers": 2}
+        causal |= {"att_context_style": "chunked_limited", "att_context_size": [[8, 3], [8, 0]]}
+        folder = tmp_path_factory.mktemp("cache_aware")
+        return small_conformer(folder, preprocessor={"normalize": "NA"}, **causal | encoder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def cache_aware_file(make_cache_aware, tmp_path_factory):
+    """With lookaheads of 120 ms and 0 ms."""
+    path = tmp_path_factory.mktemp("cache_aware") / "model.nemo"
+    make_cache_aware(att_context_probs=[0.75, 0.25]).save_to(path)
+    return path
