@@ -43,9 +43,9 @@ def printable(text: object) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
 
 
-def say(text: str = "") -> None:
+def say(text: str = "", end: str = "\n") -> None:
     """Print a result. Under `--json` the command line sends it to standard error."""
-    print(printable(text), file=_streams()[0], flush=True)
+    print(printable(text), end=end, file=_streams()[0], flush=True)
 
 
 def note(text: str) -> None:

@@ -95,7 +95,7 @@ def transcribe(
         raise UserError("there is nothing to transcribe. Name audio files, folders or a manifest.")
     if srt and srt.exists() and not srt.is_dir():
         raise UserError(f"--srt {srt} is a file. Name a folder for the subtitles.")
-    form = _written_form(run, language) if written_form or language else None
+    form = written_form_for(run, language) if written_form or language else None
     listed = list(find_recordings(paths, run.cache_dir))
     outputs, subtitle_names = OutputFiles(run.cache_dir, force), list(_subtitle_names(listed))
     _check_outputs(outputs, [srt / name for name in subtitle_names] if srt else [], manifest, paths)
@@ -151,7 +151,7 @@ def _transcribing(
             yield files
 
 
-def _written_form(run: Run, language: str | None) -> WrittenForm:
+def written_form_for(run: Run, language: str | None) -> WrittenForm:
     code = run.config.export.language_code
     if not (language := language or run.config.text.language or (code if code != "auto" else None)):
         raise UserError(

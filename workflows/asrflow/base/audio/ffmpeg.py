@@ -15,7 +15,7 @@ from asrflow.base.audio.span import Span
 from asrflow.base.parallel import batched
 
 # Only formats that hold their own audio: FFmpeg must never follow a playlist to another file.
-_OPTIONS = {
+OWN_AUDIO_ONLY = {
     "format_whitelist": "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,g722,g729,matroska,mov,mp3,"
     "mpeg,mpegts,nistsphere,ogg,shn,w64,wav,wv",
     "protocol_whitelist": "none",
@@ -56,7 +56,7 @@ class FfmpegAudio(AudioFile):
         try:
             with _opened(self._span, self._format, self._options) as container:
                 for (rate, _), frames in groupby(self._frames(container), kind):
-                    for blocks in batched(map(_as_block, frames), _FRAMES_AT_ONCE):
+                    for blocks in batched(map(as_block, frames), _FRAMES_AT_ONCE):
                         yield rate, np.concatenate(blocks)
         except (av.FFmpegError, ValueError) as error:
             raise AudioError(Fault.CUT_SHORT) from error
@@ -103,7 +103,7 @@ def count_packets(span: Span) -> tuple[str, int]:
 def _opened(span: Span, format: str | None, options: dict[str, str]) -> Iterator[InputContainer]:
     with (
         span.open() as file,
-        av.open(file, "r", format, _OPTIONS | options, metadata_errors="ignore") as container,
+        av.open(file, "r", format, OWN_AUDIO_ONLY | options, metadata_errors="ignore") as container,
     ):
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError(Fault.NOT_AUDIO)
@@ -123,7 +123,7 @@ def _stated_seconds(container: InputContainer) -> float:
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
 
 
-def _as_block(frame: av.AudioFrame) -> Block:
+def as_block(frame: av.AudioFrame) -> Block:
     """Not by PyAV's resampler: its threads outlive it, and hang a forked worker that frees it."""
     samples = frame.to_ndarray()
     samples = samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1)

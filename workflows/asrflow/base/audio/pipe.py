@@ -1,0 +1,144 @@
+"""Audio from a pipe as 16 kHz mono, passed on as soon as it has arrived."""
+
+import io
+import queue
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from asrflow.base.audio.ffmpeg import OWN_AUDIO_ONLY, as_block
+from asrflow.base.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Block, Fault, conformed
+from asrflow.base.audio.formats import SAMPLE_RATE
+from asrflow.base.audio.headers import parse_header
+from asrflow.base.audio.mono import finite, one_channel
+
+# By default FFmpeg listens for seconds before it gives out anything.
+_AT_ONCE = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}
+_PCM_FORMATS = {8: "u8", 16: "s16le", 24: "s24le", 32: "s32le"}
+_RIFF_BYTES, _LONGEST_HEADER = 12, 1 << 20
+_CHUNK_NAME = re.compile(rb"\0?[A-Za-z_][A-Za-z0-9_ ]{3}")
+# A minute or so: time for a model to load. Beyond it, the writer has to wait.
+_MOST_PACKETS_WAITING = 2048
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+_Mono = NDArray[np.float32]
+
+
+class ArrivingAudio:
+    """Decodes in a thread, so that a consumer that has fallen behind gets larger blocks.
+
+    `stream` is unbuffered. With `raw_rate`, it is mono 16-bit PCM unless it has a WAV header.
+    """
+
+    def __init__(self, stream: BinaryIO, raw_rate: int | None) -> None:
+        self.seconds = 0.0
+        self.fault: Fault | None = None
+        """What ended the blocks early."""
+        self._waiting: queue.Queue[_Mono | Exception | None] = queue.Queue(_MOST_PACKETS_WAITING)
+        threading.Thread(target=self._decode, args=(_Pipe(stream), raw_rate), daemon=True).start()
+
+    def blocks(self, should_stop: Callable[[], bool]) -> Iterator[_Mono]:
+        held: list[_Mono] = []
+        samples = 0
+        while not should_stop():
+            try:
+                item = self._waiting.get(timeout=_SECONDS_BETWEEN_LOOKS)
+            except queue.Empty:
+                continue
+            if isinstance(item, AudioError):
+                self.fault = item.fault
+            elif isinstance(item, Exception):
+                raise item
+            if not isinstance(item, np.ndarray):
+                break
+            held.append(item)
+            samples += len(item)
+            self.seconds += len(item) / SAMPLE_RATE
+            if self._waiting.empty() or samples >= BLOCK_SECONDS * SAMPLE_RATE:
+                yield np.concatenate(held)
+                held, samples = [], 0
+        if held:
+            yield np.concatenate(held)
+
+    def _decode(self, pipe: "_Pipe", raw_rate: int | None) -> None:
+        mono = ((rate, one_channel(each, None)[:, None]) for rate, each in _blocks(pipe, raw_rate))
+        try:
+            for block in finite(conformed(mono, SAMPLE_RATE, 1)):
+                self._waiting.put(block[:, 0])
+        except Exception as error:
+            self._waiting.put(error)
+        else:
+            self._waiting.put(None)
+
+
+class _Pipe:
+    """For PyAV: it cannot seek, and a read returns what there is."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._next = stream.read
+        self._held, self._stated_left = b"", TO_THE_END
+
+    def read(self, size: int) -> bytes:
+        if not self._stated_left:
+            # What follows a WAV file's samples is its tags, or more audio than its writer knew of.
+            if _CHUNK_NAME.match(self._peek(5)):
+                return b""
+            self._stated_left = TO_THE_END
+        size = min(size, self._stated_left)
+        held = self._held or self._next(size)
+        data, self._held = held[:size], held[size:]
+        self._stated_left -= len(data)
+        return data
+
+    def skip_pcm_header(self) -> tuple[int, int, int] | None:
+        """A plain WAV's bits, rate and channels. FFmpeg would search its first 64 kB for S/PDIF."""
+        head = self._peek(_RIFF_BYTES)
+        if not head:
+            raise AudioError(Fault.EMPTY)
+        while head.startswith(b"RIFF") and len(head) < _LONGEST_HEADER:
+            if stated := parse_header(head, TO_THE_END):
+                # A size of 0, too, stands for one that is not known yet.
+                header = parse_header(head[: stated.start - 4] + b"\xff" * 4, TO_THE_END)
+                if not header or not header.bits:
+                    return None
+                self._held = head[stated.start :]
+                self._stated_left = stated.end - stated.start or TO_THE_END
+                return header.bits, header.rate, header.channels
+            if len(head) == len(head := self._peek(len(head) + 1)):
+                break
+        return None
+
+    def _peek(self, size: int) -> bytes:
+        while len(self._held) < size and (more := self._next(io.DEFAULT_BUFFER_SIZE)):
+            self._held += more
+        return self._held
+
+
+def _blocks(pipe: _Pipe, raw_rate: int | None) -> Iterator[tuple[int, Block]]:
+    format, options, has_audio = None, OWN_AUDIO_ONLY | _AT_ONCE, False
+    if pcm := pipe.skip_pcm_header() or (raw_rate and (16, raw_rate, 1)):
+        format = _PCM_FORMATS[pcm[0]]
+        options |= {"format_whitelist": format, "sample_rate": str(pcm[1])}
+        options["ch_layout"] = f"{pcm[2]}C"
+    try:
+        with av.open(pipe, "r", format, options, metadata_errors="ignore") as container:
+            if not container.streams.audio or container.streams.audio[0].codec_context is None:
+                raise AudioError(Fault.NOT_AUDIO)
+            stream = container.streams.audio[0]
+            stream.codec_context.thread_count = 1
+            for packet in container.demux(stream):
+                # A live stream goes on after a damaged packet.
+                with suppress(av.FFmpegError):
+                    for frame in stream.decode(packet):
+                        has_audio = True
+                        yield frame.sample_rate, as_block(frame)
+    except av.FFmpegError as error:
+        raise AudioError(Fault.CUT_SHORT if has_audio else Fault.NOT_AUDIO) from error
+    if not has_audio:
+        raise AudioError(Fault.EMPTY if pcm else Fault.NOT_AUDIO)
