@@ -48,18 +48,43 @@ def sherpa_texts(folder: Path, clips: Clips) -> list[str]:
     return texts
 
 
+def sherpa_streaming_texts(folder: Path, clips: Clips, silence_seconds: float = 0.5) -> list[str]:
+    """Fed 100 ms at a time. sherpa-onnx decodes only whole chunks, so silence follows a clip."""
+    import sherpa_onnx
+
+    recognizer = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(
+        model=str(folder / "model.onnx"), tokens=str(folder / "tokens.txt"), num_threads=1
+    )
+    texts, step = [], SAMPLE_RATE // 10
+    for clip in clips:
+        audio = np.pad(clip, (0, round(silence_seconds * SAMPLE_RATE)))
+        stream = recognizer.create_stream()
+        for start in range(0, len(audio), step):
+            stream.accept_waveform(SAMPLE_RATE, audio[start : start + step])
+            while recognizer.is_ready(stream):
+                recognizer.decode_stream(stream)
+        texts.append(recognizer.get_result(stream))
+    return texts
+
+
 def transcripts(export: Artifact, split: str) -> dict[str, list[str]]:
     """The references, NeMo's greedy transcripts and each client's."""
     scored = Store(export.path.parents[2]).input_of(export, "evaluate").path
     records = list(read_json_lines(scored / f"{split}.jsonl"))
     clips = [Row.from_record(record, scored).load_audio() for record in records]
     delayed = [np.pad(clip, (_FRAME_OFFSET, 0)) for clip in clips]
+    clients = {"sherpa-onnx": (sherpa_texts, export.path / "onnx")}
+    found = {}
+    if (export.path / "onnx-streaming").is_dir():
+        clients["sherpa-onnx, online"] = (sherpa_streaming_texts, export.path / "onnx-streaming")
+    else:
+        found["onnx-asr"] = onnx_asr_texts(export.path / "onnx", clips)
+    for name, (client, folder) in clients.items():
+        found |= {name: client(folder, clips), f"{name}, delayed": client(folder, delayed)}
     return {
         "reference": [record["text"] for record in records],
         "NeMo": [record.get("greedy_text", record["pred_text"]) for record in records],
-        "onnx-asr": onnx_asr_texts(export.path / "onnx", clips),
-        "sherpa-onnx": sherpa_texts(export.path / "onnx", clips),
-        "sherpa-onnx, delayed": sherpa_texts(export.path / "onnx", delayed),
+        **found,
     }
 
 

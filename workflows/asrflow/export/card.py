@@ -17,6 +17,8 @@ Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
 _ENCODER_SETTINGS = ("n_layers", "d_model", "n_heads", "conv_kernel_size", "att_context_size")
 _NOT_RECORDED = "Not recorded: the model was trained elsewhere."
+_IN_WINDOWS = "with the streaming script's chunks and padding, each window normalised by itself"
+_THROUGH_CACHES = "with the model run through its caches, where Riva reads the past audio again"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Card:
     scores: Mapping[tuple[str, str], Record]
     """By set and decoding."""
     lineage: Sequence[Record]
+    latencies: Table | None = None
 
     def text(self) -> str:
         sections = {
@@ -65,8 +68,8 @@ class Card:
         yield (
             "No Riva server was asked: asrflow computed these scores itself. Offline is the "
             f"scripts' {self.export['decoder']} decoder on each whole row. Streaming is that "
-            "decoder with the streaming script's chunks and padding, each window normalised by "
-            "itself. Streaming is slow to score, so it has a bounded part of a set "
+            f"decoder {_THROUGH_CACHES if self.facts.lookahead else _IN_WINDOWS}. "
+            "Streaming is slow to score, so it has a bounded part of a set "
             "(`export.streaming_seconds`), and the other two are given for the same rows."
         )
         if values := self.export["flashlight"]:
@@ -78,6 +81,9 @@ class Card:
         header = ("set", "decoding", "WER", interval, "CER", interval, "words", "rows")
         yield table(header, (_score_row(*label, scores) for label, scores in self.scores.items()))
         yield "The intervals are bootstrapped. What was tuned on dev scores a little better there."
+        if self.latencies:
+            yield "Through the caches, at each lookahead. The graphs have the chosen one."
+            yield table(*self.latencies)
         for split, scores in served.items():
             if seen := scores["rows_trained_on"]:
                 yield f"The model was trained on {seen:,} of the {split} rows."
@@ -134,6 +140,11 @@ class Card:
             f"audio of {export['checked_seconds'][0]:g} to {export['checked_seconds'][-1]:g} s, "
             f"its log-probabilities were within {export['max_logit_difference']:.1e} of PyTorch's."
         )
+        if chunked := export["onnx_streaming"]:
+            yield (
+                f"`onnx-streaming/model.onnx`, run in chunks of {chunked['latency_ms']} ms, was "
+                f"within {chunked['max_logit_difference']:.1e} of PyTorch's pass over each row."
+            )
         yield table(*graph_table(export))
         yield plain(f"Precision in Riva: {describe_precision(export)}")
 
@@ -184,6 +195,9 @@ def graph_table(export: Record) -> Table:
         (name, f"{export[f'{kind}_bytes'] / 1e6:,.1f} MB", format_rate(export[f"{kind}_wer"]))
         for name, kind in (("onnx/model.onnx", "onnx"), ("onnx/model.int8.onnx", "int8"))
     ]
+    if chunked := export.get("onnx_streaming"):
+        size = f"{chunked['bytes'] / 1e6:,.1f} MB"
+        rows.append(("onnx-streaming/model.onnx", size, format_rate(chunked["wer"])))
     header = ("model", "size", f"greedy WER on {export['checked_rows']:,} dev rows")
     return header, [("in PyTorch", "-", format_rate(export["pytorch_wer"])), *rows]
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from asrflow.export.facts import ModelFacts
 
+# sherpa-onnx decodes a chunk once it has the first frame of the next.
+_TAIL_MS = 100
+
 _CLIENT = """\
 With no NeMo, by the script in this folder (`--int8` takes the smaller graph):
 
@@ -13,24 +16,48 @@ pip install onnxruntime flashlight-text numpy soundfile
 python transcribe.py speech.wav
 ```"""
 
-_LOADING = """\
+_NEMO = """\
 NeMo:
 
 ```python
 from nemo.collections.asr.models import ASRModel
 
 print(ASRModel.restore_from("model.nemo").transcribe(["speech.wav"])[0].text)
-```
+```"""
 
+_ONNX_ASR = """\
 onnx-asr:
 
 ```python
 import onnx_asr
 
 print(onnx_asr.load_model("nemo-conformer-ctc", "onnx").recognize("speech.wav"))
-```
+```"""
 
-sherpa-onnx:
+_SHERPA_STREAMING = """\
+sherpa-onnx 2.0.4 or later, as the audio arrives. Earlier versions compute other features, and so
+does onnx-asr, which always normalises them.
+
+```python
+import numpy
+import sherpa_onnx
+import soundfile
+
+recognizer = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(
+    model="onnx-streaming/model.onnx", tokens="onnx-streaming/tokens.txt", feature_dim={bands}
+)
+audio, rate = soundfile.read("speech.wav", dtype="float32")
+audio = numpy.pad(audio, (80, {tail}))  # to match NeMo's frames, and to fill the last chunk
+stream = recognizer.create_stream()
+for start in range(0, len(audio), 1600):
+    stream.accept_waveform(rate, audio[start : start + 1600])
+    while recognizer.is_ready(stream):
+        recognizer.decode_stream(stream)
+print(recognizer.get_result(stream))
+```"""
+
+_LOADING = """\
+sherpa-onnx, on a whole file:
 
 ```python
 import numpy
@@ -84,7 +111,13 @@ def loading(facts: ModelFacts, export: Mapping[str, Any]) -> Iterator[str]:
     yield "From this folder, with 16 kHz mono audio in `speech.wav`."
     if export["client"]:
         yield _CLIENT
-    yield _LOADING.format(bands=facts.features["features"])
+    yield _NEMO
+    bands = facts.features["features"]
+    if lookahead := facts.lookahead:
+        yield _SHERPA_STREAMING.format(bands=bands, tail=16 * (lookahead.chunk_ms + _TAIL_MS))
+    else:
+        yield _ONNX_ASR
+    yield _LOADING.format(bands=bands)
     if facts.tokenizer_type == "wpe":
         yield _WORDPIECE_NOTE
 

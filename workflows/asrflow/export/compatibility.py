@@ -33,6 +33,12 @@ def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
             f"Riva is not documented to take this model: it has {'; '.join(reasons)}. It may "
             "deploy all the same. Training with experiment=riva keeps to NVIDIA's architectures."
         )
+    if facts.lookahead:
+        yield (
+            "Riva documents caches only for transducers, so its scripts give this CTC model each "
+            "chunk with the audio before it, and set featurizer.norm_per_feature=False. Check the "
+            "server's transcripts: the model fails on normalised features."
+        )
     if opset > _NEWEST_RIVA_OPSET:
         yield f"export.opset={opset} is newer than the {_NEWEST_RIVA_OPSET} that Riva documents."
     if unusual := _unusual_features(facts):
@@ -61,7 +67,7 @@ def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
 def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
     encoder = facts.encoder
     context = list(encoder.get("att_context_size") or [-1, -1])
-    if context != [-1, -1]:
+    if context != [-1, -1] and not facts.lookahead:
         yield f"local attention (att_context_size={context}), where NVIDIA's have full attention"
     subsampling = encoder.get("subsampling", "striding")
     if (subsampling, facts.subsampling_factor) not in _RIVA_SUBSAMPLING:
@@ -70,13 +76,16 @@ def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
             "4× striding or 8× dw_striding"
         )
     for name, usual in _RIVA_CONFORMER.items():
-        if encoder.get(name, usual) != usual:
+        if encoder.get(name, usual) != usual and not facts.lookahead:
             yield f"{name}={encoder[name]}, where NVIDIA's have {usual}"
 
 
 def _unusual_features(facts: ModelFacts) -> dict[str, Any]:
-    bands = facts.features["features"]
-    return facts.unusual_features | ({} if bands in (80, 128) else {"features": bands})
+    bands, unusual = facts.features["features"], facts.unusual_features
+    if facts.lookahead:
+        # No cache-aware model normalises, and its card names only the clients that need not.
+        del unusual["normalize"]
+    return unusual | ({} if bands in (80, 128) else {"features": bands})
 
 
 def _listed(settings: dict[str, Any]) -> str:

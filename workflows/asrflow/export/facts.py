@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from asrflow.base.lookaheads import Lookahead, lookaheads_of
+
 # NeMo's defaults, which are also the features that the ONNX clients compute.
 STANDARD_FEATURES: dict[str, Any] = {
     "sample_rate": 16000,
@@ -56,6 +58,11 @@ class ModelFacts:
     @property
     def ms_per_timestep(self) -> int:
         return round(1000 * self.features["window_stride"] * self.subsampling_factor)
+
+    @property
+    def lookahead(self) -> Lookahead | None:
+        """The default of a cache-aware model, which is the one in its graphs."""
+        return next(iter(lookaheads_of(self.config)), None)
 
     @property
     def encoder(self) -> Mapping[str, Any]:

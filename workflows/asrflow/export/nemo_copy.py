@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from asrflow.base.lookaheads import Lookahead
 from asrflow.base.nemo_file import CONFIG_FILE, open_nemo
 
 
@@ -21,8 +22,11 @@ def tokenizer_type(nemo: Path) -> str:
     return OmegaConf.select(model_config(nemo), "tokenizer.type", default="char").lower()
 
 
-def copy_nemo(source: Path, target: Path) -> None:
-    """The same weights and tokenizer. The config loses the folder that the tokenizer came from."""
+def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) -> None:
+    """The same weights and tokenizer. The config loses the folder that the tokenizer came from.
+
+    `lookahead` becomes the first of the model's, which NeMo and Riva take as its default.
+    """
     config = model_config(source)
     before = OmegaConf.to_yaml(config)
     if "dir" in (config.get("tokenizer") or ()):
@@ -30,6 +34,8 @@ def copy_nemo(source: Path, target: Path) -> None:
     # Riva, unlike NeMo, does not count the vocabulary where the number is left open.
     if OmegaConf.select(config, "decoder.num_classes") == -1 and config.decoder.get("vocabulary"):
         config.decoder.num_classes = len(config.decoder.vocabulary)
+    if lookahead:
+        _put_first(config.encoder, [lookahead.left, lookahead.right])
     if (text := OmegaConf.to_yaml(config)) == before:
         shutil.copyfile(source, target)
         return
@@ -39,3 +45,11 @@ def copy_nemo(source: Path, target: Path) -> None:
             if PurePosixPath(member.name).name == CONFIG_FILE:
                 content, member.size = io.BytesIO(text.encode()), len(text.encode())
             copy.addfile(member, content)
+
+
+def _put_first(encoder: Any, context: list[int]) -> None:
+    if context in (contexts := list(encoder.att_context_size)):
+        place = contexts.index(context)
+        for name in filter(encoder.get, ("att_context_size", "att_context_probs")):
+            values = list(encoder[name])
+            encoder[name] = [values.pop(place), *values]

@@ -40,11 +40,11 @@ class _Comparison:
         batch = f"a batch of {len(clips)} with up to {max(map(len, clips)) / SAMPLE_RATE:g} s"
         found = self._graph_output(features, lengths, batch)
         if found.shape != expected.shape:
-            raise _refusal(f"gives the shape {[*found.shape]}, not {[*expected.shape]}, on {batch}")
+            raise refusal(f"gives the shape {[*found.shape]}, not {[*expected.shape]}, on {batch}")
         is_speech = torch.arange(found.shape[1]) < frames[:, None]
         difference = float(torch.where(is_speech[..., None], found - expected, 0).abs().max())
         if not difference <= self.tolerance:  # NaN fails too
-            raise _refusal(
+            raise refusal(
                 f"differs from PyTorch by {difference:.2g} in a log-probability on {batch} "
                 f"(limit: export.tolerance={self.tolerance:g})"
             )
@@ -62,10 +62,10 @@ class _Comparison:
         try:
             return torch.from_numpy(self.session.run(features, lengths))
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise _refusal(f"fails on {batch}: {error}") from error
+            raise refusal(f"fails on {batch}: {error}") from error
 
 
-def _refusal(problem: str) -> AsrflowError:
+def refusal(problem: str) -> AsrflowError:
     return AsrflowError(
         f"the ONNX graph {problem}. Nothing was exported. "
         "Try another export.opset, or raise export.tolerance if the difference is small."

@@ -20,6 +20,13 @@ class Session:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._session.get_modelmeta().custom_metadata_map
+
+    def outputs(self, inputs: dict[str, Any]) -> list[Any]:
+        return self._session.run(None, inputs)
+
     def run(self, features: torch.Tensor, lengths: torch.Tensor, output: str = "logprobs") -> Any:
         offered = {"audio_signal": features.numpy(), "length": lengths.long().numpy()}
         inputs = {node.name: offered[node.name] for node in self._session.get_inputs()}

@@ -58,6 +58,18 @@ def write_scripts(folder: Path, pipeline: Pipeline) -> None:
             (folder / name).chmod(0o755)
 
 
+def window_ms(facts: ModelFacts, mode: str) -> tuple[int, int, int]:
+    """The chunk, and the padding to its left and right. Riva needs whole timesteps."""
+    (chunk, padding), lookahead = WINDOWS[mode], facts.lookahead
+    step, sizes = facts.ms_per_timestep, (chunk, padding, padding)
+    if lookahead:
+        # The model counts its own chunks from the window's start, and reads nothing past one.
+        step = lookahead.chunk_ms
+        sizes = (chunk, max(padding, lookahead.left * lookahead.frame_ms), 0)
+    chunk, left, right = (math.ceil(ms / step) * step for ms in sizes)
+    return chunk, left, right
+
+
 def _classic_build(pipeline: Pipeline, mode: str) -> str:
     words = ['"$rmir$key"', '"$source$key"', shlex.quote(f"--name={pipeline.name}-{mode}")]
     if mode == "offline":
@@ -129,17 +141,18 @@ def _deploy(pipeline: Pipeline, mode: str) -> str:
 
 def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object]]:
     """Options that both syntaxes name alike. No value here needs quoting."""
-    settings, step = pipeline.settings, pipeline.facts.ms_per_timestep
-    # Riva needs whole timesteps.
-    chunk, padding = (math.ceil(ms / step) * step / 1000 for ms in WINDOWS[mode])
+    settings, facts = pipeline.settings, pipeline.facts
+    chunk, left, right = (ms / 1000 for ms in window_ms(facts, mode))
     yield "language_code", settings.language_code
-    yield "ms_per_timestep", step
+    yield "ms_per_timestep", facts.ms_per_timestep
     yield "chunk_size", chunk
-    yield "left_padding_size", padding
-    yield "right_padding_size", padding
+    yield "left_padding_size", left
+    yield "right_padding_size", right
     yield "featurizer.use_utterance_norm_params", False
     yield "featurizer.precalc_norm_time_steps", 0
     yield "featurizer.precalc_norm_params", False
+    if facts.lookahead:
+        yield "featurizer.norm_per_feature", False
     if mode == "offline":
         yield "return_separate_utterances", True
         yield "featurizer.max_batch_size", 512

@@ -8,6 +8,7 @@ from typing import Any
 from asrflow.base.console import say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
+from asrflow.base.lookaheads import choose_lookahead, lookaheads_of
 from asrflow.base.settings import Choice
 from asrflow.export.card import graph_table, served_table
 from asrflow.export.compatibility import export_obstacle
@@ -44,7 +45,8 @@ def check_before_training(run: Run) -> None:
 
 def prepare(run: Run) -> Job:
     config, model = run.config, run.model
-    _require_exportable(str(model.path), model_config(model.path))
+    _require_exportable(str(model.path), network := model_config(model.path))
+    lookahead = choose_lookahead(lookaheads_of(network), config.decoding.lookahead_ms)
     written_form, phrases = _written_form(run), boost_phrases(config)
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
@@ -89,6 +91,7 @@ def prepare(run: Run) -> Job:
             served=served,
             choices=choices,
             model=model,
+            lookahead=lookahead,
             dev=merges.get("dev"),
             arpa=inputs["lm"].path / ARPA_NAME if "lm" in inputs else None,
             phrases=phrases,
@@ -98,7 +101,9 @@ def prepare(run: Run) -> Job:
             key=key if tools else None,
         ).build(folder)
 
-    keyed = {"name": config.name, "export": settings.keyed()}
+    keyed: dict[str, Any] = {"name": config.name, "export": settings.keyed()}
+    if lookahead:
+        keyed["lookahead_ms"] = lookahead.ms
     return Job("export", VERSION, keyed, content, build, inputs, choices)
 
 
@@ -148,6 +153,11 @@ def summarise(artifact: Artifact) -> None:
         if metrics["served"]:
             say_table(*served_table(metrics["served"], metrics["leading_rate"]))
         say(f"Precision: {describe_precision(metrics)}")
+    if chunked := metrics.get("onnx_streaming"):
+        say(
+            f"Streaming: chunks of {chunked['latency_ms']} ms (decoding.lookahead_ms="
+            f"{chunked['lookahead_ms']}), within {chunked['max_logit_difference']:.1e} of PyTorch."
+        )
     say(
         f"Riva: {metrics['language_code']}, {metrics['decoder']} decoder, "
         f"{metrics['ms_per_timestep']} ms a timestep."

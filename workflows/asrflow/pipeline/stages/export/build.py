@@ -13,6 +13,7 @@ from asrflow.acoustic.chatter import chatter_to
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, write_json
+from asrflow.base.lookaheads import Lookahead
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
@@ -24,7 +25,9 @@ from asrflow.export.onnx_folder import (
     FEATURES_NAME,
     GRAPH_NAME,
     INT8_NAME,
+    STREAMING_FOLDER,
     complete_onnx_folder,
+    complete_streaming_folder,
     external_weights,
     graph_bytes,
 )
@@ -54,6 +57,7 @@ class Export:
     served: Served
     choices: Sequence[Choice]
     model: TrainedModel
+    lookahead: Lookahead | None
     dev: Artifact | None
     arpa: Path | None
     phrases: Sequence[Phrase]
@@ -71,7 +75,7 @@ class Export:
         for name in ("onnx", "riva"):
             (folder / name).mkdir()
         dev = list(read_rows(merged_manifest(self.dev.path, "dev"))) if self.dev else []
-        copy_nemo(self.model.path, folder / MODEL_FILE)
+        copy_nemo(self.model.path, folder / MODEL_FILE, self.lookahead)
         note("Writing the ONNX graph and checking it against PyTorch.")
         with chatter_to(log := folder / "export.log"):
             facts, lexicon, metrics = self._trace(folder)
@@ -105,10 +109,10 @@ class Export:
 
     def _trace(self, folder: Path) -> tuple[ModelFacts, Lexicon | None, Metrics]:
         from asrflow.acoustic.model.model import AcousticModel
-        from asrflow.acoustic.onnx import check, trace
+        from asrflow.acoustic.onnx import check, streaming, trace
         from asrflow.acoustic.onnx.features import feature_arrays
 
-        model, onnx = AcousticModel.restore(self.model.path), folder / "onnx"
+        model, onnx = AcousticModel.restore(folder / MODEL_FILE), folder / "onnx"
         trace.cover_seconds(model, check.LONGEST_SECONDS)
         facts = ModelFacts(**trace.describe_model(model))
         lexicon = None
@@ -127,18 +131,29 @@ class Export:
             shutil.copyfile(_CLIENT, folder / CLIENT_NAME)
         trace.trace_graph(model, onnx / GRAPH_NAME, self.settings.opset)
         ir_version = complete_onnx_folder(onnx, facts)
+        if self.lookahead:
+            (chunked := folder / STREAMING_FOLDER).mkdir()
+            sizes = streaming.trace_chunk_graph(model, chunked / GRAPH_NAME, self.settings.opset)
+            complete_streaming_folder(chunked, facts, sizes)
         return facts, lexicon, {"ir_version": ir_version, "client": arrays and CLIENT_NAME}
 
     def _measure(self, folder: Path, dev: Sequence[Row]) -> Metrics:
         from asrflow.acoustic.model.model import AcousticModel
-        from asrflow.acoustic.onnx import check, fp16, int8
+        from asrflow.acoustic.onnx import check, fp16, int8, streaming
 
-        # Tracing has changed the first model. This one also shows that the shipped file loads.
+        # Tracing has changed the first model.
         model = AcousticModel.restore(folder / MODEL_FILE)
         graph, small = folder / "onnx" / GRAPH_NAME, folder / "onnx" / INT8_NAME
         short_enough = [row for row in dev if row.duration <= check.LONGEST_SECONDS]
         rows = _evenly_spread(short_enough, self.settings.check_rows)
         metrics = check.check_graph(model, graph, rows, self.settings.tolerance)
+        chunked = folder / STREAMING_FOLDER / GRAPH_NAME
+        metrics["onnx_streaming"] = self.lookahead and {
+            "lookahead_ms": self.lookahead.ms,
+            "latency_ms": self.lookahead.chunk_ms,
+            "bytes": graph_bytes(chunked),
+            **streaming.check_chunk_graph(model, chunked, rows, self.settings.tolerance),
+        }
 
         note("Checking the graph's range for fp16, and writing it with 8-bit weights.")
         few = _evenly_spread(rows, _FP16_ROWS)
@@ -239,8 +254,9 @@ class Export:
             for artifact in (model.artifact, model.merge, model.tokenizer)
         )
         scores, lineage = self.served.scores(), [artifact.record for artifact in self.lineage]
+        name, latencies = self.config.name, self.served.latencies()
         return Card(
-            self.config.name, facts, digest, metrics, train, merge, tokenizer, scores, lineage
+            name, facts, digest, metrics, train, merge, tokenizer, scores, lineage, latencies
         ).text()
 
 

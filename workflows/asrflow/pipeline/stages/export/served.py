@@ -10,6 +10,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
 from asrflow.export.settings import UNTUNED, ExportSettings, FlashlightSettings
+from asrflow.pipeline.decoding.latency import latency_table
 from asrflow.pipeline.evaluations import leading_rate, score_variants, tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.run import Run
@@ -84,6 +85,11 @@ class Served:
             for evaluation in (self.evaluations["evaluate"], self.evaluations["offline"])
             for label, scores in score_variants(evaluation, split).items()
         }
+
+    def latencies(self) -> tuple[list[str], list[list[str]]] | None:
+        """From the run's own evaluation if that streams, since it has all rows."""
+        found = (self.evaluations.get(label) for label in ("evaluate", "streaming"))
+        return next(filter(None, (latency_table(each.metrics) for each in found if each)), None)
 
     def warnings(self, missing_words: float | None) -> Iterator[str]:
         if self.is_untuned:

@@ -1,0 +1,176 @@
+"""A cache-aware model as a graph of one chunk, with the inputs and outputs of NeMo's own.
+
+NeMo's graph has no cache for the subsampling: it reads overlapping windows, and drops a stream's
+first frames. This one keeps that cache in further rows of `cache_last_time`, so its frames are
+those of one pass over all audio.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asrflow.acoustic.decoding.batching import batches
+from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.onnx.check import noise, refusal
+from asrflow.acoustic.onnx.session import Session
+from asrflow.base.rows import Audio, Row
+from asrflow.scoring.errors import count_errors
+
+_CACHES = ("cache_last_channel", "cache_last_time", "cache_last_channel_len")
+_INPUTS = ("audio_signal", "length", *_CACHES)
+_OUTPUTS = (
+    *("logprobs", "encoded_lengths"),
+    *("cache_last_channel_next", "cache_last_time_next", "cache_last_channel_next_len"),
+)
+_BATCH_SECONDS = 60.0
+
+
+class _ChunkStep(nn.Module):
+    def __init__(self, model: AcousticModel) -> None:
+        super().__init__()
+        self.encoder, self.head = model.encoder, model.ctc_head
+        self._factor, self._layers = model.subsampling_factor, len(model.layers)
+        attention, convolution, _ = self.encoder.get_initial_cache_state()
+        # Each strided convolution keeps the last frames of its input: [channels, frames, bands].
+        self._kept, bands = [], model.nemo.cfg.encoder.feat_in
+        for layer in filter(_is_strided, self.encoder.pre_encode.conv):
+            self._kept.append((layer.in_channels, layer.kernel_size[0] - 1, bands))
+            bands = bands // 2 + 1
+        self._sizes, self._row = [*map(math.prod, self._kept)], tuple(convolution.shape[2:])
+        self._rows = math.ceil(sum(self._sizes) / math.prod(self._row))
+        self._spare = self._rows * math.prod(self._row) - sum(self._sizes)
+        self.cache_shapes = {
+            "cache_last_channel": (self._layers, *attention.shape[2:]),
+            "cache_last_time": (self._layers + self._rows, *self._row),
+        }
+
+    def forward(
+        self, features: Tensor, length: Tensor, attention: Tensor, time: Tensor, filled: Tensor
+    ) -> tuple[Tensor, ...]:
+        inputs, kept = self._subsample(features, time[:, self._layers :])
+        outputs = self.encoder.forward_internal(
+            inputs,
+            torch.div(length + self._factor - 1, self._factor, rounding_mode="trunc"),
+            attention.transpose(0, 1),
+            time[:, : self._layers].transpose(0, 1),
+            filled,
+            bypass_pre_encode=True,
+        )
+        encoded, frames, attention, time, filled = self.encoder.streaming_post_process(outputs)
+        time = torch.cat([time.transpose(0, 1), kept], dim=1)
+        return self.head(encoder_output=encoded), frames, attention.transpose(0, 1), time, filled
+
+    def _subsample(self, features: Tensor, packed: Tensor) -> tuple[Tensor, Tensor]:
+        parts = packed.flatten(1)[:, : sum(self._sizes)].split(self._sizes, dim=1)
+        past = (part.reshape(-1, *shape) for part, shape in zip(parts, self._kept, strict=True))
+        x, kept = features.transpose(1, 2)[:, None], []
+        for layer in self.encoder.pre_encode.conv:
+            if not _is_strided(layer):
+                x = layer(x)
+                continue
+            x, reach = torch.cat([next(past), x], dim=2), layer.kernel_size[0] - 1
+            kept.append(x[:, :, -reach:].flatten(1))
+            # The layer's own `forward` would pad the time too.
+            x = nn.Conv2d.forward(layer, functional.pad(x, (reach, layer.stride[1] - 1)))
+        packed = functional.pad(torch.cat(kept, dim=1), (0, self._spare))
+        inputs = self.encoder.pre_encode.out(x.transpose(1, 2).flatten(2))
+        return inputs, packed.reshape(-1, self._rows, *self._row)
+
+
+def _is_strided(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.stride[0] > 1
+
+
+@torch.no_grad()
+def trace_chunk_graph(model: AcousticModel, path: Path, opset: int) -> dict[str, int]:
+    """Returns the sizes that a client needs, under sherpa-onnx's names. It changes `model`."""
+    assert model.lookahead is not None
+    step, frames = _ChunkStep(model).eval(), model.lookahead.chunk_frames
+    window = frames * model.subsampling_factor
+    # The table of positions goes into the graph, and a chunk needs little of it.
+    del model.encoder.pos_enc.pe
+    model.encoder.set_max_audio_length(model.lookahead.left + frames)
+    example = (
+        torch.zeros(2, model.nemo.cfg.encoder.feat_in, window),
+        torch.tensor([window, window]),
+        *(torch.zeros(2, *shape) for shape in step.cache_shapes.values()),
+        torch.tensor([0, frames]),
+    )
+    torch.onnx.export(
+        step,
+        example,
+        str(path),
+        input_names=_INPUTS,
+        output_names=_OUTPUTS,
+        dynamic_axes={name: {0: "batch"} for name in (*_INPUTS, *_OUTPUTS)},
+        opset_version=opset,
+        dynamo=False,
+    )
+    return {"window_size": window, "chunk_shift": window} | {
+        f"{name}_dim{axis}": size
+        for name, shape in step.cache_shapes.items()
+        for axis, size in enumerate(shape, 1)
+    }
+
+
+def check_chunk_graph(
+    model: AcousticModel, graph: Path, rows: Sequence[Row], tolerance: float
+) -> dict[str, Any]:
+    """Against PyTorch's one pass over each row, and over noise that outlasts the caches."""
+    assert model.lookahead is not None
+    session, decoder, texts = Session(graph), Decoder(model), {}
+    seconds = (2 * model.lookahead.left + model.lookahead.chunk_frames) * model.frame_seconds
+    largest = _compare(model, session, [noise(seconds)], tolerance)[0]
+    for batch in batches(rows, _BATCH_SECONDS):
+        clips = [rows[index].load_audio() for index in batch]
+        difference, found = _compare(model, session, clips, tolerance)
+        largest = max(largest, difference)
+        texts.update(zip(batch, decoder.texts(list(found)), strict=True))
+    counts = count_errors([rows[index].text for index in texts], list(texts.values()))
+    return {"max_logit_difference": largest, "wer": counts.wer if rows else None}
+
+
+def _compare(
+    model: AcousticModel, session: Session, clips: Sequence[Audio], tolerance: float
+) -> tuple[float, Tensor]:
+    """As from a client, silence follows each clip."""
+    assert model.lookahead is not None
+    frames = model.lookahead.chunk_frames
+    chunk = frames * model.samples_per_frame
+    chunks = math.ceil(max(map(len, clips)) / chunk) + 1
+    clips = [np.pad(clip, (0, chunks * chunk - len(clip))) for clip in clips]
+    expected = torch.stack(model.log_probs(clips))[:, : chunks * frames]
+    try:
+        found = _run_chunks(session, model.features(clips)[0], chunks)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise refusal(f"for streaming fails on a batch of {len(clips)}: {error}") from error
+    difference = float((found - expected).abs().max())
+    if not difference <= tolerance:  # NaN fails too
+        raise refusal(
+            f"for streaming differs from PyTorch by {difference:.2g} in a log-probability "
+            f"(limit: export.tolerance={tolerance:g})"
+        )
+    return difference, found
+
+
+def _run_chunks(session: Session, features: Tensor, chunks: int) -> Tensor:
+    """With the sizes from the graph's metadata, as a client takes them."""
+    sizes, count = session.metadata, len(features)
+    window, parts = int(sizes["window_size"]), []
+    caches = [
+        np.zeros([count, *(int(sizes[f"{name}_dim{axis}"]) for axis in (1, 2, 3))], np.float32)
+        for name in _CACHES[:2]
+    ] + [np.zeros(count, np.int64)]
+    for start in range(0, chunks * window, window):
+        chunk = features[..., start : start + window].numpy()
+        inputs = (chunk, np.full(count, window, np.int64), *caches)
+        log_probs, _, *caches = session.outputs(dict(zip(_INPUTS, inputs, strict=True)))
+        parts.append(torch.from_numpy(log_probs))
+    return torch.cat(parts, dim=1)
