@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from asrflow.acoustic.settings import RIVA_PRUNING
 from asrflow.config.compose import compose_config
 from asrflow.export.riva.scripts import Pipeline, write_scripts
-from tests.support.export import FAST, facts_of
+from tests.support.export import CACHE_AWARE, FAST, facts_of
 
 FLASHLIGHT = {"lm_weight": 0.35, "word_insertion_score": -0.5, "beam_size": 7}
 AWKWARD = r"""it's "ö", [a]=b \' $(touch ran) `touch ran` ${oc.env HOME} \${x}; &"""
@@ -98,12 +98,13 @@ def documented_options():
 def test_the_flags_and_their_fixed_values_are_those_that_the_docs_give_a_source_for(run_script):
     documented, used = dict(documented_options()), {"name"}
     from_settings = ("language_code", "decod", *(f"flashlight_decoder.{key}" for key in FLASHLIGHT))
-    for mode, decoder, tokenizer, more in (
-        ("streaming", "flashlight", "bpe", {}),
-        ("streaming", "flashlight", "wpe", {"precision": "fp32", "written_form": True}),
-        ("offline", "greedy", "bpe", {}),
+    wordpiece, cache_aware = facts_of(tokenizer="wpe"), facts_of(CACHE_AWARE, {"normalize": "NA"})
+    for mode, decoder, facts, more in (
+        ("streaming", "flashlight", facts_of(), {}),
+        ("streaming", "flashlight", wordpiece, {"precision": "fp32", "written_form": True}),
+        ("offline", "greedy", facts_of(), {}),
+        ("streaming", "greedy", cache_aware, {}),
     ):
-        facts = facts_of(tokenizer=tokenizer)
         words = run_script(f"build_{mode}.sh", decoder=decoder, facts=facts, settings=more)
         for name, value in as_flags(words).items():
             used.add(name)

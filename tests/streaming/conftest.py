@@ -2,16 +2,15 @@
 
 import pytest
 
-from tests.support.export import small_conformer
+from tests.support.export import CACHE_AWARE, small_conformer
 
 
 @pytest.fixture(scope="session")
 def make_cache_aware(tmp_path_factory):
     def make(**encoder):
-        causal = {"causal_downsampling": True, "conv_context_size": "causal", "n_layers": 2}
-        causal |= {"att_context_style": "chunked_limited", "att_context_size": [[8, 3], [8, 0]]}
+        encoder = CACHE_AWARE | {"n_layers": 2} | encoder
         folder = tmp_path_factory.mktemp("cache_aware")
-        return small_conformer(folder, preprocessor={"normalize": "NA"}, **causal | encoder)
+        return small_conformer(folder, preprocessor={"normalize": "NA"}, **encoder)
 
     return make
 

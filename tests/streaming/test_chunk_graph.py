@@ -12,6 +12,7 @@ import soundfile
 
 from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.onnx import check
 from asrflow.acoustic.onnx.streaming import check_chunk_graph, trace_chunk_graph
 from asrflow.base.errors import AsrflowError
 from asrflow.export.nemo_copy import model_config
@@ -26,6 +27,7 @@ pytestmark = pytest.mark.slow
 def test_the_export_at_another_lookahead_runs_in_sherpa(
     cache_aware_file, cli, tmp_path, no_tools, monkeypatch, capfd
 ):
+    monkeypatch.setattr(check, "_PROBES", ((0.05,), (1.3, 0.4)))
     rows = demo_rows(2)
     made = cli(
         *("export", "--json", "--from", cache_aware_file, f"root={tmp_path}/workspace"),

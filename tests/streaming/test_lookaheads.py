@@ -6,14 +6,13 @@ from asrflow.base.errors import UserError
 from asrflow.base.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.riva.scripts import window_ms
-from tests.support.export import FAST, facts_of
+from tests.support.export import CACHE_AWARE, FAST, facts_of
 
 # As in NeMo's example config of a cache-aware FastConformer.
-NVIDIAS = FAST | {
-    "att_context_style": "chunked_limited",
+NVIDIAS = {
+    **FAST,
+    **CACHE_AWARE,
     "att_context_size": [[70, 13], [70, 6], [70, 1], [70, 0]],
-    "causal_downsampling": True,
-    "conv_context_size": "causal",
     "conv_norm_type": "layer_norm",
 }
 

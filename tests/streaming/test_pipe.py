@@ -15,6 +15,7 @@ import soxr
 from asrflow.base.audio.file import Fault
 from asrflow.base.audio.pipe import ArrivingAudio
 from asrflow.cli.commands import transcribe as command
+from asrflow.pipeline.decoding import live
 from asrflow.scoring.errors import count_errors
 from tests.support.export import demo_rows
 
@@ -136,6 +137,15 @@ def test_words_come_while_the_pipe_is_open_and_ctrl_c_loses_none(piped, trained,
     assert "not cache-aware" in result.err
     assert result.out.endswith("\n")
     assert count_errors([row.text], [result.out]).wer < 0.3
+
+
+def test_written_form_waits_for_the_pause():
+    class Joining:
+        def rewrite(self, words):
+            return ["+".join(words)]
+
+    found = [(["twenty"], False), (["one"], True), (["two"], True)]
+    assert list(live._written(found, Joining())) == [(["twenty+one"], True), (["two"], True)]
 
 
 @pytest.mark.parametrize(

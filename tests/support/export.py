@@ -31,6 +31,12 @@ ENCODER = {
     "conv_kernel_size": 9,
 }
 FAST = {"subsampling": "dw_striding", "subsampling_factor": 8}
+CACHE_AWARE = {
+    "att_context_style": "chunked_limited",
+    "att_context_size": [[8, 3], [8, 0]],
+    "causal_downsampling": True,
+    "conv_context_size": "causal",
+}
 # Settings that keep an export's scoring short.
 QUICK = (
     "export.streaming_seconds=4",
