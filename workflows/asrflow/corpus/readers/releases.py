@@ -110,7 +110,8 @@ def _cut_to_speech(reading: Reading, row: RawRow, vad: str) -> None:
         row.problem = Broken.BAD_TIME, f"vad is {vad!r:.40}"
         return
     set_segment(row, spans[0][0], spans[-1][1])
-    if row.problem or all(end >= start for (_, end), (start, _) in pairwise(spans)):
+    has_pauses = any(end < start for (_, end), (start, _) in pairwise(spans))
+    if row.problem or not (has_pauses and reading.needs_audio):
         return
 
     def write(path: Path) -> None:

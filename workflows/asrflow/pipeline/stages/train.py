@@ -89,6 +89,13 @@ def prepare(run: Run) -> Job:
     return training_job(run, job, VERSION, inputs, resolved.choices)
 
 
+def resolved_for(run: Run, facts: CorpusFacts) -> Resolved:
+    """The settings that `prepare` would choose for a corpus of this size."""
+    return resolve_training(
+        run.config, facts, find_parent(run)[1] if run.config.init_from else None
+    )
+
+
 def find_parent(run: Run) -> tuple[TrainedModel, dict[str, Any]]:
     """The model that `init_from` names, and its NeMo config."""
     ref = str(run.config.init_from)
