@@ -12,6 +12,7 @@ signal_delay_s: 120        # the checkpoint is asked for this long before the li
 max_requeues: 100
 setup: []                  # shell lines that run first, such as "module load cuda"
 additional_parameters: {}  # further sbatch options, such as {mail-type: END}
+srun_args: []              # further srun arguments, such as ["--cpu-bind=none"]
 
 container:
   image: null              # asrflow must be installed in it

@@ -13,6 +13,7 @@ from subprocess import PIPE
 import pytest
 
 from asrflow.slurm.client import ask_slurm, queue
+from asrflow.slurm.record import QueuedRun
 from tests.conftest import REPOSITORY
 from tests.support.cluster import ASRFLOW, started, watch
 from tests.support.training import DEV_ROWS, small_job
@@ -59,20 +60,28 @@ def status(cli, job):
 def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", hold_at=9)
     job = small_job(tmp_path / "a b", "trainer.num_nodes=2")
-    submitted = cli("submit", "--json", *job).json
-    job_id = submitted["job_id"]
+    # Slurm deals out the GPUs that its nodes claim, but torch could not use them.
+    on_cpu = QueuedRun.with_accelerator
+    monkeypatch.setattr(QueuedRun, "with_accelerator", lambda queued, _: on_cpu(queued, "cpu"))
+    site = ["slurm.partition=gpu", "slurm.cpu_partition=local", "trainer.accelerator=auto"]
+    submitted = cli("submit", "--json", *job, *site).json
+    job_id, last_job = submitted["job_id"], submitted["evaluate_job_id"]
 
     wait_until(lambda: len(notes.having("waiting")) == 2 or job_id not in queue())
     running = status(cli, job)
     assert (running["state"], running["job_id"]) == ("running", job_id), running
     assert running["step"] in (8, 9)
     assert None not in (running["val_wer"], running["seconds_left"])
-    assert fact(job_id, "NodeList") == "n[1-2]"
+    assert (fact(job_id, "NodeList"), fact(job_id, "CPUs/Task")) == ("g[1-2]", "2")
+    assert re.fullmatch("gres.gpu:1", fact(job_id, "TresPerNode"))
     assert fact(submitted["prepare_job_id"], "JobState") == "COMPLETED"
 
     ask_slurm("scancel", "--signal=USR2", job_id)  # the warning before the time limit
     wait_until(lambda: job_id not in queue())
+    assert not list(tmp_path.glob("*/*/artifacts/evaluate/[!.]*"))
+    wait_until(lambda: last_job not in queue())
     assert status(cli, job)["state"] == "finished"
+    assert (fact(last_job, "JobState"), fact(last_job, "NodeList")[0]) == ("COMPLETED", "n")
     assert (fact(job_id, "JobState"), fact(job_id, "Restarts")) == ("COMPLETED", "1")
     result = cli("train", "--json", *job).json
     assert all(stage["reused"] for stage in result.values())
@@ -110,9 +119,9 @@ def test_a_cancelled_job_saves_and_stays_cancelled(cli, monkeypatch, tmp_path):
 
 def test_a_mistake_found_while_preparing_starts_no_training_job(cli, tmp_path):
     job = small_job(tmp_path, "trainer.max_steps=2")
-    job_id = cli("submit", "--json", *job).json["job_id"]
-    wait_until(lambda: job_id not in queue())
-    assert fact(job_id, "JobState") == "CANCELLED"
+    jobs = cli("submit", "--json", *job, "slurm.partition=gpu", "trainer.accelerator=gpu").json
+    wait_until(lambda: not queue())
+    assert {fact(jobs[job], "JobState") for job in ("job_id", "evaluate_job_id")} == {"CANCELLED"}
     assert status(cli, job)["state"] == "failed"
     assert "warmup_steps" in status(cli, job)["detail"]
 

@@ -1,10 +1,11 @@
-"""What is asked of a cluster with GPUs, which a few scripts play here."""
+"""What `submit` asks of a cluster with GPUs, and how `status` follows it."""
 
 import os
-import shlex
+import runpy
 import shutil
-import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,77 +20,25 @@ from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 from tests.support.demo_model import MODEL
 
-NODES = """\
-gpu*|128|2-00:00:00|gpu:a100:8(S:0-1),shard:a100:32
-gpu*|32|2-00:00:00|gpu:v100:4(S:0,1)
-cpu|48|30:00|(null)
-"""
-COMMANDS = {
-    "sinfo": "cat nodes",
-    "squeue": 'case "$*" in *%r) cat queue ;; *) cat state ;; esac',
-    "sbatch": """grep -q account=unpaid "$1" && { echo "Invalid account" >&2; exit 1; }
-        grep -q nodes=99 "$1" && { echo "Node count specification invalid" >&2; exit 1; }
-        n=$(($(ls | grep -c '^job-') + 1)); cp "$1" job-$n; echo "Submitted batch job $n" """,
-    "srun": 'printf "%s\\n" "$@" > srun-words; exit "${SRUN_STATUS:-0}"',
-    "scancel": 'echo "$@" > cancelled',
-    "scontrol": 'echo "$@" > controlled',
-}
 
-
-class MockSlurm:
-    def __init__(self, folder):
-        self.folder = folder
-
-    def jobs(self):
-        """The `#SBATCH` options of each job."""
-        return [
-            dict(
-                shlex.split(line)[1].removeprefix("--").partition("=")[::2]
-                for line in script.read_text().splitlines()
-                if line.startswith("#SBATCH")
-            )
-            for script in sorted(self.folder.glob("job-*"))
-        ]
-
-    def run_script(self, job, **env):
-        """What the job's script hands to srun."""
-        subprocess.run(["bash", f"job-{job}"], cwd=self.folder, env=os.environ | env, check=False)
-        return (self.folder / "srun-words").read_text().splitlines()
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    (folder := tmp_path / "slurm-commands").mkdir()
-    for name, body in COMMANDS.items():
-        (folder / name).write_text(f"#!/bin/sh\ncd {shlex.quote(str(folder))}\n{body}\n")
-        (folder / name).chmod(0o755)
-    (folder / "nodes").write_text(NODES)
-    (folder / "queue").touch()
-    monkeypatch.setenv("PATH", str(folder), prepend=":")
-    return MockSlurm(folder)
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "my workspace"
-
-
-def test_training_gets_its_size_from_trainer_and_the_earlier_stages_no_gpu(cli, slurm, root):
+def test_training_gets_its_size_from_trainer_and_the_other_stages_no_gpu(cli, slurm, root):
     result = cli(
         "submit", "--json", f"root={root}", "trainer.num_nodes=2", "trainer.devices=8",
         "slurm.cpu_partition=cpu", "slurm.constraint=ib", "hydra.launcher.account=speech",
         "+slurm.additional_parameters={exclusive:true,mail-type:END}",
     )  # fmt: skip
-    assert (result.json["prepare_job_id"], result.json["job_id"]) == ("1", "2")
-    prepare, train = slurm.jobs()
+    assert [result.json[f"{job}job_id"] for job in ("prepare_", "", "evaluate_")] == ["1", "2", "3"]
+    prepare, train, evaluate = slurm.jobs()
     assert train.items() >= {
         "nodes": "2", "ntasks-per-node": "8", "gpus-per-node": "8", "cpus-per-task": "16",
         "time": "1440", "signal": "USR2@120", "dependency": "afterok:1", "account": "speech",
         "requeue": "", "exclusive": "", "constraint": "ib",
     }.items()  # fmt: skip
-    assert prepare.items() >= {"nodes": "1", "partition": "cpu", "time": "30"}.items()
-    assert prepare["mail-type"] == "END"
-    assert not prepare.keys() & {"gpus-per-node", "exclusive", "constraint"}
+    for job in (prepare, evaluate):
+        assert job.items() >= {"nodes": "1", "partition": "cpu", "time": "30"}.items()
+        assert job["mail-type"] == "END"
+        assert not job.keys() & {"gpus-per-node", "exclusive", "constraint"}
+    assert (evaluate["dependency"], evaluate["kill-on-invalid-dep"]) == ("afterok:2", "yes")
     assert not (root / "artifacts").exists()
     assert read_json(next(root.glob("slurm/*/config.json")))["trainer"]["accelerator"] == "gpu"
 
@@ -104,7 +53,8 @@ def test_training_gets_its_size_from_trainer_and_the_earlier_stages_no_gpu(cli, 
     ],
 )
 def test_auto_follows_the_partitions_nodes(cli, slurm, root, overrides, tasks, gpus):
-    assert cli("submit", f"root={root}", *overrides).status == 0
+    result = cli("submit", f"root={root}", "batch.seconds=5000", *overrides)
+    assert result.out.endswith("Cancel: scancel 1 2 3\n" if gpus else "Cancel: scancel 1 2\n")
     train = slurm.jobs()[1]
     assert (train["ntasks-per-node"], train.get("gpus-per-node")) == (tasks, gpus)
 
@@ -134,6 +84,22 @@ def test_a_refused_training_job_takes_the_first_job_with_it(cli, slurm, root):
     assert (slurm.folder / "cancelled").read_text() == "1\n"
 
 
+def test_a_refused_third_job_takes_the_other_two_with_it(cli, slurm, root):
+    (slurm.folder / "full").touch()
+    assert "MaxSubmitJob" in cli("submit", f"root={root}").err
+    assert (slurm.folder / "cancelled").read_text() == "1 2\n"
+    assert Submission.all_in(root) == []
+
+
+def test_decoding_on_a_gpu_gets_one_and_other_resources_do_not_displace_it(cli, slurm, root):
+    further = "+slurm.additional_parameters={gres:lscratch:100,exclusive:true}"
+    cli("submit", f"root={root}", "trainer.devices=4", "decoding.device=cuda", further)
+    _, train, evaluate = slurm.jobs()
+    assert (train["gres"], train["gpus-per-node"]) == ("lscratch:100", "4")
+    assert (evaluate["gpus-per-node"], evaluate["ntasks-per-node"]) == ("1", "1")
+    assert "exclusive" not in evaluate
+
+
 def test_a_hub_model_is_fetched_before_the_job_starts(cli, slurm, root, trained, monkeypatch):
     def download(_name, path):
         path.parent.mkdir(parents=True)
@@ -159,7 +125,8 @@ def test_a_sites_file_is_chosen_by_name(cli, slurm, root, tmp_path):
         "defaults: [default, _self_]\naccount: 1234\nadditional_parameters: {gres: 'gpu:4'}\n"
     )
     assert cli("submit", "-cd", folder.parent, f"root={root}", "slurm=mysite").status == 0
-    prepare, train = slurm.jobs()
+    prepare, train, evaluate = slurm.jobs()
+    assert (train["ntasks-per-node"], evaluate.get("gres")) == ("4", None)
     assert (train["account"], train["gres"], prepare.get("gres")) == ("1234", "gpu:4", None)
     assert "gpus-per-node" not in train
 
@@ -183,20 +150,25 @@ def test_containers_and_setup_lines(cli, slurm, root):
         f"root={root}",
         "slurm.container.image='/images/a $(b).sqsh'",
         "slurm.container.mounts=[/data]",
-        "slurm.setup=['touch set-up']",
+        "slurm.setup=['touch set-up','export A=\"x y\" PATH=$PATH:/opt; B=1; export B']",
+        "slurm.srun_args=['--cpu-bind=none']",
     ]
     assert cli("submit", *common, "name=$(touch oops)").status == 0
     assert cli("submit", *common, "slurm.container.runtime=apptainer").status == 0
     here = os.getcwd()
-    pyxis, apptainer = slurm.run_script(2), slurm.run_script(4)
+    pyxis, apptainer = slurm.run_script(2), slurm.run_script(5)
     assert "--container-image=/images/a $(b).sqsh" in pyxis
     assert f"--container-mounts={root}:{root},{here}:{here},/data:/data" in pyxis
-    assert "python" in pyxis
+    assert "--container-env=A,B" in pyxis
+    for words in (pyxis, apptainer):
+        assert words[words.index("python") + 1] == "-s"
+        assert "--export=ALL,PYTHONNOUSERSITE=1" in words
+    assert apptainer[apptainer.index("apptainer") - 1] == "--cpu-bind=none"
     assert apptainer[apptainer.index("apptainer") : apptainer.index("python")] == [
         "apptainer", "exec", "--nv", f"--bind={root}:{root}", f"--bind={here}:{here}",
         "--bind=/data:/data", "/images/a $(b).sqsh",
     ]  # fmt: skip
-    assert "--nv" not in slurm.run_script(3)
+    assert "--nv" not in slurm.run_script(4)
     assert (slurm.folder / "set-up").exists()
     assert slurm.jobs()[1]["job-name"] == "asrflow-train-__touch_oops_"
 
@@ -226,7 +198,7 @@ def test_status_follows_a_submitted_run_which_is_never_queued_twice(cli, slurm, 
     cli("submit", f"root={root}", "name=big")
     assert status("1|RUNNING|None\n2|PENDING|Dependency")["state"] == "preparing"
     assert cli("submit", "--json", f"root={root}", "name=big").json["job_id"] == "2"
-    assert len(slurm.jobs()) == 2
+    assert len(slurm.jobs()) == 3
 
     (submission,) = Submission.all_in(root)
     submission.record(train_key="ab" * 8)
@@ -237,9 +209,9 @@ def test_status_follows_a_submitted_run_which_is_never_queued_twice(cli, slurm, 
     assert status("2|RUNNING|None").items() >= running.items()
     assert status("")["state"] == "stopped"
 
-    assert cli("submit", "--json", f"root={root}", "name=big").json["job_id"] == "4"
+    assert cli("submit", "--json", f"root={root}", "name=big").json["job_id"] == "5"
     submission.record(state="failed", error="the disk is full")
-    assert "job 3, failed: the disk is full" in cli("status", f"root={root}").out
+    assert "job 4, failed: the disk is full" in cli("status", f"root={root}").out
 
 
 def unfinished_run(root, key):
@@ -262,8 +234,72 @@ def test_a_job_is_json_and_starts_at_the_fixed_entry_point(cli, slurm, root):
     folder = Path(cli("submit", f"root={root}", "--export", "--json").json["path"])
     assert {path.suffix for path in folder.iterdir()} == {".json", ".sh"}
     assert read_json(folder / "work.json")["targets"] == ["train", "lm", "evaluate", "export"]
-    for job, part in ((1, "prepare"), (2, "train")):
-        assert slurm.run_script(job)[-4:] == ["-m", "asrflow.slurm", part, str(folder)]
+    for job, part in enumerate(["prepare", "train --model-only", "evaluate"], 1):
+        words = slurm.run_script(job)
+        assert words[words.index("-m") :] == ["-m", "asrflow.slurm", *part.split(), str(folder)]
+
+
+def run_job(monkeypatch, slurm, job):
+    """In this process. Returns the exit status."""
+    words = slurm.run_script(job)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:  # noqa: PT012
+        patch.setenv("SLURM_JOB_ID", str(job))
+        patch.setattr(sys, "argv", words[words.index("-m") + 1 :])
+        runpy.run_module("asrflow.slurm", run_name="__main__")
+    return ended.value.code
+
+
+@pytest.mark.slow
+def test_the_gpus_are_left_once_the_model_is_published(
+    cli, slurm, trained, trained_copy, monkeypatch
+):
+    def status(queue):
+        (slurm.folder / "queue").write_text(queue)
+        (run,) = cli("status", "--json", f"root={trained_copy}").json["runs"]
+        return run["state"], run["job_id"]
+
+    words = [f"root={trained_copy}", "name=shared", "decoding.max_seconds=3"]
+    scores = Store(trained_copy).folders("evaluate")
+    cli("submit", *words)
+    assert not run_job(monkeypatch, slurm, 1)
+    assert not run_job(monkeypatch, slurm, 2)
+    assert Store(trained_copy).folders("evaluate") == scores
+    assert status("3|PENDING|Priority") == ("pending", "3")
+    assert status("3|RUNNING|None") == ("evaluating", "3")
+    assert status("") == ("stopped", "3")
+
+    assert cli("submit", *words).out.endswith("Cancel: scancel 4\n")
+    assert not slurm.jobs()[3].keys() & {"gpus-per-node", "dependency"}
+    # The job scores the model that was published, whatever the config would train by now.
+    (submission,) = Submission.all_in(trained_copy)
+    write_json(file := submission.folder / "config.json", read_json(file) | {"seed": 9})
+    assert not run_job(monkeypatch, slurm, 4)
+    assert status("") == ("finished", "4")
+    assert submission.outcome()["built"] == ["evaluate"]
+    assert cli("train", "--json", *words).json["evaluate"]["reused"]
+
+
+def test_squeue_is_asked_rarely_and_about_the_owners_jobs(cli, slurm, root, monkeypatch):
+    cli("submit", f"root={root}")
+    (submission,) = Submission.all_in(root)
+    # As an earlier release wrote it.
+    jobs = {"prepare": "1", "train": "2", "prepare_folder": submission.folder.name}
+    write_json(submission.folder / "jobs.json", jobs)
+    (slurm.folder / "queue").write_text("1|RUNNING|None\n2|PENDING|Dependency")
+    seconds = [0]
+
+    def sleep(pause):
+        seconds[0] += pause
+        if seconds[0] >= 3600:
+            submission.record(state="finished")
+
+    clock = SimpleNamespace(sleep=sleep, monotonic=lambda: seconds[0])
+    monkeypatch.setattr("asrflow.cli.commands.status.time", clock)
+    monkeypatch.setattr("asrflow.slurm.polling.time", clock)
+    assert cli("status", "-f", "--json", f"root={root}").json["runs"][0]["state"] == "finished"
+    asked = (slurm.folder / "asked").read_text().splitlines()
+    assert (seconds, 30 < len(asked) < 60) == ([3600], True)
+    assert all(f"--user={os.getuid()} " in line for line in asked)
 
 
 def test_labelling_is_one_task_with_the_gpus_of_a_node(slurm, root, tmp_path):

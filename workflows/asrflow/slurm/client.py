@@ -1,14 +1,16 @@
 """Asking Slurm about its partitions and its queue. Neither needs job accounting."""
 
+import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 
 from asrflow.base.errors import AsrflowError, UserError
 
 _PATIENCE_SECONDS = 120
-_GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?(\d+)")
+_SOCKETS = re.compile(r"\(.*?\)")
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class NodeKind:
     """Nodes of one partition that are alike."""
 
     cores: int
+    """Those that a job of this partition can have."""
     gpus: dict[str, int]
     """By type; the empty string for GPUs that have none."""
     limit_minutes: int | None
@@ -50,7 +53,7 @@ def ask_slurm(*command: str, env: dict[str, str] | None = None) -> str:
 
 def node_kinds(partitions: str | None) -> list[NodeKind]:
     """The nodes of these comma-separated partitions, or of the default one."""
-    listing = ask_slurm("sinfo", "--noheader", "--all", "--exact", "--format=%P|%c|%l|%G")
+    listing = ask_slurm("sinfo", "--noheader", "--all", "--exact", "--format=%P|%c|%B|%l|%G|%N")
     rows = [line.split("|") for line in listing.splitlines()]
     names = {row[0].rstrip("*") for row in rows}
     wanted = partitions.split(",") if partitions else [r[0][:-1] for r in rows if r[0][-1] == "*"]
@@ -61,28 +64,41 @@ def node_kinds(partitions: str | None) -> list[NodeKind]:
             f"{', '.join(sorted(names))}."
         )
     return [
-        NodeKind(
-            int(cores.rstrip("+")),
-            {kind: int(count) for kind, count in _GPUS.findall(gres)},
-            _minutes(limit),
-        )
-        for name, cores, limit, gres in rows
+        NodeKind(_usable_cores(nodes, cores, most_cores), gpus_in(gres), _minutes(limit))
+        for name, cores, most_cores, limit, gres, nodes in rows
         if name.rstrip("*") in wanted
     ]
 
 
-def queue() -> dict[str, QueueEntry]:
-    """By job number, every job that has not ended. A requeued job stays in it throughout."""
-    listing = ask_slurm("squeue", "--noheader", "--all", "--format=%i|%T|%r")
+def gpus_in(gres: str) -> dict[str, int]:
+    """By type, the GPUs of a node's or a job's list of generic resources."""
+    gpus = {}
+    for resource in _SOCKETS.sub("", gres).split(","):
+        name, *fields = resource.removeprefix("gres/").replace(":no_consume", "").split(":")
+        if name == "gpu":
+            count = int(fields.pop()) if fields and fields[-1].isdigit() else 1
+            gpus["".join(fields)] = count
+    return {kind: count for kind, count in gpus.items() if count}
+
+
+def queue(user_id: int | None = None) -> dict[str, QueueEntry]:
+    """By number, the jobs of one user that have not ended. A requeued job stays in it throughout.
+
+    For one user the controller sends only those; for a list of users or jobs it sends them all.
+    """
+    user = f"--user={os.getuid() if user_id is None else user_id}"
+    listing = ask_slurm("squeue", "--noheader", "--all", user, "--format=%i|%T|%r")
     rows = (line.split("|", 2) for line in listing.splitlines())
     return {job_id: QueueEntry(state.lower(), reason) for job_id, state, reason in rows}
 
 
-def queue_if_reachable() -> dict[str, QueueEntry] | None:
-    try:
-        return queue()
-    except AsrflowError:
-        return None
+def _usable_cores(nodes: str, cores: str, most_cores: str) -> int:
+    """sinfo's count includes reserved cores, and those beyond the partition's MaxCPUsPerNode."""
+    counts = [cores.rstrip("+"), most_cores]
+    with suppress(AsrflowError):
+        described = ask_slurm("scontrol", "--all", "show", "node", nodes)
+        counts += re.findall(r"\bCPUEfctv=(\d+)", described)  # since Slurm 22.05
+    return min(int(count) for count in counts if count.isdigit())
 
 
 def _minutes(limit: str) -> int | None:

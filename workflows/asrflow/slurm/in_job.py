@@ -15,6 +15,8 @@ from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run
 from asrflow.slurm.record import Submission
 from asrflow.slurm.script import CARRY_ON
+from asrflow.store.artifact import Artifact
+from asrflow.store.refs import resolve
 
 
 def prepare(folders: Sequence[str]) -> None:
@@ -28,29 +30,63 @@ def prepare(folders: Sequence[str]) -> None:
                     job = stage_named("train").prepare(run)
                     submission.record(train_key=job.key, built=_built(submission, run))
                 else:
-                    _finish(submission)
+                    _finish(submission, queued.new_run(), queued.work.targets)
     sys.exit(all(map(_has_failed, submissions)))
 
 
-def train(folder: str) -> None:
+def train(folder: str, model_only: bool = False) -> None:
+    """With `model_only`, the later stages are left to a job that holds no GPU."""
     submission = Submission(Path(folder))
-    if submission.jobs().get("train") not in (None, os.environ["SLURM_JOB_ID"]):
-        return  # the run was submitted again while this job waited
-    with _interruptible(), first_process_only(submission.read_run().config.root):
+    if _is_superseded(submission, "train"):
+        return
+    queued = submission.read_run()
+    with _interruptible(), first_process_only(queued.config.root):
         if not _has_failed(submission):
             with _recording_failure(submission):
-                _finish(submission)
+                run = queued.new_run()
+                if model_only:
+                    run.check_ahead(queued.work.targets)
+                    _summarise(model := run.need("train"))
+                    built = _built(submission, run)
+                    submission.record(train_key=model.key, is_trained=True, built=built)
+                else:
+                    _finish(submission, run, queued.work.targets)
     sys.exit(_has_failed(submission))
 
 
-def _finish(submission: Submission) -> None:
-    queued = submission.read_run()
-    run = queued.new_run().complete(queued.work.targets)
-    for stage in queued.work.targets:
-        artifact = run.results[stage].artifact
-        stage_named(stage).summarise(artifact)
-        note(f"{stage}: {artifact.path}")
+def evaluate(folder: str) -> None:
+    """The stages after training, for the model that the training job published."""
+    submission = Submission(Path(folder))
+    if _is_superseded(submission, "evaluate"):
+        return
+    with _interruptible(), _recording_failure(submission):
+        # A node may show its GPUs to a job that was given none.
+        queued = submission.read_run().with_accelerator("cpu")
+        run = queued.new_run()
+        # By its key, so that a corpus that has changed since starts no training here.
+        model = resolve(run.store, f"train/{submission.outcome()['train_key']}")
+        run.given |= {name: run.store.input_of(model, name) for name in ("merge", "tokenizer")}
+        run.given["train"] = model
+        run.give_name(model)
+        _finish(submission, run, queued.work.targets)
+    sys.exit(_has_failed(submission))
+
+
+def _is_superseded(submission: Submission, part: str) -> bool:
+    """Whether the run was submitted again while this job waited."""
+    return submission.jobs().get(part) not in (None, os.environ["SLURM_JOB_ID"])
+
+
+def _finish(submission: Submission, run: Run, targets: Sequence[str]) -> None:
+    run.complete(targets)
+    for stage in targets:
+        _summarise(run.need(stage))
     submission.record(state="finished", built=_built(submission, run))
+
+
+def _summarise(artifact: Artifact) -> None:
+    stage_named(artifact.stage).summarise(artifact)
+    note(f"{artifact.stage}: {artifact.path}")
 
 
 def _built(submission: Submission, run: Run) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from asrflow.pipeline.work import Work
 from asrflow.slurm.client import QueueEntry
 
 ENDED = ("finished", "failed", "stopped")
+_WHILE_RUNNING = {"prepare": "preparing", "train": "running", "evaluate": "evaluating"}
 _RESOURCE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "slurm.")
 
 
@@ -33,11 +34,15 @@ class QueuedRun:
     def new_run(self) -> Run:
         return self.work.new_run(self.config)
 
+    def with_accelerator(self, accelerator: str) -> "QueuedRun":
+        trainer = self.config.trainer.model_copy(update={"accelerator": accelerator})
+        return replace(self, config=self.config.model_copy(update={"trainer": trainer}))
+
 
 @dataclass(frozen=True)
 class JobState:
     state: str
-    """One of `ENDED`; or `preparing`, `pending`, `running` or another state of Slurm's."""
+    """One of `ENDED`; `preparing`, `running` or `evaluating`; or another state of Slurm's."""
     job_id: str
     detail: str
     log: Path
@@ -81,16 +86,28 @@ class Submission:
     def name(self) -> str:
         return self._read("config.json")["name"]
 
-    def write_jobs(self, prepare: str, train: str | None, prepare_folder: Path) -> None:
-        """The trials of a sweep share one preparing job, whose log is with the first of them."""
-        jobs = {"prepare": prepare, "train": train, "prepare_folder": prepare_folder.name}
-        write_json(self.folder / "jobs.json", jobs)
+    def write_jobs(
+        self,
+        prepare: str,
+        train: str | None = None,
+        evaluate: str | None = None,
+        first: "Submission | None" = None,
+    ) -> None:
+        """The trials of a sweep share one preparing job, whose log is with the `first` of them."""
+        jobs = {"prepare": prepare, "train": train, "evaluate": evaluate, "user_id": os.getuid()}
+        write_json(
+            self.folder / "jobs.json", jobs | {"prepare_folder": (first or self).folder.name}
+        )
+
+    def user_id(self) -> int:
+        """Whose jobs they are. Earlier releases did not write that down."""
+        return self.jobs().get("user_id", self.folder.stat().st_uid)
 
     def jobs(self) -> dict[str, Any]:
         return self._read("jobs.json")
 
     def record(self, **facts: Any) -> None:
-        """From inside a job: `train_key`, the stages `built`, the final `state`, its `error`."""
+        """From inside a job: `train_key`, `is_trained`, the stages `built`, `state`, `error`."""
         write_json(self.folder / "outcome.json", self.outcome() | facts)
 
     def outcome(self) -> dict[str, Any]:
@@ -99,16 +116,19 @@ class Submission:
     def job_state(self, queue: Mapping[str, QueueEntry] | None) -> JobState:
         """`queue` is None where Slurm could not be asked."""
         jobs, outcome = self.jobs(), self.outcome()
-        is_prepared = "train_key" in outcome
-        job_id = jobs["train" if is_prepared else "prepare"]
-        folder = self.folder if is_prepared else self.folder.with_name(jobs["prepare_folder"])
+        part = "train" if "train_key" in outcome else "prepare"
+        if outcome.get("is_trained"):
+            part = "evaluate"
+        job_id = jobs[part]
+        # Preparing leads nowhere once the training job has been cancelled.
+        goal = (jobs["train"] or job_id) if part == "prepare" else job_id
+        folder = self.folder.with_name(jobs["prepare_folder"]) if part == "prepare" else self.folder
         if "state" in outcome:
             state, detail = outcome["state"], outcome.get("error", "")
         elif queue is None:
             state, detail = "unknown", "squeue cannot be asked from here"
-        elif (entry := queue.get(job_id)) and (jobs["train"] or job_id) in queue:
-            is_preparing = entry.state == "running" and job_id != jobs["train"]
-            state = "preparing" if is_preparing else entry.state
+        elif (entry := queue.get(job_id)) and goal in queue:
+            state = _WHILE_RUNNING[part] if entry.state == "running" else entry.state
             detail = "" if entry.reason == "None" else entry.reason
         else:
             state, detail = "stopped", "cancelled or killed; submit it again to carry on"

@@ -1,15 +1,19 @@
 """What a job asks Slurm for, worked out from `trainer.*` and the partition's nodes."""
 
+import re
 from dataclasses import dataclass, replace
 
 from asrflow.acoustic.settings import TrainerSettings
 from asrflow.acoustic.training.distributed.placement import asked_devices
+from asrflow.base.console import warn
 from asrflow.base.errors import UserError
+from asrflow.config.schema import Config
 from asrflow.config.slurm import SlurmSettings
-from asrflow.slurm.client import NodeKind
+from asrflow.slurm.client import NodeKind, gpus_in
 
 _LONGEST_AUTO_MINUTES = 24 * 60
 _MOST_AUTO_CORES_WITHOUT_GPU = 8
+_MIG_SLICE = re.compile(r"\dg\.\d+gb")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Resources:
     gpus_per_node: int
     cpus_per_task: int
     minutes: int
+    gpu_type: str | None = None
 
     def __str__(self) -> str:
         return (
@@ -33,24 +38,18 @@ def for_training(
     trainer: TrainerSettings, slurm: SlurmSettings, kinds: list[NodeKind] | None
 ) -> Resources:
     """One task for each device. `kinds` is None where the partition's nodes are not known."""
-    with_gpus = [(kind, n) for kind in kinds or () if (n := _gpus(kind, slurm.gpu_type))]
-    asks_for_gpus = trainer.accelerator in ("gpu", "cuda") or slurm.gpu_type is not None
-    uses_gpus = trainer.accelerator != "cpu" and bool(asks_for_gpus or with_gpus or kinds is None)
-    devices = asked_devices(trainer)
+    in_gres = gpus_in_gres(slurm)
+    named_type = slurm.gpu_type or next(iter(in_gres), None) or None
+    has_gpus = kinds is None or any(kind.gpus for kind in kinds)
+    asks_for_gpus = trainer.accelerator in ("gpu", "cuda") or named_type or in_gres
+    uses_gpus = trainer.accelerator != "cpu" and bool(asks_for_gpus or has_gpus)
+    devices = asked_devices(trainer) or (uses_gpus and sum(in_gres.values())) or None
     if not uses_gpus or kinds is None:
-        tasks = devices or 1
+        tasks, gpu_type = devices or 1, named_type
         cores = _plain_cores(kinds, tasks)
     else:
-        tasks = devices or min((count for _, count in with_gpus), default=1)
-        shares = [kind.cores // count for kind, count in with_gpus if count >= tasks]
-        if not shares:
-            most = max((count for _, count in with_gpus), default=0)
-            raise UserError(
-                f"the job needs {tasks} {slurm.gpu_type or 'GPU'} on a node, but nodes of "
-                f"{slurm.partition or 'the default partition'} have at most {most}. Change "
-                "slurm.partition, slurm.gpu_type, trainer.devices or trainer.accelerator."
-            )
-        cores = max(1, min(shares))
+        gpu_type = named_type or _type_beside_slices(kinds)
+        tasks, cores = _gpus_and_cores(devices, gpu_type, slurm, kinds)
     return Resources(
         slurm.partition,
         trainer.num_nodes,
@@ -58,7 +57,13 @@ def for_training(
         tasks if uses_gpus else 0,
         cores if slurm.cpus_per_task == "auto" else slurm.cpus_per_task,
         _time_limit(kinds) if slurm.timeout_min == "auto" else slurm.timeout_min,
+        gpu_type,
     )
+
+
+def has_open_gpu_count(config: Config) -> bool:
+    """Whether the user has left the number of GPUs on a node to `auto`."""
+    return config.trainer.devices == "auto" and not gpus_in_gres(config.slurm)
 
 
 def for_inference(
@@ -70,7 +75,16 @@ def for_inference(
     return replace(node, nodes=1, tasks_per_node=1, cpus_per_task=cores)
 
 
-def for_earlier_stages(slurm: SlurmSettings, kinds: list[NodeKind] | None) -> Resources:
+def for_evaluation(config: Config, cpu: Resources, kinds: list[NodeKind] | None) -> Resources:
+    """No GPU unless `decoding.device` names one. `kinds` are those of the training partition."""
+    device, _, index = config.decoding.device.partition(":")
+    if device != "cuda":
+        return cpu
+    trainer = config.trainer.model_copy(update={"devices": int(index or 0) + 1})
+    return for_inference(trainer, config.slurm, kinds)
+
+
+def without_gpus(slurm: SlurmSettings, kinds: list[NodeKind] | None) -> Resources:
     cores, minutes = _plain_cores(kinds, tasks=1), _time_limit(kinds)
     # Values given for the training partition may be beyond what another one allows.
     if slurm.cpus_per_task != "auto":
@@ -80,8 +94,51 @@ def for_earlier_stages(slurm: SlurmSettings, kinds: list[NodeKind] | None) -> Re
     return Resources(slurm.cpu_partition or slurm.partition, 1, 1, 0, cores, minutes)
 
 
-def _gpus(kind: NodeKind, gpu_type: str | None) -> int:
-    return kind.gpus.get(gpu_type, 0) if gpu_type else sum(kind.gpus.values())
+def gpus_in_gres(slurm: SlurmSettings) -> dict[str, int]:
+    """The GPUs that the user's own `--gres` asks for."""
+    return gpus_in(str(slurm.additional_parameters.get("gres", "")))
+
+
+def _type_beside_slices(kinds: list[NodeKind]) -> str | None:
+    """To a request that names no type, Slurm may give a MIG slice in place of a GPU."""
+    types = sorted({name for kind in kinds for name in kind.gpus})
+    whole = [name for name in types if not _MIG_SLICE.search(name)]
+    if len(whole) == len(types) or not whole:
+        return None
+    if len(whole) == 1 and whole[0]:
+        return whole[0]
+    warn(f"the job may be given MIG slices. Set slurm.gpu_type to one of: {', '.join(types)}.")
+    return None
+
+
+def _gpus_and_cores(
+    devices: int | None, gpu_type: str | None, slurm: SlurmSettings, kinds: list[NodeKind]
+) -> tuple[int, int]:
+    """The GPUs to take on each node, and the cores for each of them."""
+    counts = [(kind, count) for kind in kinds if (count := _whole_gpus(kind, gpu_type))]
+    offered = [kind for kind in kinds for name in kind.gpus if gpu_type in (None, name)]
+    if offered and not counts:
+        if devices not in (None, 1):
+            raise UserError(
+                f"the job needs {devices} GPUs on a node, but would get MIG slices, which NCCL "
+                "cannot join. Set trainer.devices=1, or change slurm.partition or slurm.gpu_type."
+            )
+        return 1, max(1, min(kind.cores // sum(kind.gpus.values()) for kind in offered))
+    tasks = devices or min((count for _, count in counts), default=1)
+    shares = [kind.cores // count for kind, count in counts if count >= tasks]
+    if not shares:
+        most = max((count for _, count in counts), default=0)
+        raise UserError(
+            f"the job needs {tasks} {gpu_type or 'GPU'} on a node, but nodes of "
+            f"{slurm.partition or 'the default partition'} have at most {most}. Change "
+            "slurm.partition, slurm.gpu_type, trainer.devices or trainer.accelerator."
+        )
+    return tasks, max(1, min(shares))
+
+
+def _whole_gpus(kind: NodeKind, gpu_type: str | None) -> int:
+    names = (name for name in kind.gpus if not _MIG_SLICE.search(name))
+    return sum(kind.gpus[name] for name in names if gpu_type in (None, name))
 
 
 def _plain_cores(kinds: list[NodeKind] | None, tasks: int) -> int:

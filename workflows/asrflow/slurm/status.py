@@ -5,7 +5,7 @@ from pathlib import Path
 
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.files import read_json
-from asrflow.slurm.client import queue_if_reachable
+from asrflow.slurm.polling import JobPoller
 from asrflow.slurm.record import ENDED, Submission
 from asrflow.store.lease import current_holder
 from asrflow.store.store import Store
@@ -29,16 +29,15 @@ class RunStatus:
         return self.state not in (*ENDED, "unknown")
 
 
-def run_statuses(root: Path) -> list[RunStatus]:
+def run_statuses(root: Path, poller: JobPoller | None = None) -> list[RunStatus]:
     """Every run that is not finished, and the newest submitted one even if it is."""
     store = Store(root)
     folders = {f.key: found for f in unfinished_runs(root) if (found := _of_folder(f, store))}
     submissions = Submission.all_in(root)
-    queue = queue_if_reachable() if submissions else None
+    jobs = (poller or JobPoller()).states(submissions)
     statuses: list[RunStatus] = []
     # Newest first, since a run folder belongs to the last job that was sent for it.
-    for submission in reversed(submissions):
-        job = submission.job_state(queue)
+    for submission, job in zip(reversed(submissions), reversed(jobs), strict=True):
         key = job.train_key
         status = RunStatus(submission.name(), job.state, key)
         if key and (folder := folders.get(key)):

@@ -1,8 +1,9 @@
-"""Sending runs to Slurm: one CPU job for the earlier stages, then a training job for each run."""
+"""Sending runs to Slurm: a job for the earlier stages, then training, then the later stages."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,19 @@ from asrflow.base.rows import SPLITS
 from asrflow.config.compose import compose_for_slurm
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
+from asrflow.pipeline.run import NotBuilt
 from asrflow.pipeline.stages.merge import with_lasting_refs
 from asrflow.pipeline.stages.train import find_parent
 from asrflow.pipeline.work import Work
-from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds, queue
+from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
+from asrflow.slurm.polling import queue_of
 from asrflow.slurm.record import ENDED, QueuedRun, Submission
-from asrflow.slurm.resources import Resources, for_earlier_stages, for_inference, for_training
-from asrflow.slurm.script import BatchScript
+from asrflow.slurm.resources import Resources, for_inference, without_gpus
+from asrflow.slurm.script import MODEL_ONLY, BatchScript
+from asrflow.slurm.sizing import Sizer
 from asrflow.store.store import Store
+
+_ANNOUNCEMENTS = {"train": "Training follows", "evaluate": "The later stages follow"}
 
 
 def with_launcher_settings(config: Config, launcher: Mapping[str, Any]) -> Config:
@@ -36,14 +42,15 @@ def with_launcher_settings(config: Config, launcher: Mapping[str, Any]) -> Confi
     return typed_config(raw)
 
 
-def submit_one(work: Work, config_dir: Path | None) -> dict[str, str]:
-    """`asrflow submit`: the numbers of the run's two jobs, and its folder."""
+def submit_one(work: Work, config_dir: Path | None) -> dict[str, Any]:
+    """`asrflow submit`: the numbers of the run's jobs, and its folder."""
     config = with_launcher_settings(*compose_for_slurm(work.overrides, config_dir))
     (submission,) = submit([QueuedRun(config, work)])
     jobs = submission.jobs()
     return {
         "job_id": jobs["train"],
         "prepare_job_id": jobs["prepare"],
+        "evaluate_job_id": jobs.get("evaluate"),
         "path": str(submission.folder),
     }
 
@@ -59,7 +66,7 @@ def submit(runs: Sequence[QueuedRun]) -> list[Submission]:
     submissions = [Submission.of(queued) for queued in runs]
     new = dict(zip(submissions, runs, strict=True))
     if earlier := [submission for submission in new if submission.jobs()]:
-        in_queue = queue()
+        in_queue = queue_of(earlier)
         for submission in earlier:
             if (job := submission.job_state(in_queue)).state not in ENDED:
                 note(f"This run is in the queue already, as job {job.job_id}.")
@@ -93,44 +100,88 @@ def _settled_here(queued: QueuedRun) -> QueuedRun:
 
 def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
     first = next(iter(runs.values()))
-    slurm = first.config.slurm
-    cpu = for_earlier_stages(slurm, _kinds(slurm.cpu_partition or slurm.partition))
+    slurm, kinds_of = first.config.slurm, cache(_kinds)
+    cpu = without_gpus(slurm, kinds_of(slurm.cpu_partition or slurm.partition))
     if first.trains:
-        gpu = for_training(first.config.trainer, slurm, _kinds(slurm.partition))
-        _submit_chain(runs, cpu, gpu)
+        sizer = Sizer(cpu, kinds_of(slurm.partition))
+        sizes = {each: sizer.job_sizes(queued) for each, queued in runs.items()}
+        _submit_chains([_Chain.written(each, runs[each], sizes[each]) for each in runs], cpu)
         return
     resources = cpu
     if first.work.reads_audio:
-        resources = for_inference(first.config.trainer, slurm, _kinds(slurm.partition))
+        resources = for_inference(first.config.trainer, slurm, kinds_of(slurm.partition))
     for submission, queued in runs.items():
         submission.write_run(queued)
         job_id = _submit_preparation([submission], queued.config, resources)
-        submission.write_jobs(job_id, None, submission.folder)
+        submission.write_jobs(job_id)
         note(f"Submitted job {job_id}: {resources}.")
 
 
-def _submit_chain(runs: dict[Submission, QueuedRun], cpu: Resources, gpu: Resources) -> None:
-    for submission, queued in runs.items():
+@dataclass
+class _Chain:
+    """The jobs of one run that follow the preparing job."""
+
+    submission: Submission
+    queued: QueuedRun
+    sizes: dict[str, Resources]
+    """Of the parts `train` and `evaluate`, in that order. It may lack either."""
+    job_ids: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def written(
+        cls, submission: Submission, queued: QueuedRun, sizes: dict[str, Resources]
+    ) -> "_Chain":
+        has_gpus = bool(sizes["train"].gpus_per_node)
+        model = _published_model(submission, queued) if has_gpus else None
         # A job that was given GPUs must fail, not train on the CPU, if torch cannot use them.
-        accelerator = "gpu" if gpu.gpus_per_node else "cpu"
-        trainer = queued.config.trainer.model_copy(update={"accelerator": accelerator})
-        config = queued.config.model_copy(update={"trainer": trainer})
-        submission.write_run(replace(queued, config=config))
-    first = next(iter(runs))
-    prepare = _submit_preparation(list(runs), runs[first].config, cpu)
-    training: dict[Submission, str] = {}
+        submission.write_run(queued.with_accelerator("gpu" if has_gpus else "cpu"))
+        if model:
+            note(f"The model is trained already, as train/{model}.")
+            submission.record(train_key=model, is_trained=True)
+            sizes = {"evaluate": sizes["evaluate"]}
+        return cls(submission, queued, sizes)
+
+    def submit(self, prepare: str | None) -> None:
+        folder, after = self.submission.folder, prepare if "train" in self.sizes else None
+        for part, size in self.sizes.items():
+            flags = [MODEL_ONLY] if part == "train" and "evaluate" in self.sizes else []
+            script = BatchScript(self.queued.config, size, folder, after)
+            self.job_ids[part] = after = script.submit(part, *flags, folder)
+
+
+def _submit_chains(chains: Sequence[_Chain], cpu: Resources) -> None:
+    untrained = [chain for chain in chains if "train" in chain.sizes]
+    submissions, prepare = [chain.submission for chain in untrained], None
     try:
-        for submission, queued in runs.items():
-            script = BatchScript(queued.config, gpu, submission.folder, after=prepare)
-            training[submission] = script.submit("train", submission.folder)
+        if untrained:
+            prepare = _submit_preparation(submissions, untrained[0].queued.config, cpu)
+        for chain in chains:
+            chain.submit(prepare)
     except BaseException:
-        with suppress(AsrflowError):
-            ask_slurm("scancel", prepare, *training.values())
+        job_ids = [prepare, *(job_id for chain in chains for job_id in chain.job_ids.values())]
+        if any(job_ids):
+            with suppress(AsrflowError):
+                ask_slurm("scancel", *filter(None, job_ids))
         raise
-    for submission, job_id in training.items():
-        submission.write_jobs(prepare, job_id, first.folder)
-    note(f"Job {prepare} runs the stages before training: {cpu}.")
-    note(f"Training follows as job {', '.join(training.values())}: {gpu}.")
+    for chain in chains:
+        if prepare and "train" in chain.job_ids:
+            chain.submission.write_jobs(prepare, first=submissions[0], **chain.job_ids)
+        else:
+            chain.submission.write_jobs(*[chain.job_ids["evaluate"]] * 3)
+    if prepare:
+        note(f"Job {prepare} runs the stages before training: {cpu}.")
+    for part, words in _ANNOUNCEMENTS.items():
+        for size in dict.fromkeys(chain.sizes[part] for chain in chains if part in chain.sizes):
+            alike = [chain.job_ids[part] for chain in chains if chain.sizes.get(part) == size]
+            note(f"{words} as job {', '.join(alike)}: {size}.")
+
+
+def _published_model(submission: Submission, queued: QueuedRun) -> str | None:
+    """The key of the model, if the run got so far before and its input is still the same."""
+    if submission.outcome().get("is_trained"):
+        with suppress(NotBuilt):
+            return queued.work.new_run(queued.config, builds=False).need("train").key
+    return None
 
 
 def _submit_preparation(submissions: list[Submission], config: Config, cpu: Resources) -> str:

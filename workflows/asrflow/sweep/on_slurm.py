@@ -12,7 +12,7 @@ from typing import Any
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.config.schema import Config
-from asrflow.slurm.client import queue_if_reachable
+from asrflow.slurm.polling import JobPoller
 from asrflow.slurm.record import (
     ENDED,
     JobState,
@@ -46,12 +46,11 @@ def launch_trials(trials: Sequence[Trial], launcher: Any) -> None:
     waiting = list(zip(trials, submit(runs), strict=True))
     note("Waiting. The jobs go on if this command is stopped, and running it again finds them.")
     told: dict[int, str] = {}
-    started = time.monotonic()
+    started, poller = time.monotonic(), JobPoller()
     while waiting:
         time.sleep(min(1 + (time.monotonic() - started) / 20, _LONGEST_PAUSE_SECONDS))
-        queue = queue_if_reachable()
-        for trial, submission in list(waiting):
-            job = submission.job_state(queue)
+        jobs = poller.states([submission for _, submission in waiting])
+        for (trial, submission), job in zip(list(waiting), jobs, strict=True):
             if told.get(trial.number) != job.state:
                 told[trial.number] = job.state
                 note(f"Trial {trial.number}: job {job.job_id}, {job.state}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from asrflow.base.console import format_rate, format_seconds, say, say_table, short_path
 from asrflow.cli.arguments import add_words, open_store
 from asrflow.cli.commands import Outcome
+from asrflow.slurm.polling import JobPoller
 from asrflow.slurm.status import RunStatus, run_statuses
 
 _SECONDS_BETWEEN_LOOKS = 15
@@ -22,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     root = open_store(arguments, at_most=0)[0].root
-    _show(statuses := run_statuses(root))
+    poller = JobPoller()
+    _show(statuses := run_statuses(root, poller))
     while arguments.follow and any(status.is_active for status in statuses):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-        if statuses != (statuses := run_statuses(root)):
+        if statuses != (statuses := run_statuses(root, poller)):
             _show(statuses)
     return Outcome({"runs": [asdict(status) for status in statuses]})
 

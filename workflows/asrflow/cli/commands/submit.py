@@ -26,9 +26,10 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     work = Work.of(WHOLE_RUN if arguments.export else "train", arguments.overrides)
     jobs = submit_one(work, arguments.config_dir)
     root = short_path(Path(jobs["path"]).parents[1])
+    ids = (jobs[field] for field in ("prepare_job_id", "job_id", "evaluate_job_id"))
     say(
         f"Logs: {short_path(jobs['path'])}\n"
         f"Follow: asrflow status{'' if root == '.' else f' root={shlex.quote(root)}'}\n"
-        f"Cancel: scancel {jobs['prepare_job_id']} {jobs['job_id']}"
+        f"Cancel: scancel {' '.join(dict.fromkeys(filter(None, ids)))}"
     )
     return Outcome(jobs)
