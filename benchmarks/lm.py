@@ -4,7 +4,6 @@ python -m benchmarks.lm [TEXT ...] [--sentences N] [--repeat N]
 """
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
@@ -19,9 +18,8 @@ from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import read_sizes, spell_tokens
 from asrflow.lm.text import FurtherText
 from asrflow.text.normalise import Normaliser
-from benchmarks.measure import describe_machine, measure
+from benchmarks.measure import describe_machine, measure, real_data
 
-_DATA = Path(os.environ.get("ASRFLOW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 _PIECES = 1024
 _PRUNE = (0, 0, 1)
 _BUILTIN = """
@@ -101,7 +99,7 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1, help="more text, no more distinct n-grams")
     parser.add_argument("--lmplz-memory", default="200M", help="its -S; it claims what it is given")
     arguments = parser.parse_args()
-    files = arguments.text or sorted((_DATA / "text").glob("de_*.txt"))
+    files = arguments.text or sorted((real_data() / "text").glob("de_*.txt"))
     if not files:
         return say("Skipped: name text files, or set ASRFLOW_TEST_DATA.")
     defaults = compose_config().lm

@@ -85,6 +85,11 @@ def _sample(root: psutil.Process, samples: list[int], finished: threading.Event)
         samples.append(held)
 
 
+def real_data() -> Path:
+    default = Path(__file__).parents[2] / "shared" / "data"
+    return Path(os.environ.get("ASRFLOW_TEST_DATA", default)).absolute()
+
+
 def describe_machine() -> str:
     name = platform.machine()
     with suppress(OSError, StopIteration):

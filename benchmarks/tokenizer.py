@@ -8,7 +8,6 @@ real text. asrflow then gets a manifest `--times` as long, to show how its memor
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from asrflow.base.console import format_seconds, say, say_table
-from benchmarks.measure import Measurement, describe_machine, measure
+from benchmarks.measure import Measurement, describe_machine, measure, real_data
 
 VOCAB_SIZE = 1024
 _BATCH = 20_000
@@ -82,7 +81,7 @@ def say_runs(*runs: tuple[str, Measurement], sentences: int) -> None:
 
 
 def main() -> None:
-    data = Path(os.environ.get("ASRFLOW_TEST_DATA", "../shared/data"))
+    data = real_data()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, nargs="+", default=sorted(data.glob("text/de_*.txt")))
     parser.add_argument("--sentences", type=int, default=2_000_000)

@@ -113,3 +113,31 @@ def test_fine_tuning_is_shorter_and_gentler():
     assert tuning.network == scratch.network
     assert tuning.config.trainer.max_steps < scratch.config.trainer.max_steps
     assert tuning.config.model.optim.lr < scratch.config.model.optim.lr
+
+
+def test_faster_speech_gets_longer_pieces():
+    assert choose_vocab_size(corpus(5), 8).value < choose_vocab_size(corpus(5, 30, 20), 8).value
+
+
+def test_effort_multiplies_the_steps_and_the_schedule_follows():
+    usual, long = resolved(1), resolved(1, "effort=4")
+    assert long.trainer.max_steps == 4 * usual.trainer.max_steps
+    assert long.model.optim.sched.warmup_steps == 4 * usual.model.optim.sched.warmup_steps
+
+
+@pytest.mark.parametrize(("more", "steps"), [([], 360), (["trainer.max_steps=100"], 100)])
+def test_max_epochs_counts_unless_max_steps_is_shorter(more, steps):
+    config = resolved(1, "trainer.max_epochs=2", "batch.seconds=20", "augment.speeds=[1]", *more)
+    assert config.trainer.max_steps == steps
+
+
+def test_the_large_batch_recipe_sees_as_much_audio_in_fewer_steps():
+    usual, large = resolved(100), resolved(100, "experiment=large_batch")
+    assert large.batch.seconds == pytest.approx(4 * usual.batch.seconds, rel=0.05)
+    assert large.trainer.max_steps == pytest.approx(usual.trainer.max_steps / 4, rel=0.05)
+
+
+def test_a_streaming_model_gets_several_lookaheads_and_no_normalisation_by_row():
+    network = resolve_training(compose_config(["experiment=streaming"]), corpus(1)).network
+    assert len({right for _, right in network["encoder"]["att_context_size"]}) == 3
+    assert network["preprocessor"]["normalize"] == "NA"

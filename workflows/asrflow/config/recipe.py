@@ -26,7 +26,7 @@ _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (math.inf, (2, 27, 10)),
 )
 
-_WIDEST_NARROW_MODEL = 128
+_WIDEST_NARROW_MODEL = 144
 _FEATURE_FRAMES_A_SECOND = 100
 _PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
 _CHARACTERS_FOR_EACH_LONGER_PIECE = 50
@@ -87,8 +87,10 @@ def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
     size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must occur often in {facts}"
     least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
     frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / factor
-    if facts.characters > 0.8 * frames and size < least + 200:
-        size, reason = least + 200, "long pieces, as CTC has too few frames to spell this text out"
+    crowding = facts.characters / frames
+    needed = least + (200 if crowding > 1.3 else 100)
+    if crowding > 0.8 and size < needed:
+        size, reason = needed, "long pieces, as CTC has too few frames to spell this text out"
     most = least + facts.characters // _CHARACTERS_FOR_EACH_LONGER_PIECE
     if size > most:
         size, reason = most, f"all that {facts.characters:,} characters of text can teach"

@@ -34,7 +34,8 @@ class BetweenSteps(Callback):
         self._module, self._job, self._rank = module, module.job, module.rank
         self._state, self._validator, self._stop, self._reporter = state, validator, stop, reporter
         self._writer = writer
-        self._last_saved = self._idle_since = time.monotonic()
+        self._last_saved = time.monotonic()
+        self._start_clocks()
         module.requests = self._requests
 
     @property
@@ -46,7 +47,7 @@ class BetweenSteps(Callback):
     def on_train_start(self, *_: Any) -> None:
         # Lightning has just put in its own handler, which would stop without saving.
         self._stop.listen()
-        self._idle_since = time.monotonic()
+        self._start_clocks()
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._state.wait_seconds += time.monotonic() - self._idle_since
@@ -69,7 +70,7 @@ class BetweenSteps(Callback):
             self._save(trainer, step)
         if not stop_signal or step == job.max_steps:
             self.validate_if_owed()
-        self._idle_since = time.monotonic()
+        self._start_clocks()
         state.seconds += self._idle_since - housekeeping_started
 
         trainer.should_stop = self.is_finished
@@ -91,6 +92,9 @@ class BetweenSteps(Callback):
         self._writer.wait()
         self._rank.sum_over_ranks([0])
 
+    def _start_clocks(self) -> None:
+        self._idle_since, self._cpu_before = time.monotonic(), time.process_time()
+
     def _requests(self) -> list[float]:
         """Whether a checkpoint is overdue, and each signal that has come."""
         minutes = self._job.checkpoint.every_n_minutes
@@ -101,6 +105,7 @@ class BetweenSteps(Callback):
         state, elapsed = self._state, time.monotonic() - self._idle_since
         state.step_seconds += elapsed
         state.seconds += elapsed
+        state.cpu_seconds += time.process_time() - self._cpu_before
         state.audio_seconds += batch.global_seconds
         state.padded_seconds += batch.global_padded_seconds
         if self._module.step_was_finite:

@@ -43,6 +43,8 @@ class RunState:
     step_seconds: float = 0
     wait_seconds: float = 0
     seconds: float = 0
+    cpu_seconds: float = 0
+    """Of the first rank's process in the steps, without validation or loader processes."""
     owes_validation: bool = False
     """A step is saved before it is validated, so that nothing in dev can cost the steps."""
 

@@ -124,6 +124,7 @@ class Reporter:
             "padding": 1 - state.audio_seconds / state.padded_seconds,
             "data_wait": state.wait_seconds / state.step_seconds,
             "training_seconds": round(state.seconds, 1),
+            "cpu_seconds": round(state.cpu_seconds, 1),
             "parameters": module.model.parameter_count,
             "accelerator": rank.device.type,
             "devices": rank.world_size,
@@ -166,8 +167,7 @@ class Reporter:
         return a_step * (self._job.max_steps - step)
 
     def _log(self, step: int, values: dict[str, Any]) -> None:
-        self._folder.append_history(
-            {"step": step, **values, "seconds": round(self._state.seconds, 1)}
-        )
+        times = {name: round(getattr(self._state, name), 1) for name in ("seconds", "cpu_seconds")}
+        self._folder.append_history({"step": step, **values, **times})
         for logger in self._loggers:
             logger.log_metrics(values, step)

@@ -57,14 +57,15 @@ class RunningNorms:
     @torch.no_grad()
     def update(self, steps_before: int | None) -> None:
         """`steps_before` is for a fresh model, whose first statistics mean nothing."""
-        if not self._norms or not self._norms[0].training:
+        # Frozen layers are the lowest.
+        if not (norms := [norm for norm in self._norms if norm.training]):
             return
         momentum = _MOMENTUM if steps_before is None else max(_MOMENTUM, 1 / (steps_before + 1))
-        count, deviations, squares = self.sums[0].unbind(1)
+        count, deviations, squares = self.sums[0][-len(norms) :].unbind(1)
         shifts = deviations / count
         variances = (squares / count - shifts.square()).clamp_(min=0)
-        means = [norm.running_mean for norm in self._norms]
-        earlier_variances = [norm.running_var for norm in self._norms]
+        means = [norm.running_mean for norm in norms]
+        earlier_variances = [norm.running_var for norm in norms]
         torch._foreach_add_(means, shifts.unbind(), alpha=momentum)
         torch._foreach_lerp_(earlier_variances, variances.unbind(), momentum)
 

@@ -22,7 +22,7 @@ class LayerRunner:
     def is_compiled(self) -> bool:
         return self._compiled is not None
 
-    def compile(self, backend: str = "inductor") -> None:
+    def compile(self, backend: str | Callable[..., Any] = "inductor") -> None:
         """The layer is an argument of the graph, so one graph serves all layers and shapes."""
         self._compiled = torch.compile(type(self._layers[0]).forward, dynamic=True, backend=backend)
         self._take_over()
