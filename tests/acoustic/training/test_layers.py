@@ -52,9 +52,9 @@ def test_one_compiled_graph_serves_every_layer_and_shape(model_with):
 
     torch.compiler.reset()
     with running_norms(model.layers), closing(LayerRunner(model.layers)) as runner:
-        plain = gradient_of(model, 3, 1.7)
+        plain = gradient_of(model, 6, 1.7)
         runner.compile(backend)
-        assert gradient_of(model, 3, 1.7).allclose(plain, atol=1e-4)
+        assert gradient_of(model, 6, 1.7).allclose(plain, atol=1e-4)
         gradient_of(model, 5, 1.1)
         gradient_of(model, 2, 2.3)
     assert len(graphs) == 1

@@ -48,6 +48,9 @@ class LayerRunner:
         if not layer.training:
             return type(layer).forward(layer, **inputs)
         forward = self._compiled or type(layer).forward
+        if self._compiled and layer is self._layers[0]:
+            # Its input alone is a view of another tensor, for which a second graph would be made.
+            inputs["x"] = inputs["x"].clone()
         if self.recomputes:
             return checkpoint(forward, layer, use_reentrant=False, **inputs)
         return forward(layer, **inputs)
