@@ -26,3 +26,10 @@ seed: 0
 effort: 1        # multiplies the training budget: 0.25 for a first look, 4 for a final model
 data_dir: null   # where an experiment preset finds its corpora
 init_from: null  # fine-tune this model: a REF, a .nemo file or a hub name
+continue_from: null  # train this finished model further, with its own corpus and recipe
+score_parent: true   # score the model that either names beside the new one
+
+parent_domain:   # speech of the kind that the parent knew
+  test: []       # shows what was forgotten
+  train: []      # mixed into training
+  share: 0.25    # of the audio in each epoch

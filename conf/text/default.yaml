@@ -1,7 +1,7 @@
 language: null            # a code such as de or pt-BR
 unicode_form: NFC
-lower_case: true
-remove_punctuation: true  # apostrophes inside words stay
+lower_case: auto          # true, unless the model in init_from and the corpus both have capitals
+remove_punctuation: auto  # true, but for the marks that both have; apostrophes inside words stay
 keep_characters: ""       # punctuation that stays too, such as "-"
 remove_tags: true         # [noise], <unk>; not those whose brackets are in keep_characters
 replacements: []          # [old, new] pairs, applied in order to the text as written

@@ -1,4 +1,5 @@
 dir: null      # adopt this tokenizer folder, or the tokenizer of this .nemo file, and build none
+from_parent: auto  # with init_from: keep, extend or replace the parent's tokenizer
 data_file: []  # plain text to learn from beside the training transcripts, one sentence a line
 
 vocab_size: auto

@@ -101,7 +101,7 @@ def test_decoding_on_a_gpu_gets_one_and_other_resources_do_not_displace_it(cli, 
 
 
 def test_a_hub_model_is_fetched_before_the_job_starts(cli, slurm, root, trained, monkeypatch):
-    def download(_name, path):
+    def download(_name, path, _check):
         path.parent.mkdir(parents=True)
         shutil.copy(trained.train.path / "model.nemo", path)
 

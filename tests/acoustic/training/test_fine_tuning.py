@@ -44,25 +44,6 @@ def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(trained, traine
     assert changed_parts(1) == {"decoder", "encoder"}
 
 
-@pytest.mark.slow
-def test_a_hub_name_is_fetched_once(cli, trained, trained_copy, monkeypatch):
-    from nemo.collections.asr.models import ASRModel
-
-    from asrflow.acoustic.model.model import AcousticModel
-
-    asked = []
-
-    def from_pretrained(name, map_location):
-        asked.append(name)
-        return AcousticModel.restore(trained.train.path / "model.nemo").nemo
-
-    monkeypatch.setattr(ASRModel, "from_pretrained", from_pretrained)
-    job = ["train", "--json", f"root={trained_copy}", "init_from=owner/model", *BARELY]
-    assert cli(*job).json["train"]["metrics"]["val_wer"] < 0.5
-    assert cli(*job).json["train"]["reused"]
-    assert asked == ["owner/model"]
-
-
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

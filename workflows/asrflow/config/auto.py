@@ -59,9 +59,12 @@ def resolve_training(
     }
     encoder = inherited.get("encoder", raw["model"]["encoder"])
     is_converted = parent and parent["encoder"].get("att_context_style") != "chunked_limited"
-    if is_converted and _streams(config) and model.encoder.att_context_size == "auto":
-        choices.append(lookaheads := recipe.choose_lookaheads(encoder))
-        encoder["att_context_size"] = lookaheads.value
+    if is_converted and _streams(config):
+        _require_convertible(config, encoder)
+        if model.encoder.att_context_size == "auto":
+            choices.append(lookaheads := recipe.choose_lookaheads(encoder))
+            encoder["att_context_size"] = lookaheads.value
+            encoder.pop("att_context_probs", None)
     if config.trainer.freeze_layers >= encoder["n_layers"]:
         raise UserError(
             f"trainer.freeze_layers={config.trainer.freeze_layers} leaves none of the encoder's "
@@ -105,6 +108,20 @@ def resolve_training(
             )
         network["spec_augment"]["mask_value"] = config.trainer.feature_mean
     return Resolved(resolved, network, choices)
+
+
+def _require_convertible(config: Config, encoder: dict[str, Any]) -> None:
+    usable = {
+        "subsampling": ("striding", "dw_striding"),
+        "self_attention_model": ("rel_pos", "abs_pos"),
+        "reduction": (None,),
+    }
+    for name, values in usable.items():
+        if encoder.get(name, values[0]) not in values:
+            raise UserError(
+                f"init_from={config.init_from} has {name}={encoder[name]}, which cannot be made "
+                "to stream. Start from another model, or leave experiment=streaming out."
+            )
 
 
 def _is_chunked(context: Any) -> bool:

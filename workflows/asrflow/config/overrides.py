@@ -11,8 +11,11 @@ from hydra.errors import HydraException
 
 from asrflow.base.errors import UserError
 
-_SOURCE_LISTS = ("corpus.train", "corpus.dev", "corpus.test")
-_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "tokenizer.dir")
+_SOURCE_LISTS = (
+    *("corpus.train", "corpus.dev", "corpus.test"),
+    *("parent_domain.train", "parent_domain.test"),
+)
+_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "continue_from", "tokenizer.dir")
 _SETTING = re.compile(r"[+~]*(?:hydra/)?[a-z_][a-z0-9_.]*=")
 
 

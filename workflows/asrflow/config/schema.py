@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, StrictBool, ValidationError, field_validator
 
 from asrflow.acoustic.settings import (
     AugmentSettings,
@@ -17,7 +17,7 @@ from asrflow.acoustic.settings import (
 from asrflow.base.errors import UserError
 from asrflow.base.settings import AddedLater, Count, Positive, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
-from asrflow.corpus.settings import CorpusSettings, ShardSettings
+from asrflow.corpus.settings import CorpusSettings, ParentDomainSettings, ShardSettings
 from asrflow.data_engine.settings import AlignSettings, AuditSettings, LabelSettings
 from asrflow.export.settings import ExportSettings
 from asrflow.lm.settings import LmSettings
@@ -51,6 +51,11 @@ class Config(Settings):
     seed: Annotated[Count, Field(lt=2**32)]
     data_dir: UserPath | None
     init_from: str | None
+    continue_from: Annotated[str | None, AddedLater(None)]
+    score_parent: Annotated[StrictBool, AddedLater(False)]
+    parent_domain: Annotated[
+        ParentDomainSettings, AddedLater({"train": [], "share": 0.25, "test": []})
+    ]
     effort: Annotated[Annotated[Positive, Field(le=1000)], AddedLater(1.0)]
     corpus: CorpusSettings
     text: TextSettings

@@ -83,9 +83,9 @@ class Cutter:
         self._speakers, self._ranks, self._seconds = array("q"), array("Q"), array("d")
         self._may_go = array("b")
 
-    def see(self, rows: list[Utterance]) -> None:
-        self._may_go.extend([not row.teacher for row in rows])
-        rows = [row for row in rows if not row.teacher]
+    def see(self, rows: list[Utterance], may_go: bool = True) -> None:
+        self._may_go.extend([may_go and not row.teacher for row in rows])
+        rows = [row for row in rows if may_go and not row.teacher]
         self._speakers.extend([self._speaker_numbers[row.speaker] for row in rows])
         self._ranks.extend([xxh3_64_intdigest(row.audio_id.encode()) for row in rows])
         self._seconds.extend([row.seconds for row in rows])

@@ -21,7 +21,7 @@ from asrflow.corpus.holdout import Cut, Cutter, HeldOutAudio
 from asrflow.corpus.judge import Judge, at_original
 from asrflow.corpus.records import Broken, Filtered, Objection, Utterance
 from asrflow.corpus.scan import Scan
-from asrflow.corpus.settings import CorpusSettings
+from asrflow.corpus.settings import CorpusSettings, is_of_parent_domain
 from asrflow.corpus.split_writer import SplitWriter
 from asrflow.corpus.spool import Spool, decode_rows
 from asrflow.text.normalise import Normaliser
@@ -127,7 +127,7 @@ class _Merger:
             kept = self._ledger.without(source, rows, duplicates | self._held_out.leaks(rows))
             spool.add(source, kept, encoded if kept is rows else None)
             if sizes:
-                cutter.see(kept)
+                cutter.see(kept, not is_of_parent_domain(self._ledger.accounts[source].scan.name))
         cuts: dict[str, Cut] = {}
         for split, size in sizes.items():
             if cut := cutter.cut(*size, earlier=cuts.get("dev")):

@@ -26,6 +26,7 @@ Format = Literal[
 ]  # fmt: skip
 Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 CheckLevel = Literal["full", "header"]
+PARENT_DOMAIN = "parent_domain"
 
 
 class Source(Settings):
@@ -67,6 +68,19 @@ class Source(Settings):
 
 
 Sources = Annotated[list[Source], OneOrMany]
+
+
+def is_of_parent_domain(source_name: str | None) -> bool:
+    """The rows of `parent_domain.train` join the corpus under names that start so."""
+    return (source_name or "").startswith(f"{PARENT_DOMAIN}/")
+
+
+class ParentDomainSettings(Settings):
+    """Speech of the kind that a fine-tuned model's parent knew."""
+
+    train: Sources
+    share: Annotated[Positive, Field(lt=1)]
+    test: Sources
 
 
 class CorpusSettings(Settings):

@@ -19,7 +19,7 @@ from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.held_out import HELD_OUT
-from asrflow.pipeline.refs import MODEL_FILE, TrainedModel
+from asrflow.pipeline.refs import TrainedModel, fetched_path
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import merge as merge_stage
 from asrflow.store.artifact import Artifact, Job
@@ -89,7 +89,7 @@ def _job_from_sources(
     if adopted := (inputs.get("tokenizer") or artifact).record["inputs"].get("tokenizer.dir"):
         values["tokenizer"]["dir"] = store.folder / adopted["stage"] / adopted["key"]
     if artifact.stage == "train":
-        _train_as_recorded(values, artifact, inputs.get("init_from"))
+        _train_as_recorded(values, artifact)
     if missing := _missing_sources(merge):
         result.changed_sources += missing
         moved = None if artifact is merge else _same_corpus_elsewhere(store, merge)
@@ -100,7 +100,8 @@ def _job_from_sources(
     # The scratch workspace has none of the artifacts that a source may name.
     if artifact.stage == "merge" or missing or merge.record["inputs"]:
         values["corpus"] = _corpus_of(merge)
-    run = Run(typed_config(values))
+    parent = _parent(store, inputs, values)
+    run = Run(typed_config(values), given=parent)
     merge_job = merge_stage.job_for(run, run.config.corpus)
     result.changed_sources += _changed_sources(merge, merge_job)
     if artifact.stage == "merge" and merge_job.key == merge.key:
@@ -110,7 +111,21 @@ def _job_from_sources(
     return merge_job if artifact.stage == "merge" else stage_named(artifact.stage).prepare(run)
 
 
-def _train_as_recorded(values: dict[str, Any], train: Artifact, parent: Artifact | None) -> None:
+def _parent(
+    store: Store, inputs: dict[str, Artifact], values: dict[str, Any]
+) -> dict[str, Artifact]:
+    """The recorded one, since what was typed, such as `latest`, may mean another by now.
+
+    A published model is taken from the workspace's cache, to which `values` is then pointed.
+    """
+    if "init_from" in inputs:
+        return {"init_from": inputs["init_from"]}
+    if values["init_from"] and (fetched := fetched_path(store, values["init_from"])).is_file():
+        values["init_from"] = str(fetched)
+    return {}
+
+
+def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:
     """Sums come out differently in the last bit when they are split differently."""
     metrics, trainer = train.metrics, values["trainer"]
     nodes = 1 if metrics["accelerator"] == "cpu" else trainer["num_nodes"]
@@ -121,9 +136,6 @@ def _train_as_recorded(values: dict[str, Any], train: Artifact, parent: Artifact
         "threads": metrics["threads"],
         "wandb_project": None,
     }
-    if parent:
-        # What was typed, such as `latest`, may mean another model by now.
-        values["init_from"] = str(parent.path / MODEL_FILE)
 
 
 def _corpus_of(merge: Artifact) -> dict[str, Any]:

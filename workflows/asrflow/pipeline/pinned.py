@@ -23,7 +23,7 @@ def pinned_config(
     # A file brings no record of its corpus, or of how its transcripts were written.
     data = (*_HELD_OUT_SETS, "corpus.max_bad_fraction") if model.artifact else ("corpus", "text")
     later = (s for stage in stages().values() if stage.from_model for s in stage.settings)
-    free = tuple(dict.fromkeys((*data, *also_free, *later)))
+    free = tuple(dict.fromkeys((*data, "parent_domain.test", *also_free, *later)))
     if refused := [key for key in typed_keys if not is_within(key, (*free, "name", *HOW_IT_RUNS))]:
         raise UserError(
             f"{', '.join(refused)} cannot be changed here, since the model "
@@ -55,7 +55,10 @@ def overlaid(config: Config, other: Config, keys: Sequence[str]) -> Config:
 def edited_keys(recorded: Config, asked: Config) -> list[str]:
     now = file_values(asked)
     if then := recorded.conf_files and recorded.conf_files.values:
-        return [key for key in now.keys() & then.keys() if now[key] != then[key]]
+        # A default that has become `auto` since is nobody's edit.
+        shipped = dict(dotted_items(shipped_values()))
+        changed = (key for key in now.keys() & then.keys() if now[key] != then[key])
+        return [key for key in changed if not now[key] == shipped.get(key) == "auto"]
     # The record does not say what the files held, so all that a workspace sets may be an edit.
     # Its dev and test sets belong to its own corpus, which need not be this model's.
     shipped, theirs, ours = (

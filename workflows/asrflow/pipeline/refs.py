@@ -1,12 +1,12 @@
-"""The one reading of a REF: in `--from`, `init_from`, `tokenizer.dir` and a corpus's sources."""
+"""The one reading of a REF: `--from`, `init_from`, `continue_from`, `tokenizer.dir`, sources."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.acoustic.huggingface.files import HUGGING_FACE, digest_folder, find_folder
-from asrflow.acoustic.model.hub import download
+from asrflow.acoustic.model.hub import PUBLISHED_NAME, Check, download
+from asrflow.acoustic.model.outline import Outline
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
 from asrflow.base.settings import absolute
@@ -16,15 +16,21 @@ from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 
 MODEL_FILE = "model.nemo"
-# Hugging Face's `owner/name`, or a name in NeMo's own catalogue.
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|stt_\w+")
 
 
-def resolve_ref(store: Store, ref: str, stage: str | None, setting: str) -> Artifact | Path:
+def resolve_ref(
+    store: Store,
+    ref: str,
+    stage: str | None,
+    setting: str,
+    check: Check | None = None,
+    downloads: bool = True,
+) -> Artifact | Path:
     """The artifact of `stage` that `ref` stands for, or else a file or folder outside the store.
 
     A REF is a key or its prefix, a name, `latest`, `STAGE/` and one of those, a path, or the
-    name of a published model. `setting` is where it was typed, for messages.
+    name of a published model. `setting` is where it was typed, for messages. `check` may refuse
+    a published model before its weights are downloaded; by default a model needs a CTC output.
     """
     if ref.startswith(HUGGING_FACE):
         raise UserError(
@@ -47,16 +53,25 @@ def resolve_ref(store: Store, ref: str, stage: str | None, setting: str) -> Arti
     except UserError as error:
         if is_there:
             return path
-        if stage is None or not _HUB_NAME.fullmatch(ref) or _is_local(ref):
+        if stage is None or not PUBLISHED_NAME.fullmatch(ref) or _is_local(ref):
             subject = f"{setting}{ref} " + (
                 "is a folder" if path.is_dir() else "does not exist as a path"
             )
             raise UserError(f"{subject}, and {error}") from error
+
+    def can_decode(outline: Outline) -> None:
+        if stage == "train":
+            outline.require_ctc_output(f"{setting}{ref}")
+
     # Fetched once, before any rank starts, since compute nodes may have no network.
-    fetched = store.root / "cache" / "hub" / f"{ref.replace('/', '--')}.nemo"
-    if not fetched.exists():
-        download(ref, fetched)
+    fetched = fetched_path(store, ref)
+    if downloads and not fetched.exists():
+        download(ref, fetched, check or can_decode)
     return fetched
+
+
+def fetched_path(store: Store, published_name: str) -> Path:
+    return store.root / "cache" / "hub" / f"{published_name.replace('/', '--')}.nemo"
 
 
 def _is_local(ref: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ from asrflow.config.compose import file_values, with_demo
 from asrflow.config.schema import Config
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.held_out import held_out_merge
+from asrflow.pipeline.parents.mixing import refuse_domain_without_parent
+from asrflow.pipeline.parents.parent import Parent, with_absolute_parent
+from asrflow.pipeline.parents.vocabulary import Inheritance, inheritance
+from asrflow.pipeline.parents.writing import is_unsettled, written_as_by
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.stages.merge import with_lasting_refs
 from asrflow.store.artifact import Artifact, Job
@@ -61,7 +66,8 @@ class Run:
         force: bool = False,
     ) -> None:
         self.store = Store(config.root)
-        self.config = with_lasting_refs(config if model else with_demo(config), self.store)
+        config = config if model else with_absolute_parent(with_demo(config))
+        self.config = with_lasting_refs(config, self.store)
         self.given = dict(given or {})
         self.builds = builds
         self.targets: Sequence[str] = ()
@@ -86,6 +92,18 @@ class Run:
     def model_file(self) -> TrainedModel | None:
         """The model that the run starts from, if it was trained elsewhere."""
         return self._model if self._model and not self._model.artifact else None
+
+    @cached_property
+    def parent(self) -> Parent:
+        """The model that `init_from` names. Asking for it may download it."""
+        if "init_from" in self.given:
+            return Parent.of(self.given["init_from"])
+        return Parent.named(self.store, str(self.config.init_from))
+
+    @cached_property
+    def inheritance(self) -> Inheritance | None:
+        """What becomes of the parent's tokenizer. Asking for it may merge the corpus."""
+        return inheritance(self)
 
     def complete(self, targets: Sequence[str]) -> "Run":
         self.check_ahead(targets)
@@ -112,6 +130,10 @@ class Run:
             if name == "merge" and self.config.corpus.train:
                 return self.held_out("dev")["dev"]
             raise UserError(f"{self._model.path} has no {name} artifact in {self.store.folder}.")
+        if self._model is None:
+            refuse_domain_without_parent(self.config)
+            if is_unsettled(self.config):
+                self.config = written_as_by(self.parent.outline.pieces, self.config)
         try:
             return self.take(stage_named(name).prepare)
         except NotBuilt as missing:

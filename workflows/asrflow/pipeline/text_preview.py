@@ -50,10 +50,14 @@ def preview_text(config: Config, paths: Sequence[Path] = (), top: int = 20) -> T
 def _of_corpus(config: Config) -> Iterator[str]:
     for split in SPLITS:
         for source in with_manifests(getattr(config.corpus, split), split, Store(config.root))[0]:
-            reading = _reading(source, split)
-            layout = find_layout(reading, config.text.language)
-            rows = read_rows(reading, layout.format, layout.paths)
+            rows = raw_rows(source, split, config.text.language)
             yield from _texts(r for r in rows if not (r.problem and r.problem[0] in _SET_ASIDE))
+
+
+def raw_rows(source: Source, split: str, language: str | None) -> Iterator[RawRow]:
+    reading = _reading(source, split)
+    layout = find_layout(reading, language)
+    return read_rows(reading, layout.format, layout.paths)
 
 
 def _of_path(path: Path, language: str | None) -> Iterator[str]:

@@ -24,7 +24,7 @@ from asrflow.store.store import Store
 
 _PATHS_OF_A_JOB = (
     *("run_folder", "train_manifest", "dev_manifest"),
-    *("tokenizer_folder", "shard_folder", "init_from"),
+    *("tokenizer_folder", "shard_folder", "init_from", "optimiser_from"),
 )
 
 
@@ -124,7 +124,7 @@ def _moved_to(root: Path, job: dict[str, Any]) -> TrainJob:
         return Path(path) if path else None
 
     augment = job["augment"] | {"noise_manifest": moved(job["augment"]["noise_manifest"])}
-    paths = {name: moved(job[name]) for name in _PATHS_OF_A_JOB}
+    paths = {name: moved(job.get(name)) for name in _PATHS_OF_A_JOB}
     return TrainJob.model_validate(job | paths | {"augment": augment})
 
 

@@ -13,6 +13,7 @@ from asrflow.config.overrides import override_key, paths_as_override
 from asrflow.config.schema import Config
 from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
+from asrflow.pipeline.parents.continuing import continued_config
 from asrflow.pipeline.pinned import pinned_config
 from asrflow.pipeline.refs import TrainedModel, resolve_ref
 from asrflow.pipeline.run import NotBuilt, Run, StageResult
@@ -60,9 +61,9 @@ class Work:
 
     def new_run(self, asked: Config, builds: bool = True) -> Run:
         """`asked` is what the overrides compose to."""
-        if self.ref is None:
-            return Run(asked, builds=builds, force=self.force)
         store, keys = Store(asked.root), [override_key(word) for word in self.overrides]
+        if self.ref is None:
+            return Run(continued_config(asked, keys), builds=builds, force=self.force)
         model = self.model(store)
         config = pinned_config(model, asked, keys, ("text",) if self.reads_audio else ())
         if model.artifact is None and "evaluate" in self.targets:

@@ -15,7 +15,6 @@ from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.pipeline.run import NotBuilt
 from asrflow.pipeline.stages.merge import with_lasting_refs
-from asrflow.pipeline.stages.train import find_parent
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
 from asrflow.slurm.polling import queue_of
@@ -90,11 +89,9 @@ def _settled_here(queued: QueuedRun) -> QueuedRun:
         found = resolve_ref(store, str(config.tokenizer.dir), "tokenizer", "tokenizer.dir=")
         tokenizer = config.tokenizer.model_copy(update={"dir": Path(lasting_ref(found))})
         config = config.model_copy(update={"tokenizer": tokenizer})
-    if queued.trains and config.init_from:
-        parent, _ = find_parent(queued.new_run())
-        config = config.model_copy(
-            update={"init_from": lasting_ref(parent.artifact or parent.path)}
-        )
+    if queued.trains and (config.continue_from or config.init_from):
+        key = "continue_from" if config.continue_from else "init_from"
+        config = config.model_copy(update={key: queued.new_run().parent.ref})
     return QueuedRun(config, work)
 
 

@@ -20,9 +20,11 @@ from omegaconf import DictConfig
 
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.settings import absolute
 from asrflow.config.compose import compose_one, config_values, hydra_session
 from asrflow.config.overrides import quote_overrides, quoted
 from asrflow.pipeline.evaluations import leading_rate
+from asrflow.pipeline.parents.parent import fixed_ref
 from asrflow.pipeline.work import Work
 from asrflow.store.store import Store
 from asrflow.sweep.launch import hydra_task, launch_trials, refuse_unlaunchable
@@ -86,6 +88,7 @@ class _Trials:
         self._work, self._hydra, self._config = work, hydra, config
         self._launcher, self._folder = launcher, Path(config.hydra.sweep.dir)
         self.all: list[Trial] = []
+        self._parents: dict[str, str] = {}
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         trials = [self._compose(n, list(words)) for n, words in enumerate(batch, initial_job_idx)]
@@ -118,9 +121,18 @@ class _Trials:
         shared.set_config(composed)
         try:
             work = replace(self._work, overrides=tuple(overrides))
-            return Trial(self._folder / str(number), config_values(self._hydra, composed), work)
+            values = self._with_first_parents(config_values(self._hydra, composed))
+            return Trial(self._folder / str(number), values, work)
         finally:
             shared.cfg = outer
+
+    def _with_first_parents(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`latest` and names move as trials finish, yet all are to start from the same model."""
+        for key in ("init_from", "continue_from"):
+            if ref := values.get(key):
+                store = Store(absolute(str(values["root"])))
+                values[key] = self._parents.setdefault(str(ref), fixed_ref(store, str(ref)))
+        return values
 
     def _open_store(self, trials: list[Trial]) -> None:
         roots = sorted({str(trial.raw_config["root"]) for trial in trials})

@@ -8,7 +8,7 @@ from operator import methodcaller
 
 import regex
 
-from asrflow.text.punctuation import PunctuationRemover, unify_catalan, unify_uzbek
+from asrflow.text.punctuation import SENTENCE_MARKS, PunctuationRemover, unify_catalan, unify_uzbek
 from asrflow.text.scripts import base_language
 from asrflow.text.settings import TextSettings
 from asrflow.text.tags import TagRemover
@@ -113,6 +113,16 @@ class Normaliser:
                 if not self.outside_alphabet(bare):
                     text = text.replace(letter, bare)
         return text
+
+
+def plain_normaliser(settings: TextSettings) -> Normaliser | None:
+    """It takes case and punctuation out of normalised text. None if these settings leave none."""
+    others = "".join(kept for kept in settings.keep_characters if kept not in SENTENCE_MARKS)
+    if settings.lower_case and settings.remove_punctuation and others == settings.keep_characters:
+        return None
+    rules = ("replacements", "regex_replacements")
+    plain = {"lower_case": True, "remove_punctuation": True, "keep_characters": others}
+    return Normaliser(settings.model_copy(update=plain | {name: [] for name in rules}))
 
 
 def _space_or_nothing(match: regex.Match[str]) -> str:

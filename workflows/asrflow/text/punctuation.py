@@ -8,6 +8,7 @@ from asrflow.text.scripts import base_language
 
 # Dropping these, or a currency sign, would falsify a transcript. The last four are Burmese words.
 _SPOKEN = "%％٪‰&@+°℃℉§№၌၍၎၏"
+SENTENCE_MARKS = ".,?!;:¿¡。、，？！،؟।"
 _APOSTROPHES = "'’‘`´՚＇"
 _INSIDE_WORDS = "·׳״"  # Catalan l·l, Hebrew geresh and gershayim
 _TAKE_A_GERESH = "גזצץ"

@@ -13,8 +13,8 @@ Replacements = list[tuple[Annotated[str, Field(min_length=1)], str]]
 class TextSettings(Settings):
     language: str | None
     unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"]
-    lower_case: StrictBool
-    remove_punctuation: StrictBool
+    lower_case: StrictBool | Auto
+    remove_punctuation: StrictBool | Auto
     keep_characters: str
     remove_tags: Annotated[StrictBool, AddedLater(False)]
     replacements: Replacements
@@ -25,6 +25,11 @@ class TextSettings(Settings):
     remove_cjk_spaces: StrictBool
     alphabet: Annotated[str, Field(min_length=1)] | None
     fold_accents: StrictBool
+
+    def keyed(self) -> dict[str, Any]:
+        # `auto` is true, unless a run has found that its parent writes otherwise.
+        settled = {name: bool(getattr(self, name)) for name in ("lower_case", "remove_punctuation")}
+        return super().keyed() | settled
 
     @field_validator("language", mode="before")
     @classmethod

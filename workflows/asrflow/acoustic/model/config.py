@@ -1,12 +1,9 @@
-"""NeMo's own config for a network: from typed settings, or from a `.nemo` file."""
+"""NeMo's own config for a network, from typed settings."""
 
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from asrflow.acoustic.settings import ModelSettings
-from asrflow.base.nemo_file import CONFIG_FILE, open_nemo
 from asrflow.base.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import load_tokenizer
 
@@ -62,15 +59,4 @@ def ctc_model_config(network: dict[str, Any], tokenizer_folder: Path) -> dict[st
         # NeMo's `transcribe` and its fine-tuning scripts expect these sections.
         "train_ds": no_data | {"shuffle": True},
         "validation_ds": no_data | {"shuffle": False},
-    }
-
-
-def config_in_nemo(nemo_path: Path) -> dict[str, Any]:
-    """The `preprocessor`, `encoder` and `decoder` of a `.nemo` file, read without NeMo."""
-    with open_nemo(nemo_path) as archive:
-        config: Any = OmegaConf.create(archive.read(CONFIG_FILE).decode())
-    return {
-        section: OmegaConf.to_container(config[section], resolve=section != "decoder")
-        for section in ("preprocessor", "encoder", "decoder")
-        if section in config
     }

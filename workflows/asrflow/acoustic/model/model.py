@@ -21,6 +21,7 @@ from yaml import YAMLError
 
 from asrflow.acoustic.model.config import ctc_model_config
 from asrflow.acoustic.model.ctc import CtcModel, find_device, long_enough
+from asrflow.acoustic.model.outline import Outline
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
@@ -55,20 +56,16 @@ class AcousticModel(CtcModel):
     @classmethod
     def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:
         """Any `.nemo` file with a CTC output, set up as NeMo's `transcribe` sets it up."""
-        place = find_device(device)
-        try:
-            with offline_wordpiece():
-                nemo = ASRModel.restore_from(str(nemo_path), map_location=place)
-        except _DAMAGE as error:
-            raise unreadable(nemo_path, first_line(error)) from error
+        Outline.of_file(nemo_path).require_ctc_output(str(nemo_path))
+        nemo = restore_nemo(nemo_path, device)
         if not isinstance(nemo, EncDecCTCModel | EncDecHybridRNNTCTCModel):
             raise UserError(f"{nemo_path} holds a {type(nemo).__name__}; a CTC model is needed.")
-        if featurizer := getattr(nemo.preprocessor, "featurizer", None):
-            featurizer.pad_to = 0
-        return cls(nemo.eval())
+        return cls(nemo)
 
     def save(self, path: Path) -> None:
-        save_nemo(self.nemo, path)
+        with replacing(path) as scratch:
+            # `save_to` would write on global rank 0 alone, which NeMo guesses from the environment.
+            self.nemo._save_restore_connector.save_to(self.nemo, str(scratch))
 
     def for_export(self) -> ASRModel:
         """NeMo's model, set so that its `export` writes the encoder and the CTC head."""
@@ -169,7 +166,13 @@ class AcousticModel(CtcModel):
         return ids if ids and self._tokenizer.ids_to_text(ids).replace(" ", "") == word else None
 
 
-def save_nemo(nemo: ASRModel, path: Path) -> None:
-    with replacing(path) as scratch:
-        # `save_to` would write on global rank 0 alone, which NeMo guesses from the environment.
-        nemo._save_restore_connector.save_to(nemo, str(scratch))
+def restore_nemo(nemo_path: Path, device: str) -> ASRModel:
+    place = find_device(device)
+    try:
+        with offline_wordpiece():
+            nemo = ASRModel.restore_from(str(nemo_path), map_location=place)
+    except _DAMAGE as error:
+        raise unreadable(nemo_path, first_line(error)) from error
+    if featurizer := getattr(nemo.preprocessor, "featurizer", None):
+        featurizer.pad_to = 0
+    return nemo.eval()

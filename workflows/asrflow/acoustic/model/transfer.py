@@ -1,10 +1,15 @@
-"""Starting from another model's weights, whatever its vocabulary."""
+"""Starting from another model's weights, whatever its kind and its vocabulary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.weights import weights_in
+from asrflow.base.errors import UserError
 from asrflow.tokenizer.loading import BERT_SPECIALS, CONTINUATION, WORD_START
 
 _UNKNOWN = "<unk>"
@@ -12,16 +17,90 @@ _UNKNOWN = "<unk>"
 _NEW_PIECE_HANDICAP = 2.0
 
 
-def _spellings(model: AcousticModel) -> list[str]:
-    """The model's pieces in SentencePiece's spelling, so that any two kinds can be matched."""
-    if not model.is_wordpiece:
-        return [piece.replace(" ", WORD_START) for piece in model.pieces]
+def initialise_from(nemo_path: Path, parent: Outline, model: AcousticModel) -> str:
+    """Give `model` the weights in the parent's file, and say what became of the output layer."""
+    weights = weights_in(nemo_path)
+    # The window and the filter bank. Early files also hold buffers that NeMo no longer has.
+    own = model.nemo.preprocessor.state_dict()
+    stored = {name: w for name, w in _within(weights, "preprocessor").items() if name in own}
+    _load(model.nemo.preprocessor, own | stored, nemo_path, "preprocessor")
+    _load(model.encoder, _encoder_weights(weights, parent, model), nemo_path, "encoder")
+    if parent.head is None:
+        return "Starting from the given model's encoder, with a new output layer."
+    new = model.ctc_head.decoder_layers[0]
+    old = nn.Conv1d(new.in_channels, len(parent.pieces) + 1, 1, device="meta").to_empty(
+        device="cpu"
+    )
+    _load(old, _within(weights, f"{parent.head}.decoder_layers.0"), nemo_path, "output layer")
+    old_pieces = _spellings(parent.pieces, parent.tokenizer_type == "wpe")
+    pieces = _spellings(model.pieces, model.is_wordpiece)
+    kept = transfer_output_rows(old, old_pieces, new, pieces)
+    others = ", and the others start from the pieces that spelled them" * (kept < len(pieces))
+    return (
+        f"Starting from the given model: {kept:,} of {len(pieces):,} pieces keep their "
+        f"weights{others}."
+    )
+
+
+def _within(weights: Mapping[str, Tensor], module: str) -> dict[str, Tensor]:
+    prefix = f"{module}."
+    return {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
+
+
+def _load(module: nn.Module, weights: Mapping[str, Tensor], nemo_path: Path, part: str) -> None:
+    wanted = {name: list(weight.shape) for name, weight in module.state_dict().items()}
+    found = {name: list(weight.shape) for name, weight in weights.items()}
+    if misfits := [name for name in wanted | found if wanted.get(name) != found.get(name)]:
+        first = misfits[0]
+        raise UserError(
+            f"{len(misfits):,} of the {part}'s weights in {nemo_path} do not fit its config. "
+            f"First: {first} is {found.get(first, 'missing')} in the file, and should be "
+            f"{wanted.get(first, 'absent')}. Save the model again with NeMo, without adapters, "
+            "or name another."
+        )
+    module.load_state_dict(weights)
+
+
+def _encoder_weights(
+    weights: Mapping[str, Tensor], parent: Outline, model: AcousticModel
+) -> dict[str, Tensor]:
+    # A self-supervised model that masks after its subsampling wraps that in a module of its own.
+    found = {
+        name.replace("pre_encode.pre_encode.", "pre_encode."): weight
+        for name, weight in _within(weights, "encoder").items()
+        if not name.startswith("pre_encode.masking.")
+    }
+    old, new = parent.network["encoder"], model.nemo.cfg.encoder
+    if new.get("causal_downsampling") and not old.get("causal_downsampling"):
+        _add_lowest_bin(found, model.encoder.pre_encode)
+    if new.get("conv_context_size") == "causal" and old.get("conv_context_size") != "causal":
+        context = old.get("conv_context_size")
+        for name in [name for name in found if name.endswith("depthwise_conv.weight")]:
+            ahead = context[1] if context else found[name].shape[-1] // 2
+            # The tap on the present frame comes last, and those on the future are dropped.
+            found[name] = nn.functional.pad(found[name], (ahead, -ahead))
+    return found
+
+
+def _add_lowest_bin(weights: dict[str, Tensor], subsampling: nn.Module) -> None:
+    """Causal subsampling pads the frequencies too, which adds a bin below the parent's."""
+    if (weight := weights.get(name := "pre_encode.out.weight")) is None:
+        return
+    by_channel = weight.unflatten(1, (subsampling.conv[0].out_channels, -1))
+    extra = subsampling.out.in_features // by_channel.shape[1] - by_channel.shape[2]
+    weights[name] = nn.functional.pad(by_channel, (extra, 0)).flatten(1)
+
+
+def _spellings(pieces: Sequence[str], is_wordpiece: bool) -> list[str]:
+    """The pieces in SentencePiece's spelling, so that any two kinds can be matched."""
+    if not is_wordpiece:
+        return [piece.replace(" ", WORD_START) for piece in pieces]
     return [
         _UNKNOWN if piece == "[UNK]"
         else piece if piece in BERT_SPECIALS
         else piece.removeprefix(CONTINUATION) if piece.startswith(CONTINUATION)
         else WORD_START + piece
-        for piece in model.pieces
+        for piece in pieces
     ]  # fmt: skip
 
 
@@ -49,20 +128,3 @@ def transfer_output_rows(
         new.weight[row] = old.weight[parts].mean(0)
         new.bias[row] = old.bias[parts].mean() - (piece not in known) * _NEW_PIECE_HANDICAP
     return sum(piece in known for piece in new_pieces)
-
-
-def initialise_from(parent: AcousticModel, model: AcousticModel) -> str:
-    """Give `model` the parent's weights, and say what became of the vocabulary."""
-    model.nemo.preprocessor.load_state_dict(parent.nemo.preprocessor.state_dict())
-    model.encoder.load_state_dict(parent.encoder.state_dict())
-    old, new = parent.ctc_head.decoder_layers[0], model.ctc_head.decoder_layers[0]
-    pieces = _spellings(model)
-    kept = transfer_output_rows(old, _spellings(parent), new, pieces)
-    return (
-        f"Starting from the given model: {kept:,} of {len(pieces):,} pieces keep their weights"
-        + (
-            ", and the others start from the pieces that spelled them."
-            if kept < len(pieces)
-            else "."
-        )
-    )

@@ -1,12 +1,13 @@
-"""Comparing two `.nemo` files by their weights: their bytes hold random file names."""
+"""The weights in `.nemo` files. Files are compared by them, as their bytes hold random names."""
 
 import io
+import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo
+from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo, unreadable
 
 
 def describe_weight_difference(first: Path, second: Path) -> str | None:
@@ -28,4 +29,7 @@ def describe_weight_difference(first: Path, second: Path) -> str | None:
 def weights_in(nemo_path: Path) -> dict[str, Any]:
     with open_nemo(nemo_path) as archive:
         content = io.BytesIO(archive.read(WEIGHTS_FILE))
-    return torch.load(content, map_location="cpu", weights_only=True)
+    try:
+        return torch.load(content, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
+        raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error

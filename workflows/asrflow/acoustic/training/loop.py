@@ -10,6 +10,7 @@ from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.gpus import triton_obstacle
 from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.outline import Outline, normalises_features
 from asrflow.acoustic.model.transfer import initialise_from
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.between_steps import BetweenSteps
@@ -101,10 +102,12 @@ def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
     model.encoder.sync_max_audio_length = False
     if rank.is_first and not resumes:
-        parent = AcousticModel.restore(job.init_from) if job.init_from else None
-        if parent:
-            note(initialise_from(parent, model))
-        if job.trainer.feature_mean is not None and not parent:
+        expects_normalised = True
+        if job.init_from:
+            parent = Outline.of_file(job.init_from)
+            note(initialise_from(job.init_from, parent, model))
+            expects_normalised = normalises_features(parent.network)
+        if job.trainer.feature_mean is not None and expects_normalised:
             CentredInput(model.encoder, job.trainer.feature_mean).to_raw()
     model.nemo.to(rank.device).train()
     if not resumes:

@@ -12,7 +12,7 @@ from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
-from asrflow.corpus.settings import CorpusSettings, Source
+from asrflow.corpus.settings import PARENT_DOMAIN, CorpusSettings, Source, is_of_parent_domain
 from asrflow.corpus.summary import print_summary, warn_of_surprises
 from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.pipeline.graph import Stage
@@ -79,11 +79,23 @@ def scan_corpus(
 ) -> tuple[CorpusSettings, list[Scan], dict[str, Artifact]]:
     """The corpus with a path for each REF, its sources as they are now, and those artifacts."""
     inputs: dict[str, Artifact] = {}
+    corpus = _with_mixed_in(corpus, run.config.parent_domain.train)
     for split in SPLITS:
         sources, artifacts = with_manifests(getattr(corpus, split), split, run.store)
         corpus, inputs = corpus.model_copy(update={split: sources}), inputs | artifacts
     scans = scan_sources(corpus, run.config.text.language, run.cache_dir, worker_count(corpus))
     return corpus, scans, inputs
+
+
+def _with_mixed_in(corpus: CorpusSettings, sources: Sequence[Source]) -> CorpusSettings:
+    """A merge for scoring has no use for them, and a merge's own record has them already."""
+    if not corpus.train or any(is_of_parent_domain(source.name) for source in corpus.train):
+        return corpus
+    named = [
+        source.model_copy(update={"name": f"{PARENT_DOMAIN}/{source.name or number}"})
+        for number, source in enumerate(sources, 1)
+    ]
+    return corpus.model_copy(update={"train": [*corpus.train, *named]})
 
 
 def with_lasting_refs(config: Config, store: Store) -> Config:
@@ -94,8 +106,11 @@ def with_lasting_refs(config: Config, store: Store) -> Config:
             return source
         return source.model_copy(update={"ref": lasting_ref(find_rows(store, source.ref))})
 
-    corpus = {split: [*map(lasting, getattr(config.corpus, split))] for split in SPLITS}
-    return config.model_copy(update={"corpus": config.corpus.model_copy(update=corpus)})
+    for name, splits in (("corpus", SPLITS), (PARENT_DOMAIN, ("train", "test"))):
+        section = getattr(config, name)
+        sources = {split: [*map(lasting, getattr(section, split))] for split in splits}
+        config = config.model_copy(update={name: section.model_copy(update=sources)})
+    return config
 
 
 def with_manifests(

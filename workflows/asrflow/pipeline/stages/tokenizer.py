@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from asrflow.acoustic.model.outline import frame_factor
 from asrflow.base.console import say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import cached_json, digest_file, digest_json
@@ -15,6 +16,7 @@ from asrflow.base.settings import Choice
 from asrflow.config.auto import sized_model
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.parents.vocabulary import Inheritance, tokenizer_line
 from asrflow.pipeline.refs import resolve_ref
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -37,7 +39,13 @@ def prepare(run: Run) -> Job:
     for path in () if settings.dir else settings.data_file:
         if not path.is_file():
             raise UserError(f"tokenizer.data_file: {path} is not a file. Correct the path.")
-    return _adopting_job(run, settings.dir) if settings.dir else _building_job(run)
+    if settings.dir:
+        return _adopting_job(run, settings.dir)
+    inherited = run.inheritance
+    if inherited and inherited.files:
+        return _inheriting_job(run, inherited)
+    job = _building_job(run)
+    return replace(job, choices=[inherited.choice, *job.choices]) if inherited else job
 
 
 def _building_job(run: Run) -> Job:
@@ -86,15 +94,19 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerReq
     choices = []
     if size == "auto":
         facts = CorpusFacts.of(train)
-        model, _ = sized_model(run.config, None if run.config.init_from else facts)
-        factor = model.encoder.subsampling_factor
-        subwords = choose_vocab_size(facts, 4 if factor == "auto" else factor)
+        subwords = choose_vocab_size(facts, _frame_factor(run, facts))
         choices.append(adapt_vocab_size(subwords, settings, len(alphabet), len(alphabet - spoken)))
         size = choices[-1].value
     if coverage == "auto":
         choices.append(choose_coverage(settings, len(alphabet)))
         coverage = choices[-1].value
     return TokenizerRequest(settings, int(size), float(coverage)), choices
+
+
+def _frame_factor(run: Run, facts: CorpusFacts) -> float:
+    if run.config.init_from:
+        return frame_factor(run.parent.outline.network)
+    return float(sized_model(run.config, facts)[0].encoder.subsampling_factor)
 
 
 def _warn_of_unreachable_symbols(run: Run) -> None:
@@ -141,9 +153,24 @@ def _adopting_job(run: Run, ref: Path) -> Job:
         write_tokenizer(files, folder)
         return _judge(run, folder, None)
 
+    return Job("tokenizer", VERSION, {}, _content_of(files, merge), build, inputs)
+
+
+def _inheriting_job(run: Run, inherited: Inheritance) -> Job:
+    merge = run.need("merge")
+
+    def build(folder: Path) -> Metrics:
+        write_tokenizer(inherited.files, folder)
+        return _judge(run, folder, None)
+
+    keyed = {"tokenizer": {"from_parent": inherited.choice.value}}
+    content, inputs = _content_of(inherited.files, merge), {"merge": merge, **run.parent.inputs}
+    return Job("tokenizer", VERSION, keyed, content, build, inputs, [inherited.choice])
+
+
+def _content_of(files: dict[str, bytes], merge: Artifact) -> dict[str, str]:
     content = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    content["training text"] = merge.metrics["train"]["text_digest"]
-    return Job("tokenizer", VERSION, {}, content, build, inputs)
+    return content | {"training text": merge.metrics["train"]["text_digest"]}
 
 
 def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
@@ -186,6 +213,11 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
     built may since have been replaced. The folder keeps the report as built.
     """
     metrics = dict(artifact.metrics)
+    if inherited := run.inheritance:
+        metrics["from_parent"] = {
+            "choice": inherited.choice.value,
+            "reason": inherited.choice.reason,
+        }
     for split in SPLITS:
         now = run.need("merge").metrics[split]
         if not now["rows"]:
@@ -196,9 +228,16 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
     return replace(artifact, record={**artifact.record, "metrics": metrics})
 
 
+def _summarise(tokenizer: Artifact) -> None:
+    say(report.format_report(tokenizer.metrics))
+    if from_parent := tokenizer.metrics.get("from_parent"):
+        say(tokenizer_line(**from_parent))
+
+
 def _compare(artifacts: Sequence[Artifact]) -> None:
     """One table of a sweep's tokenizers, each named by its key and the settings that vary."""
     settings = [artifact.record["settings"].get("tokenizer", {}) for artifact in artifacts]
+    settings = [{} if "from_parent" in options else options for options in settings]
     varying = [
         name
         for name in dict.fromkeys(name for options in settings for name in options)
@@ -218,7 +257,7 @@ STAGE = Stage(
     example="corpus.train=train.json tokenizer=spe_unigram tokenizer.vocab_size=256",
     prepare=prepare,
     headline=lambda made: f"{made.metrics['kind']}, {made.metrics['vocab_size']:,} pieces",
-    summarise=lambda made: say(report.format_report(made.metrics)),
+    summarise=_summarise,
     needs=("merge",),
     settings=("tokenizer",),
     file_settings=("tokenizer.dir", "tokenizer.data_file"),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asrflow.acoustic.model.config import config_in_nemo
+from asrflow.acoustic.model.outline import Outline, normalises_features
 from asrflow.acoustic.training.job import (
     ResolvedAugment,
     ResolvedBatch,
@@ -12,12 +12,14 @@ from asrflow.acoustic.training.job import (
 )
 from asrflow.acoustic.training.run_folder import runs_folder
 from asrflow.base.console import format_rate, say
-from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, merged_manifest
+from asrflow.base.rows import merged_manifest
+from asrflow.base.settings import Choice
 from asrflow.config.auto import Resolved, resolve_training
-from asrflow.config.recipe import CorpusFacts
+from asrflow.config.recipe import CorpusFacts, Start
+from asrflow.config.schema import Config
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.refs import TrainedModel, resolve_ref
+from asrflow.pipeline.parents.continuing import Continuation
+from asrflow.pipeline.parents.mixing import training_mix
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.training import training_job
 from asrflow.store.artifact import Artifact, Job, job_key
@@ -27,12 +29,14 @@ VERSION = 1
 
 
 def prepare(run: Run) -> Job:
-    parent, parent_network = find_parent(run) if run.config.init_from else (None, None)
+    parent = run.parent if run.config.init_from else None
+    continuation = Continuation.of(run.config, parent.artifact if parent else None)
     merge = run.need("merge")
-    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
-    facts = CorpusFacts.of(merge.metrics["train"], sources)
-    resolved = resolve_training(run.config, facts, parent_network)
-    config, tokenizer = resolved.config, run.need("tokenizer")
+    facts, sources = training_mix(merge, run.config.parent_domain.share)
+    resolved = resolved_for(run, facts)
+    config, tokenizer, choices = resolved.config, run.need("tokenizer"), resolved.choices
+    if inherited := run.inheritance:
+        choices = [inherited.choice, *choices]
     inputs = {"merge": merge, "tokenizer": tokenizer}
     # Shards do not enter the key, so a run that only looks can do without them.
     if config.shard.enabled and run.builds:
@@ -64,8 +68,14 @@ def prepare(run: Run) -> Job:
         augment = augment.model_copy(update={"noise_manifest": checked})
     if parent:
         content["init_from"] = parent.digest
-        if parent.artifact:
-            inputs["init_from"] = parent.artifact
+        inputs |= parent.inputs
+    optimiser_file = None
+    if continuation:
+        settings["steps_before"] = continuation.steps_before
+        optimiser_file, reason = continuation.optimiser_file(config.model.optim.name)
+        choices = [Choice("continue_from", continuation.earlier.label, reason), *choices]
+        if optimiser_file:
+            content["optimiser"] = continuation.earlier.digest(optimiser_file.name)
     job = TrainJob(
         name=config.name,
         run_folder=runs_folder(config.root) / job_key("train", VERSION, settings, content),
@@ -85,31 +95,33 @@ def prepare(run: Run) -> Job:
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
+        has_new_head=bool(parent and not parent.outline.head),
+        optimiser_from=optimiser_file,
+        steps_before=settings.get("steps_before", 0),
     )
-    return training_job(run, job, VERSION, inputs, resolved.choices)
+    return training_job(run, job, VERSION, inputs, choices)
 
 
 def resolved_for(run: Run, facts: CorpusFacts) -> Resolved:
     """The settings that `prepare` would choose for a corpus of this size."""
+    if not run.config.init_from:
+        return resolve_training(run.config, facts)
+    parent = run.parent.outline
+    continuation = Continuation.of(run.config, run.parent.artifact)
+    start = Start(has_parent=True, has_new_head=not parent.head)
+    config = _with_feature_mean(run.config, parent)
     return resolve_training(
-        run.config, facts, find_parent(run)[1] if run.config.init_from else None
+        config, facts, parent.network, continuation.start if continuation else start
     )
 
 
-def find_parent(run: Run) -> tuple[TrainedModel, dict[str, Any]]:
-    """The model that `init_from` names, and its NeMo config."""
-    ref = str(run.config.init_from)
-    parent = TrainedModel.of(run.store, resolve_ref(run.store, ref, "train", "init_from="))
-    network = config_in_nemo(parent.path)
-    targets = [network.get(part, {}).get("_target_", "none") for part in ("encoder", "decoder")]
-    encoder, decoder = (target.rpartition(".")[2] for target in targets)
-    rate = network.get("preprocessor", {}).get("sample_rate", SAMPLE_RATE)
-    if (encoder, decoder, rate) != ("ConformerEncoder", "ConvASRDecoder", SAMPLE_RATE):
-        raise UserError(
-            f"init_from={ref} has encoder {encoder} and decoder {decoder}, at {rate} Hz. "
-            f"Only Conformer-CTC and FastConformer-CTC models for {SAMPLE_RATE} Hz can be tuned."
-        )
-    return parent, network
+def _with_feature_mean(config: Config, parent: Outline) -> Config:
+    """A streaming model of ours has it as the value of its masks."""
+    is_known = parent.mask_value and not normalises_features(parent.network)
+    if config.trainer.feature_mean is not None or not is_known:
+        return config
+    trainer = config.trainer.model_copy(update={"feature_mean": parent.mask_value})
+    return config.model_copy(update={"trainer": trainer})
 
 
 def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
@@ -131,7 +143,8 @@ def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
 
 def _headline(train: Artifact) -> str:
     steps, val_wer = train.metrics["steps"], train.metrics["val_wer"]
-    return f"{steps:,} steps, validation WER {format_rate(val_wer)}"
+    more = f" after {before:,}" if (before := train.metrics.get("steps_before")) else ""
+    return f"{steps:,} steps{more}, validation WER {format_rate(val_wer)}"
 
 
 def summarise(artifact: Artifact) -> None:

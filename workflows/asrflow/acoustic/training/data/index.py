@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asrflow.acoustic.model.outline import frame_factor
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import note, progress
@@ -36,7 +37,7 @@ def write_row_index(job: TrainJob, max_bad_fraction: float) -> int:
     Call it before the job's file is written: the earlier one tells whether an index still holds.
     """
     folder = RunFolder(job.run_folder)
-    factor = job.network["encoder"].get("subsampling_factor", 4)
+    factor = frame_factor(job.network)
     if folder.row_index.exists() and _same_manifest(job, folder):
         index = np.load(folder.row_index)
     else:
@@ -46,13 +47,15 @@ def write_row_index(job: TrainJob, max_bad_fraction: float) -> int:
         first, entry = read_row(job.train_manifest, index, bad[0]), index[bad[0]]
         finding = (
             f"{len(bad):,} of {len(index):,} training rows have more tokens than the encoder has "
-            f"frames at {factor}× subsampling, so CTC cannot align them. First: "
+            f"frames at {factor:g}× subsampling, so CTC cannot align them. First: "
             f"{first.audio_filepath} needs {entry['frames_needed']} and has {entry['frames']}."
         )
         if len(bad) > max_bad_fraction * len(index) or len(bad) == len(index):
+            # A parent's subsampling cannot be changed.
+            finer = "" if job.init_from else " lower model.encoder.subsampling_factor,"
             raise UserError(
                 f"{finding} The limit is corpus.max_bad_fraction={max_bad_fraction}. Raise "
-                "tokenizer.vocab_size, lower model.encoder.subsampling_factor, or check the texts."
+                f"tokenizer.vocab_size,{finer} or check the texts."
             )
         note(f"{finding} Training leaves them out.")
     with replacing(folder.row_index) as scratch, scratch.open("wb") as file:
@@ -65,7 +68,7 @@ def _same_manifest(job: TrainJob, folder: RunFolder) -> bool:
     return folder.job_file.exists() and folder.read_job().inputs["merge"] == job.inputs["merge"]
 
 
-def _entries(job: TrainJob, subsampling_factor: int) -> Iterator[tuple[float, ...]]:
+def _entries(job: TrainJob, subsampling_factor: float) -> Iterator[tuple[float, ...]]:
     tokenizer, manifest, start = load_tokenizer(job.tokenizer_folder), job.train_manifest, 0
     with manifest.open("rb") as file, progress("Indexing", manifest.stat().st_size, "bytes") as bar:
         for line in file:

@@ -10,6 +10,7 @@ from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
 from asrflow.base.rows import merged_manifest
+from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.pipeline.decoding.last_lm import remember
 from asrflow.pipeline.decoding.latency import describe_lookaheads, latency_table
 from asrflow.pipeline.decoding.searches import SearchSources
@@ -17,6 +18,8 @@ from asrflow.pipeline.evaluations import score_variants
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages.evaluate.parent import DOMAIN_MERGE, PARENT, ScoredParent, domain_merge
+from asrflow.pipeline.stages.evaluate.tuned import PLAIN_LABEL, summarise_parent
 from asrflow.scoring.tables import (
     format_analysis,
     format_comparison,
@@ -24,7 +27,7 @@ from asrflow.scoring.tables import (
     format_scores,
     phrase_table,
 )
-from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.artifact import Artifact, Job, Metrics, job_key
 
 VERSION = 2
 _SHOWN_TRANSCRIPTS = 3
@@ -63,11 +66,20 @@ def prepare(run: Run) -> Job:
     sources = SearchSources.of(run)
     inputs |= sources.inputs
     content |= sources.content
+    if domain := domain_merge(run):
+        inputs[DOMAIN_MERGE] = domain
+        content[f"{PARENT_DOMAIN}.test"] = domain.metrics["test"]["digest"]
+    parent, train = None, model.artifact
+    if train and config.score_parent and (digest := train.record["content"].get("init_from")):
+        # Its file is needed only to build, so a finished evaluation outlasts it.
+        key = job_key("evaluate", VERSION, settings, content | {PARENT: digest})
+        if (parent := ScoredParent.find(run, train, key)) or run.store.peek("evaluate", key):
+            content[PARENT] = digest
 
     def build(folder: Path) -> Metrics:
         from asrflow.pipeline.stages.evaluate.build import Evaluation
 
-        return Evaluation(config, model, merges, sources, run.store).build(folder)
+        return Evaluation(config, model, merges, sources, run.store, parent, domain).build(folder)
 
     return Job("evaluate", VERSION, settings, content, build, inputs)
 
@@ -87,6 +99,7 @@ def summarise(artifact: Artifact) -> None:
         say("There is no dev or test set to score. Give one with corpus.test=.")
         return
     lines = {label: part for s in splits for label, part in score_variants(artifact, s).items()}
+    lines |= {f"{s}, {PLAIN_LABEL}": splits[s]["plain"] for s in splits if "plain" in splits[s]}
     say(format_scores("set", lines, by_character) + "\n")
     last_split, last = list(splits.items())[-1]
     if "lm_weight" in metrics["decoding"]:
@@ -96,6 +109,7 @@ def summarise(artifact: Artifact) -> None:
         say(f"{last_split}: {comparison}\n")
     if latencies := latency_table(metrics):
         say_table(*latencies)
+    summarise_parent(artifact)
     if "boost" in last:
         say_table(*phrase_table(splits))
     if len(last["by_source"]) > 1:
@@ -141,11 +155,18 @@ def _warn_of_caveats(artifact: Artifact, split: str, scores: Metrics) -> None:
             f"were left out of the scores. They are listed in {rejected}."
         )
     if trained_on := scores["rows_trained_on"]:
+        or_ancestor = " or an ancestor" if PARENT in artifact.metrics else ""
         warn(
-            f"the model was trained on the audio of {trained_on:,} of the {scores['rows']:,} "
-            f"{split} rows, so this score flatters it. They are marked trained_on in "
-            f"{artifact.path / split}.jsonl."
+            f"the model{or_ancestor} was trained on the audio of {trained_on:,} of the "
+            f"{scores['rows']:,} {split} rows, so this score flatters it. They are marked "
+            f"trained_on in {artifact.path / split}.jsonl."
         )
+
+
+def _check_before_training(run: Run) -> None:
+    if run.config.parent_domain.test:
+        run.need("merge")  # which settles how the text is written
+        domain_merge(run)
 
 
 def _remember(run: Run, evaluation: Artifact) -> Artifact:
@@ -170,9 +191,10 @@ STAGE = Stage(
     summarise=summarise,
     needs=("train",),
     needs_if={"lm": lambda config: config.decoding.uses_lm},
-    settings=("decoding",),
+    settings=("decoding", "score_parent"),
     file_settings=("decoding.boost",),
     from_model=True,
+    check_before_training=_check_before_training,
     refresh=_remember,
     explain=_explain_errors,
 )

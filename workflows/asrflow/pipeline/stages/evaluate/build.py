@@ -1,8 +1,8 @@
 """The evaluate stage's work: transcribe dev and test, and write the scores."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,26 @@ from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
+from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.pipeline.decoding.devices import replica_devices
 from asrflow.pipeline.decoding.latency import describe_lookaheads
 from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.stages.evaluate.leaks import find_trained_on, training_rows
+from asrflow.pipeline.stages.evaluate.parent import (
+    PARENT,
+    ScoredParent,
+    describe_parent,
+    greedy_texts,
+)
 from asrflow.pipeline.stages.evaluate.transcripts import ASKED, Transcriber, Transcripts
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.phrases import phrase_scores
 from asrflow.store.artifact import Artifact, Metrics
 from asrflow.store.store import Store
-from asrflow.text.normalise import Normaliser
+from asrflow.text.normalise import Normaliser, plain_normaliser
 from asrflow.text.scripts import is_unspaced
 
 
@@ -36,6 +43,9 @@ class Evaluation:
     """By split."""
     sources: SearchSources
     store: Store
+    parent: ScoredParent | None = None
+    domain: Artifact | None = None
+    """The merge of `parent_domain.test`."""
 
     @property
     def by_character(self) -> bool:
@@ -47,18 +57,23 @@ class Evaluation:
             split: list(read_rows(merged_manifest(merge.path, split)))
             for split, merge in self.merges.items()
         }
+        if self.domain:
+            whole[PARENT_DOMAIN] = list(read_rows(merged_manifest(self.domain.path, "test")))
         limit = self.config.decoding.max_seconds
         rows = {split: bounded_part(each, limit) for split, each in whole.items()}
         with chatter_to(folder / "evaluate.log"):
             transcripts = self._transcribe(rows, whole["dev"])
+            about_parent = self._transcribe_with_parent(rows, transcripts)
         if transcripts.tuning:
             write_json(folder / "tuning.json", transcripts.tuning.table())
         metrics: Metrics = {"leading_rate": "cer" if self.by_character else "wer"}
         metrics["decoding"] = self._describe_decoding(transcripts.values)
         if self.model.artifact is None:
             metrics["model_file"] = str(self.model.path)
+        if about_parent:
+            metrics[PARENT] = about_parent
         held_out = [row for split in rows.values() for row in split]
-        trained_on = find_trained_on(held_out, training_rows(self.store, self.model.artifact))
+        trained_on = find_trained_on(held_out, training_rows(self.store, self.model))
         analyses = {}
         for split, texts in transcripts.texts.items():
             records = _records(rows[split], texts, trained_on)
@@ -71,11 +86,17 @@ class Evaluation:
                 metrics[split] = {
                     **scores,
                     **({"rows_in_set": len(whole[split])} if limit else {}),
-                    "rows_left_out": rows_left_out(self.merges[split], split),
+                    "rows_left_out": self._rows_left_out(split),
                     "rows_trained_on": sum(r.fields["audio_id"] in trained_on for r in rows[split]),
                 }
+        analyses.pop(PARENT_DOMAIN, None)
         write_json(folder / "analysis.json", analyses)
         return metrics
+
+    def _rows_left_out(self, split: str) -> int:
+        if self.domain and split == PARENT_DOMAIN:
+            return rows_left_out(self.domain, "test")
+        return rows_left_out(self.merges[split], split)
 
     def _transcribe(self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row]) -> Transcripts:
         from asrflow.acoustic.model.model import AcousticModel
@@ -87,7 +108,30 @@ class Evaluation:
         # A model from elsewhere may write the capitals and marks that the references have lost.
         normalise = str if self.model.artifact else Normaliser(self.config.text)
         transcriber = Transcriber(models, self.config.decoding, self.sources, normalise)
-        return transcriber.transcribe(rows, dev, self.by_character)
+        own = {split: rows[split] for split in self.merges}
+        transcripts = transcriber.transcribe(own, dev, self.by_character)
+        if self.domain:
+            models[0].use_lookahead(self.config.decoding.lookahead_ms)
+            what = f"transcribing {PARENT_DOMAIN}"
+            texts = greedy_texts(models[0], rows[PARENT_DOMAIN], self.config, what)
+            transcripts.texts[PARENT_DOMAIN] = {ASKED: [*map(normalise, texts)]}
+        return transcripts
+
+    def _transcribe_with_parent(
+        self, rows: Mapping[str, Sequence[Row]], transcripts: Transcripts
+    ) -> Metrics | None:
+        """Add the parent's texts to the transcripts, and describe it."""
+        train = self.model.artifact
+        if train is None or "init_from" not in train.record["content"]:
+            return None
+        if self.parent is None:
+            return describe_parent(train)
+        if obstacle := self.parent.obstacle(rows):
+            return describe_parent(train) | {"not_scored": obstacle}
+        device = replica_devices(self.config, 1)[0]
+        for split, texts in self.parent.transcribe(rows, self.config, device).items():
+            transcripts.texts[split][PARENT] = texts
+        return describe_parent(train) | {"kind": self.parent.kind}
 
     def _describe_decoding(self, values: SearchValues) -> Metrics:
         settings = self.config.decoding
@@ -112,15 +156,36 @@ class Evaluation:
         asked = scored.pop(ASKED)
         analysis = analyse(asked, self.by_character)
         scores = {**overall_scores(asked), "by_source": analysis["by_source"]}
+        # The parent has no LM, so it is set against greedy decoding.
+        greedy = scored.get("greedy", asked)
         for name, other in scored.items():
-            before, after = ([row.counts for row in each] for each in (other, asked))
-            scores[name] = overall_scores(other)
-            scores[f"against_{name}"] = asdict(compare(before, after, self.by_character))
+            scores |= self._beside(name, other, greedy if name == PARENT else asked)
+        if plain := self._without_case_or_marks(asked):
+            scores["plain"] = overall_scores(plain(asked))
+            if PARENT in scored:
+                scores["plain"] |= self._beside(PARENT, plain(scored[PARENT]), plain(greedy))
         if phrases := [phrase.text for phrase in self.sources.phrases]:
             scores["boost"], analysis["boost"] = phrase_scores(phrases, asked, self.by_character)
             unboosted = phrase_scores(phrases, scored["unboosted"], self.by_character)
             scores["unboosted"]["boost"] = unboosted[0]
         return scores, analysis
+
+    def _beside(self, name: str, other: Sequence[ScoredRow], own: Sequence[ScoredRow]) -> Metrics:
+        before, after = ([row.counts for row in each] for each in (other, own))
+        comparison = asdict(compare(before, after, self.by_character))
+        return {name: overall_scores(other), f"against_{name}": comparison}
+
+    def _without_case_or_marks(
+        self, rows: Sequence[ScoredRow]
+    ) -> Callable[[Sequence[ScoredRow]], list[ScoredRow]] | None:
+        """What takes them out of rows, if these references have any."""
+        plain = plain_normaliser(self.config.text)
+        if plain is None or all(plain(row.reference) == row.reference for row in rows):
+            return None
+        return lambda each: [
+            replace(row, reference=plain(row.reference), hypothesis=plain(row.hypothesis))
+            for row in each
+        ]
 
 
 def _records(

@@ -12,17 +12,16 @@ from typing import NamedTuple
 
 from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.corpus.holdout import shares_audio
-from asrflow.store.artifact import Artifact
+from asrflow.pipeline.parents.parent import line_of_descent
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.store.store import Store
 
 
-def training_rows(store: Store, train: Artifact | None) -> Iterator[Row]:
-    """Those of a model and of each `init_from` ancestor, as far as the workspace has them."""
-    while train:
-        inputs = train.record["inputs"]
-        if merge := store.peek("merge", inputs["merge"]["key"]):
+def training_rows(store: Store, model: TrainedModel) -> Iterator[Row]:
+    """Those of a model and of each ancestor, as far as their records can be found."""
+    for own, train in line_of_descent(store, model):
+        if merge := own.peek("merge", train.record["inputs"]["merge"]["key"]):
             yield from read_rows(merged_manifest(merge.path, "train"))
-        train = store.peek("train", inputs["init_from"]["key"]) if "init_from" in inputs else None
 
 
 def find_trained_on(held_out: Sequence[Row], training: Iterable[Row]) -> set[str]:

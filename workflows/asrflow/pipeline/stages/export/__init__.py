@@ -25,7 +25,6 @@ from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.export.served import Served, spoken_language
 from asrflow.pipeline.stages.lm import own_arpa
-from asrflow.pipeline.stages.train import find_parent
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.written import WrittenForm, written_form_obstacle
@@ -37,7 +36,8 @@ _SCORES = {"evaluate": "scores", "offline": "offline scores", "streaming": "stre
 
 def check_before_training(run: Run) -> None:
     if run.config.init_from:
-        _require_exportable(f"a model from init_from={run.config.init_from}", find_parent(run)[1])
+        subject = f"a model from init_from={run.config.init_from}"
+        _require_exportable(subject, run.parent.outline.network)
     if run.config.export.written_form is True:
         _written_form(run)
     boost_phrases(run.config)

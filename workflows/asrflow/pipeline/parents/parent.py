@@ -1,0 +1,135 @@
+"""The model that a run starts from, and those that a trained model descends from."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from asrflow.acoustic.model.hub import PUBLISHED_NAME
+from asrflow.acoustic.model.outline import Outline
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file
+from asrflow.base.settings import absolute
+from asrflow.config.schema import Config
+from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, fetched_path, lasting_ref, resolve_ref
+from asrflow.store.artifact import Artifact
+from asrflow.store.store import Store
+from asrflow.text.scripts import base_language
+
+_LANGUAGE_IN_NAME = re.compile(r"(?:^|--)stt_([a-z]{2})_")
+_COUNTRY_FOR_LANGUAGE = {"by": "be", "ua": "uk", "kz": "kk"}
+
+
+@dataclass(frozen=True)
+class Parent:
+    path: Path
+    digest: str
+    outline: Outline
+    artifact: Artifact | None
+
+    @classmethod
+    def named(cls, store: Store, ref: str) -> Self:
+        def check(outline: Outline) -> None:
+            outline.require_tunable(f"init_from={ref}")
+
+        parent = cls.of(resolve_ref(store, ref, "train", "init_from=", check))
+        check(parent.outline)
+        return parent
+
+    @classmethod
+    def of(cls, found: Artifact | Path) -> Self:
+        if isinstance(found, Path):
+            return cls(found, digest_file(found), Outline.of_file(found), None)
+        path = found.path / MODEL_FILE
+        return cls(path, found.digest(MODEL_FILE), Outline.of_file(path), found)
+
+    @property
+    def ref(self) -> str:
+        return lasting_ref(self.artifact or self.path)
+
+    @property
+    def inputs(self) -> dict[str, Artifact]:
+        return {"init_from": self.artifact} if self.artifact else {}
+
+    def language(self, store: Store) -> str:
+        """As its record or NVIDIA's name for it declares; empty if neither does."""
+        found = (store, self.artifact) if self.artifact else _origin(store, self.path, self.digest)
+        if found:
+            return base_language(found[1].record["config"]["text"]["language"])
+        named = _LANGUAGE_IN_NAME.search(self.path.name)
+        return _COUNTRY_FOR_LANGUAGE.get(named[1], named[1]) if named else ""
+
+
+def with_absolute_parent(config: Config) -> Config:
+    """So that a record leads to the parent's file from any folder."""
+    ref = config.init_from
+    if ref and (Path(ref).suffix or "/" in ref) and os.path.isfile(absolute(ref)):
+        return config.model_copy(update={"init_from": str(absolute(ref))})
+    return config
+
+
+def fixed_ref(store: Store, ref: str) -> str:
+    """A REF to a model of the store as `train/KEY`; any other, a wrong one too, as it is."""
+    with suppress(UserError):
+        found = resolve_ref(store, ref, "train", "", downloads=False)
+        return found.label if isinstance(found, Artifact) else ref
+    return ref
+
+
+def parent_file(store: Store, train: Artifact) -> Path | None:
+    """The file that a model was tuned from, if it is still there as it was. Downloads nothing."""
+    if parent := _recorded_parent(store, train):
+        return store.checked(parent).path / MODEL_FILE
+    path = _file_as_recorded(store, train)
+    is_there = path and path.is_file() and digest_file(path) == train.record["content"]["init_from"]
+    return path if is_there else None
+
+
+def line_of_descent(store: Store, model: TrainedModel) -> Iterator[tuple[Store, Artifact]]:
+    """The record of a model and of each ancestor, with its store, as far as they can be found."""
+    found = (store, model.artifact) if model.artifact else _origin(store, model.path, model.digest)
+    seen = set()
+    while found and found[1].path not in seen:
+        yield found
+        own, train = found
+        seen.add(train.path)
+        if (digest := train.record["content"].get("init_from")) is None:
+            return
+        parent = _recorded_parent(own, train)
+        found = (own, parent) if parent else _origin(own, _file_as_recorded(own, train), digest)
+
+
+def _recorded_parent(store: Store, train: Artifact) -> Artifact | None:
+    wanted = train.record["inputs"].get("init_from")
+    return store.peek("train", wanted["key"]) if wanted else None
+
+
+def _file_as_recorded(store: Store, train: Artifact) -> Path | None:
+    if "init_from" not in train.record["content"]:
+        return None
+    ref = str(train.record["config"]["init_from"])
+    is_published = PUBLISHED_NAME.fullmatch(ref) and not os.path.isfile(ref)
+    if is_published:
+        return fetched_path(store, ref)
+    # A queued run names the file in the cache, and the workspace may have moved since.
+    path, old_root = absolute(ref), Path(train.record["config"]["root"])
+    moved = store.root / path.relative_to(old_root) if path.is_relative_to(old_root) else path
+    return moved if moved.is_file() else path
+
+
+def _origin(store: Store, path: Path | None, digest: str) -> tuple[Store, Artifact] | None:
+    """The training behind a file, known by its content: in this workspace, or the one it is in."""
+    around = [Store(up.parent) for up in (path.parents if path else ()) if up.name == "artifacts"]
+    for each in (store, *around):
+        for made in (*each.artifacts("train"), *each.artifacts("export")):
+            if made.digest(MODEL_FILE) != digest:
+                continue
+            if made.stage == "train":
+                return each, made
+            wanted = made.record["inputs"].get("train")
+            if train := wanted and each.peek("train", wanted["key"]):
+                return each, train
+    return None
