@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder
+from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import Config, typed_config
@@ -74,7 +75,10 @@ class _Planner:
         progress = None
         if training.action == "resume" and training.key:
             progress = RunFolder(runs_folder(self._run.config.root) / training.key).read_progress()
-        return facts and estimate_training(self._run, facts, progress.step if progress else 0)
+        try:
+            return facts and estimate_training(self._run, facts, progress.step if progress else 0)
+        except UserError:
+            return None  # an estimate of the corpus is no ground for refusing a setting
 
     def _step_for(self, job: Job) -> Step:
         if stage_named(job.stage).is_quick and self._is_worth_rehearsing:
