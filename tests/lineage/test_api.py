@@ -68,3 +68,11 @@ def test_a_report_replaces_only_its_own_file(small_workspace, tmp_path):
     assert page.read_text() == "mine"
     assert workspace.report("default", page, force=True)["path"] == str(page)
     assert "<audio" in page.read_text()
+
+
+def test_the_summary_and_the_report_say_what_limits_the_model(cli, small_workspace):
+    result = cli("train", *small_workspace.words, "--json")
+    [limit] = result.json["train"]["limits"]
+    assert limit["kind"] in ("all_blanks", "underfitted")  # it had four steps
+    assert f"\n    {limit['commands'][0]}\n" in result.err
+    assert Workspace(small_workspace.root).report()["limits"] == [limit]

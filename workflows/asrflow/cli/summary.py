@@ -1,17 +1,19 @@
 """What a stage command prints at its end."""
 
+from dataclasses import asdict
 from typing import Any
 
 from asrflow.base.console import format_seconds, say, say_table, short_path
 from asrflow.cli.commands import Outcome
 from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.limits import model_limits, say_limits
 from asrflow.pipeline.run import Run, StageResult
 from asrflow.sweep.leaderboard import CSV_FILE, Entry, Leaderboard
 from asrflow.sweep.table import leaderboard_table
 
 
 def conclude(run: Run) -> Outcome:
-    """The table of stages, then the scores if there are any, and the last stage's own summary."""
+    """The table of stages, any scores, the last stage's summary, and what limits the model."""
     say_table(
         ("stage", "status", "time", "path"),
         [
@@ -28,7 +30,11 @@ def conclude(run: Run) -> Outcome:
     for stage in dict.fromkeys(("evaluate", last)):
         if stage in run.results:
             stage_named(stage).summarise(run.results[stage].artifact)
-    return Outcome(run.as_json())
+    result = run.as_json()
+    if "train" in run.targets:
+        say_limits(limits := model_limits(run.store, run.need("train")))
+        result["train"]["limits"] = [asdict(limit) for limit in limits]
+    return Outcome(result)
 
 
 def conclude_sweep(board: Leaderboard) -> Outcome:

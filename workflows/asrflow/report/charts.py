@@ -18,6 +18,8 @@ from asrflow.report.content import SweepPoint
 
 _BLUE, _ORANGE, _GREEN = "#2563a8", "#d9730d", "#2f8f6b"
 _SPLIT_COLOURS = {"train": _BLUE, "dev": _ORANGE, "test": _GREEN}
+_CURVE_COLOURS = _BLUE, _ORANGE, _GREEN
+_ERROR_RATES = {"val_wer": "WER", "val_cer": "CER", "train_cer": "CER on training rows"}
 _MOST_POINTS = 1000
 _LONGEST_LABEL = 28
 _STYLE: dict[Any, Any] = {
@@ -85,14 +87,14 @@ def training_curves(history: Sequence[Mapping[str, float]]) -> list[Chart]:
     for title, y, scale, series in (
         ("Training loss", "CTC loss", 1, {"loss": "loss"}),
         ("Learning rate", "rate", 1, {"lr": "learning rate"}),
-        ("Validation error", "%", 100, {"val_wer": "WER", "val_cer": "CER"}),
+        ("Validation error", "%", 100, _ERROR_RATES),
     ):
         curves = {label: _curve(history, key) for key, label in series.items()}
-        if not any(len(curve) for curve in curves.values()):
+        if not (curves := {label: curve for label, curve in curves.items() if len(curve)}):
             continue
         charts.append(Chart(title))
         with _drawing(charts[-1], "step", y) as axes:
-            for (label, curve), colour in zip(curves.items(), (_BLUE, _ORANGE), strict=False):
+            for (label, curve), colour in zip(curves.items(), _CURVE_COLOURS, strict=False):
                 marker = "." if len(curve) < 50 else ""
                 axes.plot(curve[:, 0], scale * curve[:, 1], marker=marker, c=colour, label=label)
             axes.set_ylim(bottom=0)

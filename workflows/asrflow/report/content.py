@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrflow.base.rows import Row
+from asrflow.report.limits import Limit
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Content:
     by_character: bool = False
     figures: list[tuple[str, str, str]] = field(default_factory=list)
     """The headline: what, its value, and a remark."""
+    limits: Sequence[Limit] = ()
     choices: Table | None = None
     sources: Sequence[dict[str, Any]] = ()
     """As in a merge's metrics."""

@@ -12,6 +12,7 @@ from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.limits import model_limits, say_limits
 from asrflow.pipeline.run import Run
 from asrflow.slurm.record import Submission
 from asrflow.slurm.script import CARRY_ON
@@ -25,12 +26,13 @@ def prepare(folders: Sequence[str]) -> None:
     with _interruptible():
         for submission in submissions:
             with _recording_failure(submission):
-                if (queued := submission.read_run()).trains:
-                    (run := queued.new_run()).check_ahead(queued.work.targets)
+                queued = submission.read_run()
+                (run := queued.new_run()).check_ahead(queued.work.targets)
+                if queued.trains:
                     job = stage_named("train").prepare(run)
                     submission.record(train_key=job.key, built=_built(submission, run))
                 else:
-                    _finish(submission, queued.new_run(), queued.work.targets)
+                    _finish(submission, run, queued.work.targets)
     sys.exit(all(map(_has_failed, submissions)))
 
 
@@ -43,9 +45,8 @@ def train(folder: str, model_only: bool = False) -> None:
     with _interruptible(), first_process_only(queued.config.root):
         if not _has_failed(submission):
             with _recording_failure(submission):
-                run = queued.new_run()
+                (run := queued.new_run()).check_ahead(queued.work.targets)
                 if model_only:
-                    run.check_ahead(queued.work.targets)
                     _summarise(model := run.need("train"))
                     built = _built(submission, run)
                     submission.record(train_key=model.key, is_trained=True, built=built)
@@ -78,9 +79,11 @@ def _is_superseded(submission: Submission, part: str) -> bool:
 
 
 def _finish(submission: Submission, run: Run, targets: Sequence[str]) -> None:
-    run.complete(targets)
+    run.targets = targets
     for stage in targets:
         _summarise(run.need(stage))
+    if "train" in targets:
+        say_limits(model_limits(run.store, run.need("train")))
     submission.record(state="finished", built=_built(submission, run))
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 from array import array
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from asrflow.pipeline.evaluations import (
     scored_rows,
 )
 from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.limits import model_limits
 from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import is_report, render_report
 from asrflow.scoring.errors import count_row
@@ -41,8 +43,9 @@ def write_report(store: Store, ref: str | None, output: Path | None, force: bool
     outputs = OutputFiles(store.root / "cache", force, is_ours_without_receipt=is_report)
     outputs.check(output)
     artifact, sweep = _subject(store, ref)
-    outputs.write(output, render_report(report_content(store, artifact, sweep)))
-    return {"path": str(output), "sweep": sweep and str(sweep)}
+    outputs.write(output, render_report(content := report_content(store, artifact, sweep)))
+    limits = [asdict(limit) for limit in content.limits]
+    return {"path": str(output), "sweep": sweep and str(sweep), "limits": limits}
 
 
 def _subject(store: Store, ref: str | None) -> tuple[Artifact | None, Path | None]:
@@ -87,6 +90,7 @@ def _about(store: Store, artifact: Artifact) -> Content:
         _add_tokenizer(content, stages["tokenizer"], stages.get("merge"))
     if "train" in stages:
         _add_training(content, stages["train"], stages.get("tokenizer"))
+        content.limits = model_limits(store, stages["train"])
     return content
 
 

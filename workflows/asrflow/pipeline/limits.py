@@ -1,0 +1,49 @@
+"""What limits a stored model: its records gathered for the rules, and their verdict printed."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+
+from asrflow.acoustic.training.run_folder import RunFolder
+from asrflow.base.console import say, short_path
+from asrflow.base.files import read_json_lines
+from asrflow.report.limits import Limit, Training, limits_of
+from asrflow.store.artifact import Artifact
+from asrflow.store.store import Store
+
+
+def model_limits(store: Store, train: Artifact) -> list[Limit]:
+    file, root = RunFolder(train.path).history, short_path(store.root)
+    history = list(read_json_lines(file)) if file.is_file() else []
+    merge, parent = (_input(store, train, label) for label in ("merge", "init_from"))
+    # A run that only wins back what its parent had on the same dev set is not improving.
+    if parent and parent.record["content"].get("dev set") == train.record["content"]["dev set"]:
+        history.insert(0, {"step": 0, "val_cer": parent.metrics.get("val_cer")})
+    training = Training(
+        f"train/{train.key[:8]}",
+        train.metrics,
+        history,
+        train.record["settings"],
+        train.record["config"],
+        merge.metrics if merge else {},
+        has_parent="init_from" in train.record["content"],
+        root="" if root == "." else shlex.quote(f"root={root}"),
+    )
+    return limits_of(training)
+
+
+def _input(store: Store, train: Artifact, label: str) -> Artifact | None:
+    """None also where it has been deleted."""
+    made_from = train.record["inputs"].get(label)
+    return store.peek(made_from["stage"], made_from["key"]) if made_from else None
+
+
+def say_limits(limits: Sequence[Limit]) -> None:
+    if limits:
+        say("\nWhat limits this model, and what to try:")
+    for limit in limits:
+        # A rate and its % stay on one line.
+        text = f"{limit.title}. {limit.evidence}".replace(" %", "_%")
+        say(textwrap.indent(textwrap.fill(text, 98), "  ").replace("_%", " %"))
+        for command in limit.commands:
+            say(f"    {command}")
