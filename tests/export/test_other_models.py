@@ -104,7 +104,10 @@ def test_a_hybrid_model_is_exported_through_its_ctc_head(trained, tmp_path, cli,
     assert onnx_asr_texts(folder / "onnx", clips) == expected
     assert count_errors(expected, sherpa_texts(folder / "onnx", clips)).cer < 0.05
     assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
-    assert "no plain CTC model" in result.err
+    shipped = AcousticModel.restore(folder / "riva" / "model.nemo").nemo
+    assert type(shipped) is type(ctc)
+    assert [each.text for each in shipped.transcribe(clips, verbose=False)] == expected
+    assert "no plain CTC model" not in result.err
 
 
 @slow

@@ -1,19 +1,21 @@
 """A stand-in of each of NVIDIA's families as the parent."""
 
-from pathlib import Path
-
 import pytest
 
 from asrflow.base.bundle import DEMO_DIR
-from asrflow.base.files import read_json_lines
+from asrflow.config.compose import compose_config
+from asrflow.config.recipe import CorpusFacts
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages.train import resolved_for
+from tests.parents.checks import check_scores_and_export, keeping_its_weights
 from tests.parents.stand_ins import FAMILIES, stand_in
 from tests.support.export import demo_rows
 from tests.support.scoring import write_manifest
-from tests.support.training import before_each_step, train_stage
+from tests.support.training import train_stage
 
 pytestmark = pytest.mark.slow
+FACTS = CorpusFacts(hours=1, rows=500, characters=50_000, alphabet_size=30)
 FEW_STEPS = ("trainer.max_steps=5", "batch.seconds=6", "batch.workers=0", "trainer.accelerator=cpu")
-QUICK_EXPORT = ("export.decoder=greedy", "export.streaming_seconds=0", "export.written_form=false")
 
 
 @pytest.fixture(scope="module")
@@ -27,52 +29,22 @@ def on_the_demo(workspace, tmp_path_factory):
     ]
 
 
-def copy_of(module):
-    return {name: weight.clone() for name, weight in module.state_dict().items()}
-
-
-def are_as_in(weights, stored, prefix):
-    return all(weight.equal(stored[f"{prefix}.{name}"]) for name, weight in weights.items())
-
-
 @pytest.mark.parametrize("family", FAMILIES)
-def test_it_tunes_exports_and_is_restored_by_nemo(cli, parent_file, on_the_demo, no_tools, family):
-    from nemo.collections.asr.models import ASRModel, EncDecCTCModelBPE
+def test_it_tunes_from_the_parents_weights(parent_file, on_the_demo, family):
+    parent = parent_file(family)
+    with keeping_its_weights(family, parent):
+        run = Run(compose_config([*on_the_demo, f"init_from={parent}", *FEW_STEPS]))
+        assert run.need("train").metrics["unalignable_rows"] == 0
+    choice = run.need("tokenizer").metrics["from_parent"]["choice"]
+    assert choice == ("replace" if family == "nest" else "keep")
 
-    from asrflow.acoustic.model.weights import weights_in
 
-    parent, seen, decoders = parent_file(family), [], FAMILIES[family][0]
-    with before_each_step(
-        lambda module, _: seen.append(
-            [*map(copy_of, (module.model.encoder, module.model.ctc_head))]
-        )
-    ):
-        result = cli("train", "--json", *on_the_demo, f"init_from={parent}", *FEW_STEPS)
-    made, stored = result.json, weights_in(parent)
-
-    encoder_is_the_parents = [are_as_in(encoder, stored, "encoder") for encoder, _ in seen]
-    if "ctc" in decoders:
-        assert are_as_in(seen[0][1], stored, "ctc_decoder" if len(decoders) > 1 else "decoder")
-        assert encoder_is_the_parents == [True, False, False, False, False]
-    else:
-        assert encoder_is_the_parents == [True, True, False, False, False]
-        assert not all(seen[0][1][name].equal(weight) for name, weight in seen[1][1].items())
-    choice = made["tokenizer"]["metrics"]["from_parent"]["choice"]
-    assert choice == ("keep" if decoders else "replace")
-    assert made["train"]["metrics"]["unalignable_rows"] == 0
-    assert ("against_parent" in made["evaluate"]["metrics"]["dev"]) == bool(decoders)
-
-    export = cli("export", "--json", on_the_demo[0], *QUICK_EXPORT).json["export"]
-    assert export["metrics"]["max_logit_difference"] < 1e-3
-    restored = ASRModel.restore_from(str(Path(export["path"], "model.nemo")))
-    assert type(restored) is EncDecCTCModelBPE
-    rows = [*read_json_lines(Path(made["evaluate"]["path"], "dev.jsonl"))]
-    clips = [row.load_audio() for row in demo_rows(2)]
-    by_nemo = [each.text for each in restored.transcribe(clips, verbose=False)]
-    assert by_nemo == [row["pred_text"] for row in rows]
-    if decoders in (("rnnt",), ("tdt",)):
-        theirs = ASRModel.restore_from(str(parent)).transcribe(clips, verbose=False)
-        assert [each.text.split() for each in theirs] == [r["parent_text"].split() for r in rows]
+# The results differ only in their encoders, and these two are the least like the demo's.
+@pytest.mark.parametrize("family", ["tdt", "cache_aware"])
+def test_the_result_exports(cli, parent_file, on_the_demo, no_tools, family):
+    parent = parent_file(family)
+    made = cli("train", "--json", *on_the_demo, f"init_from={parent}", *FEW_STEPS).json
+    check_scores_and_export(cli, family, parent, made, on_the_demo[0])
 
 
 def test_an_offline_parent_is_made_to_stream(parent_file, on_the_demo):
@@ -92,14 +64,14 @@ def test_an_offline_parent_is_made_to_stream(parent_file, on_the_demo):
     assert torch.allclose(whole[:14], start[:14], atol=1e-4)
 
     # Its own child masks features with the same value, though nothing says that it streams.
-    child = train_stage(*on_the_demo, f"init_from={tuned.key}", *barely)
-    assert child.record["settings"]["model"]["spec_augment"]["mask_value"] == -10
+    child = Run(compose_config([*on_the_demo, f"init_from={tuned.key}"]))
+    assert resolved_for(child, FACTS).network["spec_augment"]["mask_value"] == -10
 
 
 def test_one_lookahead_can_be_taken_from_several(parent_file, on_the_demo):
     words = (f"init_from={parent_file('cache_aware')}", "model.encoder.att_context_size=[70,6]")
-    tuned = train_stage(*on_the_demo, *words, "trainer.max_steps=1")
-    assert tuned.record["settings"]["model"]["encoder"]["att_context_size"] == [70, 6]
+    encoder = resolved_for(Run(compose_config([*on_the_demo, *words])), FACTS).network["encoder"]
+    assert (encoder["att_context_size"], encoder.get("att_context_probs")) == ([70, 6], None)
 
 
 def test_an_encoder_that_was_masked_after_its_subsampling(on_the_demo, tmp_path):

@@ -37,9 +37,9 @@ class AcousticModel(CtcModel):
 
     def __init__(self, nemo: ASRModel) -> None:
         self.nemo, self.encoder = nemo, nemo.encoder
-        self._is_hybrid = isinstance(nemo, EncDecHybridRNNTCTCModel)
-        self.ctc_head = nemo.ctc_decoder if self._is_hybrid else nemo.decoder
-        self._decoding = nemo.ctc_decoding if self._is_hybrid else nemo.decoding
+        is_hybrid = isinstance(nemo, EncDecHybridRNNTCTCModel)
+        self.ctc_head = nemo.ctc_decoder if is_hybrid else nemo.decoder
+        self._decoding = nemo.ctc_decoding if is_hybrid else nemo.decoding
         self.blank: int = self._decoding.blank_id
         # A model that writes characters has no tokenizer.
         self._tokenizer = getattr(nemo, "tokenizer", None)
@@ -66,12 +66,6 @@ class AcousticModel(CtcModel):
         with replacing(path) as scratch:
             # `save_to` would write on global rank 0 alone, which NeMo guesses from the environment.
             self.nemo._save_restore_connector.save_to(self.nemo, str(scratch))
-
-    def for_export(self) -> ASRModel:
-        """NeMo's model, set so that its `export` writes the encoder and the CTC head."""
-        if self._is_hybrid:
-            self.nemo.set_export_config({"decoder_type": "ctc"})
-        return self.nemo
 
     @property
     def device(self) -> torch.device:

@@ -50,7 +50,7 @@ class Outline:
         if not isinstance(bare, dict):
             return None
         try:
-            config = OmegaConf.create(text)
+            config = OmegaConf.create(_without_vocabularies(text))
             network = {
                 section: OmegaConf.to_container(values, resolve=True)
                 for section in ("preprocessor", "encoder")
@@ -66,6 +66,10 @@ class Outline:
         decoder = _decoder(bare) if pieces else None
         head = _ctc_head(bare) if decoder == "ctc" else None
         return cls(network, head, pieces, tokenizer_type, decoder, mask_value)
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.head == "ctc_decoder"
 
     def require_ctc_output(self, subject: str) -> None:
         if self.decoder != "ctc":
@@ -102,6 +106,14 @@ def frame_factor(network: Mapping[str, Any]) -> float:
 def normalises_features(network: Mapping[str, Any]) -> bool:
     kind = network["preprocessor"].get("normalize", "per_feature")
     return kind in ("per_feature", "all_features")
+
+
+def _without_vocabularies(config: str) -> str:
+    """OmegaConf would take seconds over their thousands of pieces."""
+    tree = yaml.compose(config, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    left_out = ("labels", "decoder", "joint", "aux_ctc")
+    tree.value = [(key, section) for key, section in tree.value if key.value not in left_out]
+    return yaml.serialize(tree)
 
 
 def _decoder(config: dict[str, Any]) -> Literal["ctc", "transducer"] | None:

@@ -39,7 +39,7 @@ def trace_graph(model: AcousticModel, path: Path, opset: int) -> None:
     features = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     example = (features, torch.tensor(_TRACED_LENGTHS))
     try:
-        model.for_export().export(str(path), input_example=example, onnx_opset_version=opset)
+        model.nemo.export(str(path), input_example=example, onnx_opset_version=opset)
     except torch.onnx.OnnxExporterError as error:
         raise UserError(
             f"PyTorch cannot write this model with export.opset={opset}; try another. "

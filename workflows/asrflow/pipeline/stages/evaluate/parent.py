@@ -71,7 +71,7 @@ class ScoredParent:
 
     @property
     def kind(self) -> str | None:
-        return "hybrid" if self.outline.head == "ctc_decoder" else self.outline.decoder
+        return "hybrid" if self.outline.is_hybrid else self.outline.decoder
 
     def obstacle(self, rows: Mapping[str, Sequence[Row]]) -> str | None:
         if self.outline.decoder is None:

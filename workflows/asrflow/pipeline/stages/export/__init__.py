@@ -50,6 +50,8 @@ def prepare(run: Run) -> Job:
     written_form, phrases = _written_form(run), boost_phrases(config)
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
+    if "aux_ctc" in network:
+        content["part of the model"] = "encoder and CTC head"
     if merges := run.held_out(*HELD_OUT):
         inputs |= merge_inputs(merges)
         content["dev"] = merges["dev"].metrics["dev"]["digest"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from asrflow import export as package
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.model.outline import Outline
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, write_json
@@ -75,7 +76,7 @@ class Export:
         for name in ("onnx", "riva"):
             (folder / name).mkdir()
         dev = list(read_rows(merged_manifest(self.dev.path, "dev"))) if self.dev else []
-        copy_nemo(self.model.path, folder / MODEL_FILE, self.lookahead)
+        self._copy_model(folder / MODEL_FILE)
         note("Writing the ONNX graph and checking it against PyTorch.")
         with chatter_to(log := folder / "export.log"):
             facts, lexicon, metrics = self._trace(folder)
@@ -106,6 +107,16 @@ class Export:
         metrics["warnings"] = list(self._warnings(facts, lexicon, metrics))
         (folder / "README.md").write_text(self._card(folder, facts, metrics), encoding="utf-8")
         return metrics
+
+    def _copy_model(self, target: Path) -> None:
+        if not Outline.of_file(self.model.path).is_hybrid:
+            return copy_nemo(self.model.path, target, self.lookahead)
+        from asrflow.acoustic.model.hybrid import write_ctc_side
+
+        note("The model is a hybrid. Its encoder and CTC head are exported as a CTC model.")
+        write_ctc_side(self.model.path, plain := target.with_suffix(".ctc"))
+        copy_nemo(plain, target, self.lookahead)
+        plain.unlink()
 
     def _trace(self, folder: Path) -> tuple[ModelFacts, Lexicon | None, Metrics]:
         from asrflow.acoustic.model.model import AcousticModel
