@@ -1,6 +1,7 @@
 """NeMo's batched CTC beam search, with a subword n-gram, a boosting tree or both."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 from asrflow.acoustic.decoding.boosting import boosting_tree
 from asrflow.acoustic.decoding.ngram import read_ngram
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
+from asrflow.acoustic.gpus import triton_obstacle
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.console import note
@@ -59,7 +61,12 @@ def load_ngram(arpa: Path, vocab_size: int, device: torch.device) -> NGramGPULan
 
 
 def _on_device(scorer: NGramGPULanguageModel, device: torch.device) -> NGramGPULanguageModel:
-    return _RememberingLm(scorer) if device.type == "cpu" else scorer.to(device)
+    if device.type == "cpu":
+        return _RememberingLm(scorer)
+    if scorer.use_triton and (obstacle := triton_obstacle()):
+        note(f"Searching without Triton, which is slower: {obstacle}.")
+        scorer.use_triton = False
+    return scorer.to(device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +106,9 @@ class BeamSearch(Search):
             beam_beta=bonuses[:, None, None].to(self.device),
             allow_cuda_graphs=False,
         )
-        with torch.inference_mode():
+        # Triton launches its kernels on the current GPU, wherever their tensors are.
+        current = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+        with torch.inference_mode(), current:
             lengths = torch.full((len(log_probs),), frames, device=self.device)
             hypotheses = search(padded.to(self.device), lengths)
             hypotheses.flatten_sort_(score_norm=False)

@@ -1,13 +1,18 @@
 """Scoring the dev set during training, each row once whatever the number of ranks."""
 
 from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 
+from asrflow.acoustic.decoding.batching import blocks_of
 from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
 from asrflow.acoustic.decoding.search import GREEDY
+from asrflow.acoustic.long_audio.chunks import OnProgress
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import StepDataset
 from asrflow.acoustic.training.distributed.rank import Rank
+from asrflow.acoustic.training.memory import is_out_of_gpu_memory
+from asrflow.base.console import warn
 from asrflow.base.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
@@ -31,6 +36,7 @@ class Validation:
 class Validator:
     def __init__(self, manifest: Path, training: StepDataset, rank: Rank, seconds: float) -> None:
         self._rank, self._batch_seconds = rank, seconds
+        self._in_chunks = False
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
         self._rows = rows[rank.index :: rank.world_size]
         self._trained_on = list(training.spread_rows(_TRAINING_ROWS)) if rank.is_first else []
@@ -39,13 +45,32 @@ class Validator:
         references, decoder = [row.text for row in self._rows], Decoder(model)
         model.nemo.eval()
         with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
-            [hypotheses] = decoder.decode_rows(self._rows, [GREEDY], self._batch_seconds, advance)
+            hypotheses = self._hypotheses(decoder, advance)
         train_cer = self._train_cer(decoder)
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
         rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
         return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)
+
+    def _hypotheses(self, decoder: Decoder, advance: OnProgress) -> list[str]:
+        """The probe has tried training's rows, and a dev row may be several times as long."""
+        if not self._in_chunks:
+            try:
+                return decoder.decode_rows(self._rows, [GREEDY], self._batch_seconds, advance)[0]
+            except RuntimeError as error:
+                if not is_out_of_gpu_memory(error):
+                    raise
+            self._in_chunks = True
+            warn(
+                f"rank {self._rank.index} ran out of memory in validation, and goes on with "
+                f"{decoder.chunking.chunk_seconds:g} s of audio at a time."
+            )
+        seconds = decoder.chunking.chunk_seconds
+        long = [row for row in self._rows if row.duration > seconds]
+        found = [decoder.decode_recording(partial(blocks_of, r), [GREEDY], advance) for r in long]
+        [texts] = decoder.decode_rows(self._rows[len(long) :], [GREEDY], seconds, advance)
+        return [transcript.text for [transcript] in found] + texts
 
     def _train_cer(self, decoder: Decoder) -> float | None:
         found = [decoder.texts(decoder.model.log_probs([clip]))[0] for clip, _ in self._trained_on]
