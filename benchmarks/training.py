@@ -27,6 +27,17 @@ WARM_UP_STEPS = 3
 Figures = dict[str, float]
 
 
+def shared_by_all_sides(run: Run, steps: int) -> list[str]:
+    """The overrides that give each side the same audio in a step, and no validation between."""
+    facts = CorpusFacts.of(run.need("merge").metrics["train"])
+    return [
+        f"batch.seconds={STOCK_BATCH_SIZE * facts.seconds / facts.rows:.2f}",
+        f"trainer.max_steps={steps}",
+        f"trainer.val_check_interval={steps}",
+        "trainer.devices=1",
+    ]
+
+
 def run_side(side: str, overrides: list[str], report: Path) -> tuple[Figures, str]:
     command = [sys.executable, "-m", "benchmarks.training_sides", side, report, *overrides]
     peak_mb = measure(command).peak_mb
@@ -87,11 +98,7 @@ def main() -> None:
         run = Run(compose_config(overrides))
         facts = CorpusFacts.of(run.need("merge").metrics["train"])
         run.need("tokenizer")
-        overrides += [
-            f"batch.seconds={STOCK_BATCH_SIZE * facts.seconds / facts.rows:.2f}",
-            f"trainer.max_steps={WARM_UP_STEPS + arguments.steps}",
-            "trainer.devices=1",
-        ]
+        overrides += shared_by_all_sides(run, WARM_UP_STEPS + arguments.steps)
         results: dict[str, list[Figures]] = {side: [] for side in SIDES}
         for seed in range(arguments.repeats):
             for side, label in SIDES.items():

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.model.model import AcousticModel
@@ -31,36 +32,40 @@ _CALIBRATION_ROUNDS = 8
 class Meter(Callback):
     """Counts from the end of the warm-up steps to the end of the last step."""
 
-    def __init__(self) -> None:
+    def __init__(self, warm_up: int, steps: int) -> None:
+        self.warm_up, self.steps = warm_up, steps
         self.ends: list[float] = []
         self.waited = self.real_samples = self.padded_samples = 0.0
         self.device = torch.device("cpu")
 
+    @property
+    def is_done(self) -> bool:
+        return len(self.ends) == self.steps
+
     def on_train_batch_start(self, _trainer: Any, module: Any, batch: Any, _index: int) -> None:
         self.device = module.device
-        if len(self.ends) >= WARM_UP_STEPS:
+        if len(self.ends) >= self.warm_up:
             self.waited += time.perf_counter() - self.ends[-1]
             for audio, lengths, *_ in (
                 batch.micro_batches if isinstance(batch, StepBatch) else [batch]
             ):
-                self.real_samples += int(lengths.sum())
+                # It stays a tensor, as reading it would have the host wait for a GPU.
+                self.real_samples += lengths.sum().double()
                 self.padded_samples += audio.numel()
 
     def on_train_batch_end(self, *_: Any) -> None:
-        if self.device.type == "cuda":
+        if self.device.type == "cuda" and len(self.ends) + 1 in (self.warm_up, self.steps):
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
 
     def figures(self) -> dict[str, Any]:
-        seconds, audio = (
-            self.ends[-1] - self.ends[WARM_UP_STEPS - 1],
-            self.real_samples / SAMPLE_RATE,
-        )
+        seconds, samples = self.ends[-1] - self.ends[self.warm_up - 1], float(self.real_samples)
+        audio = samples / SAMPLE_RATE
         on_gpu = self.device.type == "cuda"
         return {
             "speed": audio / seconds,
-            "seconds_a_step": audio / (len(self.ends) - WARM_UP_STEPS),
-            "padding": 1 - self.real_samples / self.padded_samples,
+            "seconds_a_step": audio / (len(self.ends) - self.warm_up),
+            "padding": 1 - samples / self.padded_samples,
             "data_wait": self.waited / seconds,
             "main_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
             "gpu_mb": torch.cuda.max_memory_allocated() / 1e6 if on_gpu else 0,
@@ -80,14 +85,14 @@ def train_asrflow(run: Run, meter: Meter) -> None:
         run.need("train")
 
 
-def limit_for(real_seconds: float, steps: int, model: Any, loader: dict[str, Any]) -> float:
+def limit_for(real_seconds: float, meter: Meter, model: Any, loader: dict[str, Any]) -> float:
     """The `batch_duration` that gives this much audio: it counts padding, and is not reached."""
     misses, limit = {}, real_seconds
     for _ in range(_CALIBRATION_ROUNDS):
         settings = loader | {"batch_duration": limit, "concurrent_bucketing": False}
         model.setup_training_data(OmegaConf.create(settings))
         # Over the timed steps alone, since an epoch's last batches are smaller.
-        batches = islice(cycle(model.train_dataloader().sampler), WARM_UP_STEPS, steps)
+        batches = islice(cycle(model.train_dataloader().sampler), meter.warm_up, meter.steps)
         mean = statistics.mean(sum(cut.duration for cut in batch) for batch in batches)
         misses[limit] = abs(mean - real_seconds)
         limit *= real_seconds / mean
@@ -101,6 +106,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     resolved = resolve_training(run.config, facts)
     config = resolved.config
     on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()
+    has_bf16 = on_gpu and torch.cuda.get_device_capability()[0] >= 8
     loader = {
         "manifest_filepath": str(merged_manifest(merge.path, "train")),
         "sample_rate": SAMPLE_RATE,
@@ -128,7 +134,8 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     trainer = Trainer(
         accelerator="gpu" if on_gpu else "cpu",
         devices=1,
-        precision="bf16-mixed" if tuned and on_gpu else "32-true",
+        precision="bf16-mixed" if tuned and has_bf16 else "32-true",
+        plugins=[LightningEnvironment()],  # one process, whatever Slurm's variables say
         max_steps=config.trainer.max_steps,
         log_every_n_steps=10,
         limit_val_batches=0,
@@ -144,19 +151,23 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     model.set_trainer(trainer)
     if tuned:
         loader["batch_duration"] = limit_for(
-            float(config.batch.seconds), trainer.max_steps, model, loader
+            float(config.batch.seconds), meter, model, loader
         )
     model.setup_training_data(OmegaConf.create(loader))
     trainer.fit(model)
 
 
-def main() -> None:
-    side, report, *overrides = sys.argv[1:]
-    run, meter = Run(compose_config(overrides)), Meter()
+def train_side(side: str, run: Run, meter: Meter) -> None:
     if side == "asrflow":
         train_asrflow(run, meter)
     else:
         train_nemo(run, meter, tuned=side == "tuned")
+
+
+def main() -> None:
+    side, report, *overrides = sys.argv[1:]
+    run = Run(compose_config(overrides))
+    train_side(side, run, meter := Meter(WARM_UP_STEPS, int(run.config.trainer.max_steps)))
     Path(report).write_text(json.dumps(meter.figures()))
 
 

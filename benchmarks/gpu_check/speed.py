@@ -1,0 +1,92 @@
+"""The sides of `benchmarks.training` with Conformer-Large, on one GPU."""
+
+import json
+import math
+import statistics
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from asrflow.acoustic.gpus import triton_obstacle
+from asrflow.config.compose import compose_config
+from asrflow.pipeline.run import Run
+from benchmarks.gpu_check.corpora import read_speech_corpus, root_for
+from benchmarks.gpu_check.runner import DoesNotApply, Failure, Finding, Setting
+from benchmarks.gpu_check.training import TOY_MODEL
+from benchmarks.training import shared_by_all_sides
+from benchmarks.training_sides import Meter, train_side
+
+# To warm up and to be timed. The first meet most lengths, for each of which cuDNN makes plans.
+_STEPS, _FEW_STEPS = (25, 40), (1, 2)
+# Dropout draws other numbers in compiled code.
+_MOST_DIFFERENCE = 0.1
+_LOSSES_COMPARED = 3
+
+
+class _Measured(Exception):
+    """Saving and validating a model of this size would take as long as its steps."""
+
+
+class _StoppingMeter(Meter):
+    def __init__(self, warm_up: int, steps: int) -> None:
+        super().__init__(warm_up, steps)
+        self.losses: list[float] = []
+        self.is_compiled, self.precision = False, ""
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+        super().on_train_batch_end()
+        self.precision = trainer.precision
+        if hasattr(module, "runner"):
+            self.losses.append(module.step_loss)
+            self.is_compiled = module.runner.is_compiled
+        if self.is_done:
+            raise _Measured
+
+
+def stock(setting: Setting) -> Finding:
+    return _finding(_measure(setting, "stock"))
+
+
+def lhotse(setting: Setting) -> Finding:
+    return _finding(_measure(setting, "tuned"))
+
+
+def eager(setting: Setting) -> Finding:
+    meter = _measure(setting, "asrflow", "trainer.compile=false")
+    (setting.scratch / "losses.json").write_text(json.dumps(meter.losses))
+    return _finding(meter)
+
+
+def compiled(setting: Setting) -> Finding:
+    if obstacle := triton_obstacle():
+        raise DoesNotApply(obstacle)
+    meter = _measure(setting, "asrflow", "trainer.compile=true")
+    if not meter.is_compiled:
+        raise Failure("training went on without torch.compile; the log says why")
+    if (path := setting.scratch / "losses.json").exists():
+        both = meter.losses, json.loads(path.read_text())
+        found, expected = (statistics.mean(losses[:_LOSSES_COMPARED]) for losses in both)
+        if not math.isclose(found, expected, rel_tol=_MOST_DIFFERENCE):
+            raise Failure(f"the first losses are {found:.0f}, and {expected:.0f} without compiling")
+    return _finding(meter)
+
+
+def _measure(setting: Setting, side: str, *more: str) -> _StoppingMeter:
+    warm_up, timed = _FEW_STEPS if setting.is_small else _STEPS
+    model = TOY_MODEL if setting.is_small else ["model=conformer_ctc_large"]
+    overrides = [root_for(setting, "speed"), *read_speech_corpus(setting), *model, *more]
+    overrides += shared_by_all_sides(Run(compose_config(overrides)), warm_up + timed)
+    meter = _StoppingMeter(warm_up, warm_up + timed)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    with suppress(_Measured):
+        train_side(side, Run(compose_config(overrides)), meter)
+    if not all(map(math.isfinite, meter.losses)):
+        raise Failure("the loss is not finite")
+    return meter
+
+
+def _finding(meter: _StoppingMeter) -> Finding:
+    figures = meter.figures() | {"precision": meter.precision}
+    return Finding(f"{figures['speed']:,.0f} s of audio a second", figures)
