@@ -1,5 +1,7 @@
 """Rules that the repository itself keeps."""
 
+import ast
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -35,6 +37,22 @@ def test_no_folder_is_a_heap_of_files():
     }
     assert counts
     assert heaps == {}
+
+
+def test_the_source_opens_no_socket_of_its_own():
+    """Ranks meet in torch's store. Of `socket`, only the host's name is wanted."""
+    serving = re.compile(r"socket(server)?\b|http\.server|multiprocessing\.(connection|managers)")
+    used = set()
+    for path in (REPOSITORY / "workflows").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            match node:
+                case ast.Import(names):
+                    used |= {each.name + (" renamed" if each.asname else "") for each in names}
+                case ast.ImportFrom(module, names):
+                    used |= {f"{module}.{each.name}" for each in names}
+                case ast.Attribute(ast.Name("socket"), name):
+                    used.add(f"socket.{name}")
+    assert set(filter(serving.match, used)) == {"socket", "socket.gethostname"}
 
 
 def test_ci_lets_only_the_tests_of_real_corpora_skip(tmp_path):

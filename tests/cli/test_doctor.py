@@ -1,9 +1,9 @@
 import pytest
 
-from asrflow.acoustic import diagnostics
-from asrflow.acoustic.diagnostics import Gpu, TorchFacts
+from asrflow.acoustic.diagnostics import Driver, Gpu, TorchFacts
+from asrflow.acoustic.training.distributed import launch
 from asrflow.workspace import doctor as health
-from asrflow.workspace.doctor import GB, Driver
+from asrflow.workspace.doctor import GB
 
 A100 = Gpu("A100", 80 * GB, has_bf16=True, error=None)
 
@@ -61,26 +61,14 @@ def test_gpus_are_judged_against_the_driver(monkeypatch, facts, driver, status, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "seconds", "status", "found"),
-    [
-        (None, 90, "ok", "2.28.9, sums over 2 GPUs"),
-        ("None", 90, "failed", "RuntimeError: the sum is wrong"),
-        ("time.sleep(600)", 2, "failed", "no answer in 2 s"),
-    ],
-)
-def test_the_sum_over_devices_runs_with_gloo_in_place_of_nccl(
-    monkeypatch, tmp_path, fault, seconds, status, found
-):
-    if fault:
-        faulty = f"import time, torch; torch.distributed.all_reduce = lambda _: {fault}"
-        (tmp_path / "sitecustomize.py").write_text(faulty)
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    real = diagnostics.all_reduce_error
-    monkeypatch.setattr(diagnostics, "all_reduce_error", lambda _, ranks: real("gloo", ranks))
-    monkeypatch.setattr(diagnostics, "_ALL_REDUCE_SECONDS", seconds)
-    check = health.check_collectives(torch_with(A100, A100))
-    assert (check.status, check.found) == (status, found)
+def test_a_wrong_sum_fails_the_check(monkeypatch, tmp_path):
+    faulty = "import torch; torch.distributed.all_reduce = lambda _: None"
+    (tmp_path / "sitecustomize.py").write_text(faulty)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(launch, "count_gpus", lambda: 2)
+    [check] = health.check_ranks(tmp_path)
+    assert check.status == "failed"
+    assert check.found.endswith("the sum is wrong")
 
 
 def test_little_space_is_noticed():

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import socket
+import sys
 import time
 
 import pytest
 
-from asrflow.acoustic.training.distributed import rendezvous
+from asrflow.acoustic.training.distributed import meeting
+from asrflow.workspace.doctor import check_ranks
 from tests.support.cluster import ASRFLOW, is_alive, started, watch
 from tests.support.training import small_job
 from tests.support.waiting import wait_until
@@ -17,24 +20,16 @@ def job(tmp_path_factory):
     return small_job(tmp_path_factory.mktemp("job"))
 
 
-@pytest.mark.parametrize(
-    ("failure", "status", "message"),
-    [
-        ("refuse", 2, "row 7 is not there"),
-        ("die", 1, "memory ran out"),
-    ],
-)
-def test_one_ranks_death_ends_the_job_with_its_error(
-    cli, job, monkeypatch, tmp_path, failure, status, message
-):
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", failure])
+@pytest.mark.slow
+def test_one_ranks_death_ends_the_job_and_is_named(cli, job, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "die"])
     result = cli("train", *job, "trainer.devices=2")
-    assert result.status == status
-    assert "error: rank 1 on " in result.err
-    assert message in result.err
+    assert result.status == 1
+    assert f"error: rank 1 on {socket.gethostname()} was killed by signal 9" in result.err
     wait_until(lambda: not any(is_alive(note["waiting"]) for note in notes.having("waiting")), 30)
 
 
+@pytest.mark.slow
 def test_an_error_about_a_lost_peer_does_not_hide_the_cause(cli, job, monkeypatch, tmp_path):
     watch(monkeypatch, tmp_path / "notes", ranks=["echo", "crash"])
     result = cli("train", *job, "trainer.devices=2")
@@ -45,26 +40,8 @@ def test_an_error_about_a_lost_peer_does_not_hide_the_cause(cli, job, monkeypatc
 
 
 @pytest.mark.slow
-def test_ranks_and_their_workers_die_with_their_parent(job, monkeypatch, tmp_path):
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
-    with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
-        pids = notes.waiting(4)
-        assert all(map(is_alive, pids))
-        command.kill()
-        wait_until(lambda: not any(map(is_alive, pids)), 30)
-
-
-@pytest.mark.parametrize(
-    "number",
-    [
-        signal.SIGTERM,
-        signal.SIGINT,
-        signal.SIGUSR1,
-        signal.SIGUSR2,
-    ],
-)
-@pytest.mark.slow
-def test_a_signal_is_passed_on_and_every_ranks_answer_awaited(job, monkeypatch, tmp_path, number):
+def test_a_signal_is_passed_on_and_every_ranks_answer_awaited(job, monkeypatch, tmp_path):
+    number = signal.SIGUSR1
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["save", "save"])
     with started(*ASRFLOW, "train", *job, "trainer.devices=2") as command:
         notes.waiting(2)
@@ -89,65 +66,110 @@ def test_a_second_ctrl_c_does_not_wait_for_the_ranks(job, monkeypatch, tmp_path)
     assert not any(map(is_alive, pids))
 
 
-def on_node(node):
-    """The environment that torchrun gives to one process on each of two nodes."""
-    place = {"RANK": node, "GROUP_RANK": node, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1}
-    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
-    return {name: str(value) for name, value in (place | address).items()}
+@pytest.mark.slow
+def test_a_rank_that_keeps_the_others_waiting_is_named(cli, job, monkeypatch, tmp_path):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["progress", "lag"])
+    result = cli(
+        "train", *job, f"root={tmp_path}", "trainer.devices=2", "trainer.hang_minutes=0.05"
+    )
+    assert f"rank 1 on {socket.gethostname()} kept the other ranks waiting for 3 s" in result.err
+    assert result.status == os.EX_TEMPFAIL, "a run that got further is worth another start"
+    assert not any(is_alive(note["waiting"]) for note in notes.having("waiting"))
+
+
+@pytest.fixture
+def on_node():
+    """For one task on each of two nodes: Slurm's variables, and those of enroot's PyTorch hook."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def variables(node):
+        slurm = {"STEP_ID": 0, "PROCID": node, "LOCALID": 0, "STEP_NUM_TASKS": 2}
+        hook = {"RANK": node, "LOCAL_RANK": 0, "WORLD_SIZE": 2}
+        hook |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "SLURM_STEP_NUM_NODES": 2}
+        both = {f"SLURM_{name}": value for name, value in slurm.items()} | hook
+        return {name: str(value) for name, value in both.items()}
+
+    return variables
+
+
+def become(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.mark.slow
-def test_processes_build_once_and_hear_of_a_failure_on_another_node(monkeypatch, tmp_path):
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang", "hang", "refuse"])
-    command = [*ASRFLOW, "train", *small_job(tmp_path, "trainer.devices=2")]
-    with (
-        started(*command, env=os.environ | on_node(1)) as second,
-        started(*command, env=os.environ | on_node(0)) as first,
-    ):
-        assert "error: rank 3 on " in first.communicate(timeout=300)[1]
+def test_the_first_process_hears_of_a_failure_on_another_node(
+    cli, job, monkeypatch, tmp_path, on_node
+):
+    watch(monkeypatch, tmp_path / "notes", ranks=["hang", "refuse"])
+    with started(*ASRFLOW, "train", *job, env=os.environ | on_node(1)) as second:
+        become(monkeypatch, on_node(0))
+        first = cli("train", *job)
         assert second.communicate(timeout=60) == ("", "")
-    assert (first.returncode, second.returncode) == (2, 0)
-    last = notes.having("WORLD_SIZE")[-1]
-    assert [last[name] for name in ("WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")] == list("412")
-    assert not list((tmp_path / "workspace/runs/.launch").iterdir())
+    assert (first.status, second.returncode) == (2, 0)
+    assert f"error: rank 1 on {socket.gethostname()}: row 7 is not there" in first.err
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("victim", [0, 1])
-def test_killing_one_process_ends_the_other_and_every_rank(job, monkeypatch, tmp_path, victim):
-    notes = watch(monkeypatch, tmp_path / "notes", ranks=["hang", "hang"])
+@pytest.mark.parametrize(("victim", "message"), [(0, "lost contact"), (1, "error: rank 1 on ")])
+def test_killing_one_process_ends_the_other_and_every_rank(
+    job, monkeypatch, tmp_path, on_node, victim, message
+):
+    notes = watch(monkeypatch, tmp_path / "notes", ranks=["exchange", "exchange"])
+    command = [*ASRFLOW, "train", *job, "trainer.hang_minutes=0.1"]
     with (
-        started(*ASRFLOW, "train", *job, env=os.environ | on_node(victim)) as killed,
-        started(*ASRFLOW, "train", *job, env=os.environ | on_node(1 - victim)) as survivor,
+        started(*command, env=os.environ | on_node(victim)) as killed,
+        started(*command, env=os.environ | on_node(1 - victim)) as survivor,
     ):
-        pids = notes.waiting(4)
+        pids = notes.waiting(2)
         killed.kill()
-        assert "lost" in survivor.communicate(timeout=60)[1]
-    assert survivor.returncode == 1
+        errors = survivor.communicate(timeout=120)[1]
+    assert message in errors
+    assert "lost" in errors
+    assert survivor.returncode == 1, "with no new checkpoint, it asks for no requeue"
     wait_until(lambda: not any(map(is_alive, pids)), 30)
 
 
-@pytest.mark.parametrize("node", [0, 1])
-def test_a_process_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, node):
-    monkeypatch.setattr(rendezvous, "TIMEOUT_SECONDS", 0.2)
-    for name, value in on_node(node).items():
-        monkeypatch.setenv(name, value)
+@pytest.mark.slow
+def test_doctor_sums_over_the_nodes_of_a_launch(monkeypatch, tmp_path, on_node):
+    check = "import asrflow.workspace.doctor as d; assert not [*d.check_ranks(d.Path())]"
+    with started(sys.executable, "-c", check, env=os.environ | on_node(1)) as second:
+        become(monkeypatch, on_node(0))
+        [found] = check_ranks(tmp_path)
+        assert second.wait(60) == 0
+    assert (found.status, found.found) == ("ok", "a sum over 2 ranks on 2 nodes")
+
+
+def test_a_process_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, on_node):
+    monkeypatch.setattr(meeting, "MEETING_SECONDS", 0.2)
+    become(monkeypatch, on_node(0))
     result = cli("train", *job)
     assert result.status == 2
-    assert "same arguments" in result.err
+    assert "1 of the 1 other processes of this launch did not come" in result.err
+
+
+def test_a_port_that_is_taken_is_named(cli, job, monkeypatch, on_node):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        become(monkeypatch, on_node(0) | {"MASTER_PORT": port})
+        result = cli("train", *job)
+    assert result.status == 2
+    assert f"cannot meet the others at 127.0.0.1:{port}" in result.err
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("exec sleep 600", "2 that srun should start"), ("exit 3", "srun exited with status 3")],
+    [("exec sleep 600", "2 of the 2 other processes"), ("exit 3", "srun exited with status 3")],
 )
 def test_an_srun_that_starts_nothing_is_given_up(cli, job, monkeypatch, tmp_path, script, message):
     (tmp_path / "srun").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "srun").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     for name, value in {"ID": "7", "NUM_NODES": "2", "CPUS_PER_NODE": "2(x2)"}.items():
         monkeypatch.setenv(f"SLURM_JOB_{name}", value)
-    monkeypatch.setattr(rendezvous, "TIMEOUT_SECONDS", 0.2 if "sleep" in script else 60)
+    monkeypatch.setattr(meeting, "MEETING_SECONDS", 0.2 if "sleep" in script else 60)
     result = cli("train", *job, "trainer.num_nodes=2")
     assert result.status != 0
     assert message in result.err

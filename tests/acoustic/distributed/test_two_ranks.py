@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import signal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -109,19 +109,23 @@ def test_a_killed_run_resumes_bit_for_bit_under_torchrun_and_on_one_device(monke
 @pytest.mark.slow
 def test_two_ranks_follow_the_loss_curve_of_one_and_save_on_a_signal(monkeypatch, tmp_path):
     """With nothing random left, only rounding may differ."""
-    job = small_job(tmp_path, *WITH_NO_CHANCE, "trainer.max_steps=60")
+    batch_norm = ("model.encoder.conv_norm_type=batch_norm", "trainer.log_every_n_steps=1")
+    job = small_job(tmp_path, *WITH_NO_CHANCE, *batch_norm)
     one = train_stage(*job, f"root={tmp_path / 'one'}")
-    notes = watch(monkeypatch, tmp_path / "notes", hold_at=53)
+    notes = watch(monkeypatch, tmp_path / "notes", hold_at=20)
     with started(*ASRFLOW, "train", *job, "trainer.devices=2", "batch.device_seconds=4") as command:
         notes.waiting(2)
         command.terminate()
         errors = command.communicate(timeout=120)[1]
     assert command.returncode == 128 + signal.SIGTERM, errors
     [two] = unfinished_runs(tmp_path / "workspace")
-    [step] = re.findall(r"after step (5[34]) of 60", errors)  # Lightning may load ahead
+    [step] = re.findall(r"after step (2[01]) of 24", errors)  # Lightning may load ahead
     assert two.checkpoints()[-1] == two.checkpoint(int(step))
     assert two.key == one.key
-    assert curve(two.path) == pytest.approx(curve(one.path)[:5], rel=1e-4)
+    micro_batches = Counter((note["step"], note["rank"]) for note in notes.having("rows"))
+    assert any(micro_batches[step, 0] != micro_batches[step, 1] for step in range(6))
+    assert curve(two.path)[:6] == pytest.approx(curve(one.path)[:6], abs=1e-3)
+    assert curve(two.path)[:20] == pytest.approx(curve(one.path)[:20], rel=1e-4)
     assert curve(two.path)[-1] < 0.9 * curve(two.path)[0]
 
 

@@ -51,6 +51,22 @@ def real_loop(job, stop):
     import_module(LOOP).train(job, stop)
 
 
+def exchange(job, part):
+    """Real exchanges, without end. A rank that lags stays away from the second."""
+    from asrflow.acoustic.training.distributed.rank import Rank
+    from asrflow.acoustic.training.run_folder import RunFolder
+
+    rank = Rank.from_environment(job)
+    with rank.joined(job):
+        if part == "progress":
+            RunFolder(job.run_folder).checkpoint(1).touch()
+        rank.sum_over_ranks([1])
+        write_down(waiting=os.getpid())
+        while True:
+            time.sleep(3600 if part == "lag" else 0.1)
+            rank.sum_over_ranks([1])
+
+
 def stand_in(job, stop):
     from asrflow.base.errors import UserError
     from asrflow.base.signals import Interrupted
@@ -70,6 +86,8 @@ def stand_in(job, stop):
             os.fork()  # like a loader worker
             write_down(waiting=os.getpid())
             time.sleep(3600)
+        case "exchange" | "lag" | "progress" as part:
+            exchange(job, part)
         case "save":
             wait_for_a_signal(stop)
             time.sleep(PLAN["saving_seconds"])

@@ -1,15 +1,26 @@
 """What torch and NeMo find on this machine. Each function imports them itself, as they may fail."""
 
-import signal
+import os
+import re
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.base.errors import UserError, first_line
 
-_ALL_REDUCE_SECONDS = 90
+OTHER_TORCH = (
+    "`make install` replaces torch with a build that suits the driver, and TORCH_INDEX=URL names "
+    "one. A container needs the GPUs passed in."
+)
+_HIDING_ALL = ("", "-1", "NoDevFiles")
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,55 @@ def count_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def usable_gpus(accelerator: str) -> int:
+    """For `trainer.accelerator`. The CPU is no fallback beside GPUs that torch cannot use."""
+    if accelerator == "cpu":
+        return 0
+    if (gpus := count_gpus()) or gpus_are_hidden():
+        return gpus
+    if driver := nvidia_driver():
+        sign = f"this machine has {driver.gpus} GPUs under NVIDIA driver {driver.version}"
+    elif granted := os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS"):
+        sign = f"Slurm has granted GPUs {granted}"
+    elif "version mismatch" in _ask_driver():
+        sign = "NVIDIA's driver has been updated and needs a reboot"
+    else:
+        return 0
+    raise _cannot_use(sign, "finds no GPU")
+
+
+def require_working_gpu(index: int) -> None:
+    if error := _computing_error(index):
+        raise _cannot_use(f"GPU {index} is there", f"cannot compute on it ({error})")
+
+
+def gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in _HIDING_ALL
+
+
+def nvidia_driver() -> Driver | None:
+    versions = re.findall(r"^\d+\.[\d.]+$", _ask_driver(), re.MULTILINE)
+    return Driver(versions[0], len(versions)) if versions else None
+
+
+def _ask_driver() -> str:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _cannot_use(sign: str, failure: str) -> UserError:
+    import torch
+
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU"
+    return UserError(
+        f"{sign}, but torch {torch.__version__}, built for {build}, {failure}. {OTHER_TORCH} "
+        "To train on the CPU, set trainer.accelerator=cpu."
+    )
+
+
 def torch_facts() -> TorchFacts:
     import torch
 
@@ -55,13 +115,19 @@ def _try_gpu(index: int) -> Gpu:
     import torch
 
     properties = torch.cuda.get_device_properties(index)
-    error = None
+    error = _computing_error(index)
+    return Gpu(properties.name, properties.total_memory, properties.major >= 8, error)
+
+
+def _computing_error(index: int) -> str | None:
+    import torch
+
     try:
         ones = torch.ones(1, 1, 8, 8, device=f"cuda:{index}")
         torch.nn.functional.conv2d(ones @ ones, ones).item()
     except RuntimeError as failure:
-        error = str(failure).splitlines()[0]
-    return Gpu(properties.name, properties.total_memory, properties.major >= 8, error)
+        return first_line(failure)
+    return None
 
 
 def nemo_import_error() -> str | None:
@@ -71,43 +137,3 @@ def nemo_import_error() -> str | None:
     except Exception as error:
         return repr(error)
     return None
-
-
-def all_reduce_error(backend: str, ranks: int) -> str | None:
-    """Sum a tensor over one process for each device, as training does with its gradients."""
-    # The ranks are forked from a new process, since this one may have started CUDA.
-    command = [sys.executable, "-P", "-m", __name__, backend, str(ranks), str(_ALL_REDUCE_SECONDS)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode == 0:
-        return None
-    return done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-
-
-def _run_ranks(backend: str, ranks: int, seconds: int) -> None:
-    from torch import multiprocessing
-
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = (backend, ranks, Path(folder, "rendezvous"), seconds)
-        try:
-            multiprocessing.start_processes(_sum_as_rank, arguments, ranks, start_method="fork")
-        except multiprocessing.ProcessExitedException as end:
-            sys.exit(f"no answer in {seconds} s" if end.signal_name == "SIGALRM" else str(end))
-
-
-def _sum_as_rank(rank: int, backend: str, ranks: int, rendezvous: Path, seconds: int) -> None:
-    import torch
-
-    signal.alarm(seconds)  # a faulty NCCL tends to hang, and this ends the process even so
-    if backend == "nccl":
-        torch.cuda.set_device(rank)
-    store = torch.distributed.FileStore(str(rendezvous), ranks)
-    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
-    ones = torch.ones(1024, device="cuda" if backend == "nccl" else "cpu")
-    torch.distributed.all_reduce(ones)
-    if not ones.eq(ranks).all():
-        raise RuntimeError("the sum is wrong")
-    torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    _run_ranks(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -31,6 +31,12 @@ class Interrupted(AsrflowError):
         return type(self), (str(self), self.signal_number)
 
 
+class Stalled(AsrflowError):
+    """A rank hung in a run that had got further, so it is worth starting again."""
+
+    exit_status = os.EX_TEMPFAIL
+
+
 def interrupt(number: int) -> NoReturn:
     """A signal handler for the stages around training, which start again where they stopped."""
     raise Interrupted("", number)

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -14,15 +13,17 @@ from typing import Any, Literal
 from packaging.requirements import Requirement
 
 from asrflow.acoustic import diagnostics
-from asrflow.acoustic.diagnostics import TorchFacts
+from asrflow.acoustic.diagnostics import OTHER_TORCH, Driver, TorchFacts
+from asrflow.acoustic.training.distributed.environment import launched_process
+from asrflow.acoustic.training.distributed.launch import sum_over_devices
 from asrflow.base.errors import AsrflowError
 from asrflow.base.parallel import usable_cores
+from asrflow.base.signals import Interrupted
 from asrflow.slurm.client import ask_slurm, has_slurm
 
 GB = 1 << 30
 _SHOWN_PACKAGES = ("nemo_toolkit", "nemo-toolkit", "torch", "lightning", "hydra-core")
 _REINSTALL = "Run `make install`, or install asrflow from its clone again."
-_OTHER_TORCH = "Install a torch built for this driver and GPU: `make install TORCH_INDEX=...`."
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,6 @@ class Check:
     status: Literal["ok", "warning", "failed"]
     found: str
     remedy: str = ""
-
-
-@dataclass(frozen=True)
-class Driver:
-    version: str
-    gpus: int
 
 
 def doctor(root: Path) -> dict[str, Any]:
@@ -54,8 +49,10 @@ def check_machine(root: Path) -> Iterator[Check]:
     else:
         problem = diagnostics.nemo_import_error()
         yield _either("import NeMo", problem, "works", _REINSTALL)
-        yield from check_gpus(facts, _driver())
-        yield check_collectives(facts)
+        yield from check_gpus(facts, diagnostics.nvidia_driver())
+        yield check_nccl(facts)
+        if launched_process() or (facts.nccl and len(facts.gpus) > 1):
+            yield from check_ranks(root)
     yield from check_workspace(root)
     if Path("/dev/shm").is_dir():
         yield check_shared_memory(shutil.disk_usage("/dev/shm").free)
@@ -83,30 +80,49 @@ def check_gpus(facts: TorchFacts, driver: Driver | None) -> Iterator[Check]:
     yield Check("driver", "ok", f"{f'NVIDIA {driver.version}' if driver else 'none'}; {build}")
     for index, gpu in enumerate(facts.gpus):
         found = f"{gpu.name}, {gpu.memory_bytes / GB:.0f} GB, {'' if gpu.has_bf16 else 'no '}bf16"
-        yield _either(f"GPU {index}", gpu.error and f"{gpu.name}: {gpu.error}", found, _OTHER_TORCH)
+        yield _either(f"GPU {index}", gpu.error and f"{gpu.name}: {gpu.error}", found, OTHER_TORCH)
     if facts.gpus:
         return
     if driver is None:
         remedy = "Training will use the CPU. On a cluster, try `srun --gpus=1 asrflow doctor`."
         yield Check("GPUs", "warning", "none", remedy)
-    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
-        found = f"{driver.gpus}, hidden by CUDA_VISIBLE_DEVICES={visible}"
+    elif diagnostics.gpus_are_hidden():
+        found = (
+            f"{driver.gpus}, hidden by CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}"
+        )
         yield Check("GPUs", "warning", found, "Unset it to train on them.")
     else:
-        yield Check("GPUs", "failed", f"the driver has {driver.gpus}, torch none", _OTHER_TORCH)
+        yield Check("GPUs", "failed", f"the driver has {driver.gpus}, torch none", OTHER_TORCH)
 
 
-def check_collectives(facts: TorchFacts) -> Check:
+def check_nccl(facts: TorchFacts) -> Check:
     if not facts.gpus:
         gloo = "gloo serves CPU ranks" if facts.has_gloo else "no gloo either: one process only"
         return Check("NCCL", "ok", f"{facts.nccl or 'absent'}; {gloo}")
     if facts.nccl is None:
         return Check("NCCL", "warning", "absent", "This torch can train on one GPU only.")
-    if len(facts.gpus) == 1:
-        return Check("NCCL", "ok", facts.nccl)
-    found = f"{facts.nccl}, sums over {len(facts.gpus)} GPUs"
-    remedy = "NCCL_DEBUG=INFO tells more; NCCL_P2P_DISABLE=1 often helps in a virtual machine."
-    return _either("NCCL", diagnostics.all_reduce_error("nccl", len(facts.gpus)), found, remedy)
+    return Check("NCCL", "ok", facts.nccl)
+
+
+def check_ranks(root: Path) -> Iterator[Check]:
+    """Start ranks as training does: under srun or torchrun, on every node of the launch."""
+    try:
+        ranks = sum_over_devices(root)
+    except Interrupted:
+        raise
+    except AsrflowError as error:
+        first, *traceback = str(error).splitlines()
+        remedy = (
+            "NCCL_DEBUG=INFO tells more. NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME choose the "
+            "network between nodes; NCCL_P2P_DISABLE=1 often helps in a virtual machine."
+        )
+        yield Check("ranks", "failed", " ".join([first, *traceback[-1:]]), remedy)
+    else:
+        if ranks:
+            nodes = place.nodes if (place := launched_process()) else 1
+            yield Check(
+                "ranks", "ok", f"a sum over {ranks} ranks on {nodes} node{'s' * (nodes > 1)}"
+            )
 
 
 def check_workspace(root: Path) -> Iterator[Check]:
@@ -148,15 +164,6 @@ def _check_slurm() -> Check:
     except AsrflowError as error:
         return Check("Slurm", "warning", str(error).splitlines()[-1], "Jobs cannot be submitted.")
     return Check("Slurm", "ok", f"partitions {', '.join(partitions)}")
-
-
-def _driver() -> Driver | None:
-    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        versions = subprocess.check_output(command, text=True, timeout=60).split()
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return Driver(versions[0], len(versions)) if versions else None
 
 
 def _either(name: str, problem: str | None, found: str, remedy: str) -> Check:

@@ -1,56 +1,44 @@
 """What the environment says when torchrun or srun has started a command as several processes."""
 
 import os
-import sys
+import re
 from dataclasses import dataclass
-
-from asrflow.base.files import digest_json
 
 # The shells of `salloc` and `sbatch` have step numbers from here up.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
-_NAME_A_LAUNCH = (
-    "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT",
-    "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-)  # fmt: skip
+# Below those that Linux hands out by itself.
+_PORTS = range(20_000, 30_000)
 
 
 @dataclass(frozen=True)
-class LaunchedProcess:
-    """This process's place among them."""
+class Place:
+    """A process's place among those of its launch. By default it was started alone."""
 
-    index: int
-    count: int
-    node: int
-    on_one_node: bool
+    index: int = 0
+    count: int = 1
+    local_index: int = 0
+    nodes: int = 1
 
     @property
-    def launch_name(self) -> str:
-        """The same for the processes of one launch, and for no other launch that runs now."""
-        names: tuple[str, ...] = _NAME_A_LAUNCH
-        if "RANK" in os.environ:
-            # Each node's torchrun may run in a Slurm step of its own.
-            names = (*_NAME_A_LAUNCH[3:], "MASTER_ADDR", "MASTER_PORT")
-        return digest_json([sys.argv[1:], [os.environ.get(name) for name in names]])[:16]
+    def count_on_node(self) -> int:
+        return max(-(-self.count // self.nodes), self.local_index + 1)
 
 
-def launched_process() -> LaunchedProcess | None:
+def launched_process() -> Place | None:
     """None for a process that was started alone."""
     env = os.environ
-    if "RANK" in env and "WORLD_SIZE" in env:
-        index, count = int(env["RANK"]), int(env["WORLD_SIZE"])
-        on_this_node = int(env.get("LOCAL_WORLD_SIZE", 1))
-        node = int(env.get("GROUP_RANK", index // on_this_node))
-        process = LaunchedProcess(index, count, node, on_this_node == count)
+    # Enroot's PyTorch hook copies Slurm's numbers into RANK and WORLD_SIZE, but not those of nodes.
+    is_from_slurm = "SLURM_STEP_ID" in env and "LOCAL_WORLD_SIZE" not in env
+    if "RANK" in env and "WORLD_SIZE" in env and not is_from_slurm:
+        count = int(env["WORLD_SIZE"])
+        nodes = int(env.get("GROUP_WORLD_SIZE", count // int(env.get("LOCAL_WORLD_SIZE", 1))))
+        place = Place(int(env["RANK"]), count, int(env.get("LOCAL_RANK", 0)), nodes)
     elif in_slurm_step():
-        process = LaunchedProcess(
-            int(env["SLURM_PROCID"]),
-            int(env["SLURM_STEP_NUM_TASKS"]),
-            int(env["SLURM_NODEID"]),
-            env["SLURM_STEP_NUM_NODES"] == "1",
-        )
+        names = ("PROCID", "STEP_NUM_TASKS", "LOCALID", "STEP_NUM_NODES")
+        place = Place(*(int(env[f"SLURM_{name}"]) for name in names))
     else:
         return None
-    return process if process.count > 1 else None
+    return place if place.count > 1 else None
 
 
 def in_slurm_step() -> bool:
@@ -60,3 +48,14 @@ def in_slurm_step() -> bool:
         and "SLURM_PTY_PORT" not in os.environ
         and 0 <= int(os.environ.get("SLURM_STEP_ID", -1)) < _FIRST_SPECIAL_STEP
     )
+
+
+def master_address(place: Place) -> tuple[str, int]:
+    """Where a launch's processes meet. srun names no place, so it follows from the step."""
+    env = os.environ
+    # A container has no scontrol to expand "gpu[07-09,12],big3".
+    nodes = re.sub(r"\[(\d+)[^]]*]", r"\1", env.get("SLURM_STEP_NODELIST", ""))
+    first_node = nodes.partition(",")[0] if nodes and place.nodes > 1 else "localhost"
+    step = 101 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))
+    port = env.get("MASTER_PORT", _PORTS[step % len(_PORTS)])
+    return env.get("MASTER_ADDR", first_node), int(port)

@@ -3,82 +3,109 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from asrflow.acoustic.diagnostics import count_gpus
+from asrflow.acoustic.diagnostics import count_gpus, usable_gpus
 from asrflow.acoustic.training import fit
-from asrflow.acoustic.training.distributed.environment import in_slurm_step, launched_process
-from asrflow.acoustic.training.distributed.placement import place_ranks
-from asrflow.acoustic.training.distributed.rendezvous import (
-    Agent,
-    Rendezvous,
-    address_file_of,
-    not_heard_from,
-    serve_as_agent,
-)
-from asrflow.acoustic.training.distributed.supervise import Supervisor
+from asrflow.acoustic.training.distributed import meeting
+from asrflow.acoustic.training.distributed.environment import Place, in_slurm_step, launched_process
+from asrflow.acoustic.training.distributed.local_ranks import LocalRanks, Order
+from asrflow.acoustic.training.distributed.placement import ranks_for_each_process
+from asrflow.acoustic.training.distributed.store import LaunchStore
+from asrflow.acoustic.training.distributed.supervise import NoAnswer, supervise
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.base.signals import describe_exit
+from asrflow.base.signals import Stalled, describe_exit
 
-_other_agents: ContextVar[Sequence[Agent]] = ContextVar("other_agents", default=())
+_SUM_SECONDS = 90
+_launch_store: ContextVar[LaunchStore | None] = ContextVar("launch_store", default=None)
 
 
 @contextmanager
 def first_process_only(root: Path) -> Iterator[None]:
     """A launch's other processes never enter the block: they run ranks for it, then exit."""
-    process = launched_process()
-    if process is None or _other_agents.get():
+    place = launched_process()
+    if place is None or _launch_store.get():
         yield
         return
-    address_file = address_file_of(root, process.launch_name)
-    if process.index > 0:
-        raise SystemExit(serve_as_agent(address_file, process))
-    with closing(Rendezvous(address_file, process.on_one_node)) as rendezvous:
-        if not rendezvous.wait_for(others := process.count - 1):
-            raise not_heard_from(f"{others - len(rendezvous.agents)} of the others", address_file)
-        token = _other_agents.set(rendezvous.agents)
-        try:
-            yield
-        finally:
-            _other_agents.reset(token)
+    store = meeting.connect(place)
+    if place.index > 0:
+        meeting.serve(store, root, place)
+        raise SystemExit(0)
+    with meeting.joined_by(store, place.count - 1), ExitStack() as undo:
+        undo.callback(_launch_store.reset, _launch_store.set(store))
+        yield
 
 
 def run_training(job: TrainJob) -> None:
     """Train to the end, leaving the model and `result.json` in the job's run folder."""
-    process, nodes = launched_process(), job.trainer.num_nodes
-    if process and not _other_agents.get():
+    launched, nodes, store = launched_process(), job.trainer.num_nodes, _launch_store.get()
+    if launched and not store:
         raise UserError(
-            f"this command was started as {process.count} processes, but only `asrflow train` and "
+            f"this command was started as {launched.count} processes, but only `asrflow train` and "
             "`asrflow run` without -m can share their work. Start it once, with trainer.devices."
         )
-    if process is None and nodes > 1 and "SLURM_JOB_ID" in os.environ and not in_slurm_step():
-        with _agents_by_srun(job.workspace, nodes) as agents:
-            _train_on(job, agents)
-    else:
-        _train_on(job, [Agent.here(node=process.node if process else 0), *_other_agents.get()])
-
-
-def _train_on(job: TrainJob, agents: Sequence[Agent]) -> None:
-    agents = sorted(agents, key=lambda agent: agent.index)
-    gpus = 0 if job.trainer.accelerator == "cpu" else count_gpus()
-    environments = place_ranks(job.trainer, agents, gpus)
-    if sum(map(len, environments)) == 1:
+    calls_srun = not launched and nodes > 1 and "SLURM_JOB_ID" in os.environ and not in_slurm_step()
+    place = Place(count=nodes, nodes=nodes) if calls_srun else launched or Place()
+    each = ranks_for_each_process(job, place, usable_gpus(job.trainer.accelerator))
+    if each * place.count == 1:
+        if "WORLD_SIZE" in os.environ:  # as in a container's shell within a job of many tasks
+            os.environ.update(RANK="0", WORLD_SIZE="1")
         fit(job)
-    else:
-        Supervisor(dict(zip(agents, environments, strict=True))).run(RunFolder(job.run_folder))
+        return
+    folder = RunFolder(job.run_folder)
+    order, newest = (
+        Order(folder.key, each, 60 * job.trainer.hang_minutes),
+        folder.checkpoints()[-1:],
+    )
+    with ExitStack() as stack:
+        store = store or stack.enter_context(_srun(job.workspace, nodes) if calls_srun else _file())
+        local = LocalRanks(store, job.workspace, None if calls_srun else place)
+        try:
+            supervise(store, local, order, each * place.count)
+        except NoAnswer as hang:
+            # A run that hangs at the same step each time must not go round the queue for ever.
+            text = f"{hang} (trainer.hang_minutes={job.trainer.hang_minutes:g})."
+            if folder.checkpoints()[-1:] > newest:
+                raise Stalled(f"{text} The same command resumes.") from None
+            raise AsrflowError(f"{text} No new checkpoint was saved.") from None
+
+
+def sum_over_devices(root: Path) -> int | None:
+    """Test a sum over one rank for each device, on all nodes of the launch.
+
+    Returns the number of ranks, but None in a launch's other processes: the first has the verdict.
+    """
+    place = launched_process() or Place()
+    with _file() if place.count == 1 else nullcontext(meeting.connect(place)) as store:
+        if place.index > 0:
+            meeting.serve(store, root, place)
+            return None
+        each = max(1, count_gpus()) if place.count_on_node == 1 else 1
+        with meeting.joined_by(store, place.count - 1):
+            order = Order(None, each, _SUM_SECONDS)
+            supervise(store, LocalRanks(store, root, place), order, each * place.count)
+    return each * place.count
 
 
 @contextmanager
-def _agents_by_srun(root: Path, nodes: int) -> Iterator[Sequence[Agent]]:
-    """For a batch script that calls asrflow without srun: one agent on each node."""
+def _file() -> Iterator[LaunchStore]:
+    """For the ranks of one process, so that no port is opened."""
+    with tempfile.TemporaryDirectory(prefix="asrflow-ranks-") as folder:
+        yield LaunchStore(f"{folder}/store")
+
+
+@contextmanager
+def _srun(root: Path, nodes: int) -> Iterator[LaunchStore]:
+    """For a batch script that calls asrflow without srun: one process on each node."""
     granted = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
     if granted < nodes or not shutil.which("srun"):
         raise UserError(
@@ -87,25 +114,25 @@ def _agents_by_srun(root: Path, nodes: int) -> Iterator[Sequence[Agent]]:
         )
     # As in "64(x2),32".
     cores = min(map(int, re.findall(r"(?:^|,)(\d+)", os.environ["SLURM_JOB_CPUS_PER_NODE"])))
-    address_file = address_file_of(root, uuid.uuid4().hex)
     command = [
         "srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1",
         f"--cpus-per-task={cores}", "--kill-on-bad-exit=0", "--export=ALL",
-        sys.executable, "-P", "-m", Rendezvous.__module__, str(address_file),
+        sys.executable, "-P", "-m", meeting.__name__, str(root),
     ]  # fmt: skip
+    store = LaunchStore(os.environ.get("MASTER_ADDR", socket.gethostname()), 0, serves=True)
     # In a session of its own, since srun answers Ctrl-C by killing its tasks.
-    srun = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    env = os.environ | store.environment
+    srun = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
+
+    def has_failed() -> bool:
+        if srun.poll() is not None:
+            raise AsrflowError(f"srun {describe_exit(srun.returncode)}: see above.")
+        return False
+
     try:
-        with closing(Rendezvous(address_file, on_one_node=False)) as rendezvous:
-            if not rendezvous.wait_for(nodes, gives_up=lambda: srun.poll() is not None):
-                if srun.returncode is not None:
-                    raise AsrflowError(f"srun {describe_exit(srun.returncode)}: see above.")
-                srun.terminate()
-                raise not_heard_from(
-                    f"{nodes - len(rendezvous.agents)} that srun should start", address_file
-                )
-            yield rendezvous.agents
+        with meeting.joined_by(store, nodes, has_failed):
+            yield store
     finally:
         with suppress(subprocess.TimeoutExpired):
-            srun.wait(timeout=30)
+            srun.wait(timeout=3)
         srun.terminate()

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -11,8 +11,11 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+from asrflow.acoustic.diagnostics import require_working_gpu, usable_gpus
+from asrflow.acoustic.training.distributed.pulse import count_exchange
+from asrflow.acoustic.training.distributed.store import LaunchStore
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.base.errors import UserError
+from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.parallel import usable_cores
 
 Found = TypeVar("Found")
@@ -20,6 +23,8 @@ Found = TypeVar("Found")
 _MOST_WORKERS = 8
 # Small matrices gain nothing from more.
 _MOST_THREADS = 16
+# The process group gives up later than the supervisor, which can tell who is at fault.
+_EXTRA_SECONDS = 60
 _AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -75,6 +80,7 @@ class Rank:
         if self.world_size == 1:
             return values
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        count_exchange()
         dist.all_reduce(totals)
         return totals.tolist()
 
@@ -83,12 +89,14 @@ class Rank:
         if self.world_size == 1:
             return
         joined = torch.cat([tensor.flatten() for tensor in tensors])
+        count_exchange()
         dist.all_reduce(joined)
         parts = joined.split([tensor.numel() for tensor in tensors])
         torch._foreach_copy_(tensors, [*map(torch.Tensor.view_as, parts, tensors)])
 
     def broadcast_from_first(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in tensors if self.world_size > 1 else ():
+            count_exchange()
             dist.broadcast(tensor, 0)
 
     def from_first(self, find: Callable[[], Found]) -> Found:
@@ -107,17 +115,10 @@ class Rank:
             return found
         return torch.load(io.BytesIO(content.cpu().numpy()), "cpu", weights_only=True)
 
-    @contextmanager
-    def joined(self, job: TrainJob) -> Iterator[None]:
+    def joined(self, job: TrainJob) -> AbstractContextManager[None]:
         if self.world_size == 1:
-            yield
-            return
-        backend = "nccl" if self.device.type == "cuda" else "gloo"
-        patience = timedelta(minutes=job.trainer.hang_minutes)
-        dist.init_process_group(backend, None, patience, self.world_size, self.index)
-        yield
-        # Not after a failure: it would wait for ranks that are stuck in an exchange.
-        dist.destroy_process_group()
+            return nullcontext()
+        return _process_group(self.device, 60 * job.trainer.hang_minutes)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -126,6 +127,7 @@ class Rank:
         torch.set_num_threads(self.threads)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+            require_working_gpu(self.device.index)
             torch.set_float32_matmul_precision("high")
         try:
             yield
@@ -134,8 +136,37 @@ class Rank:
             torch.set_float32_matmul_precision(matmul)
 
 
+def try_a_sum(hang_seconds: float) -> None:
+    """As one rank of many, sum a tensor as training does its gradients."""
+    device = _device("auto", int(os.environ["LOCAL_RANK"]))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    with _process_group(device, hang_seconds):
+        ones = torch.ones(1 << 20, device=device)
+        count_exchange()
+        dist.all_reduce(ones)
+        if not ones.eq(dist.get_world_size()).all():
+            raise AsrflowError("the sum is wrong")
+
+
+@contextmanager
+def _process_group(device: torch.device, hang_seconds: float) -> Iterator[None]:
+    store = LaunchStore.inherited()
+    count_exchange()
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        timeout=timedelta(seconds=hang_seconds + _EXTRA_SECONDS),
+        world_size=int(os.environ["WORLD_SIZE"]),
+        rank=int(os.environ["RANK"]),
+        store=store and store.for_process_group(),
+    )
+    yield
+    # Not after a failure: it would wait for ranks that are stuck in an exchange.
+    dist.destroy_process_group()
+
+
 def _device(accelerator: str, local_index: int) -> torch.device:
-    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+    if not usable_gpus(accelerator) and accelerator in ("auto", "cpu"):
         return torch.device("cpu")
     if local_index >= torch.cuda.device_count():
         raise UserError(

@@ -1,43 +1,59 @@
-"""The private entry point of one rank: `python -m` this module with `JOB_FILE FD`.
+"""The private entry point of one rank: `python -m` this module with `PARENT SECONDS [RUN_FOLDER]`.
 
 It reads a frozen job, so it composes no config, builds no stage and publishes nothing.
 """
 
 import os
 import signal
-import socket
 import sys
 import threading
+import time
 import traceback
-from dataclasses import asdict
 from pathlib import Path
 
 from asrflow.acoustic.training import fit
-from asrflow.acoustic.training.distributed.link import Link, Report
+from asrflow.acoustic.training.distributed.pulse import start_beating
+from asrflow.acoustic.training.distributed.store import POLL_SECONDS, LaunchStore, Report
 from asrflow.acoustic.training.run_folder import RunFolder
-from asrflow.base.errors import AsrflowError
-from asrflow.base.signals import STOP_SIGNALS, Interrupted, die_with_parent
+from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.signals import STOP_SIGNALS, Interrupted
 
 
-def main(job_file: Path, descriptor: int) -> None:
-    parent = Link(socket.socket(fileno=descriptor))
-    die_with_parent(descriptor)
+def main(parent: int, hang_seconds: float, folder: RunFolder | None) -> None:
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     # Until `fit` sets its own handlers there is nothing to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-    report = _train(job_file, int(os.environ["RANK"]))
+    store, rank = LaunchStore.inherited(), int(os.environ["RANK"])
+    assert store is not None
+    start_beating(store, rank, hang_seconds)
+    report = _work(rank, hang_seconds, folder)
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     sys.stdout.flush()
-    parent.send(**asdict(report))
+    store.report(report)
+    store.reports()  # a write is not acknowledged, and this one must arrive before the exit does
     if report.outcome in ("error", "crash"):
         # Leaving would make the other ranks fail too, with errors that hide this one.
         threading.Event().wait()
 
 
-def _train(job_file: Path, rank: int) -> Report:
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(2 * POLL_SECONDS)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _work(rank: int, hang_seconds: float, folder: RunFolder | None) -> Report:
     try:
-        fit(RunFolder(job_file.parent).read_job())
+        if folder is None:
+            from asrflow.acoustic.training.distributed.rank import try_a_sum
+
+            try_a_sum(hang_seconds)
+        elif folder.job_file.exists():
+            fit(folder.read_job())
+        else:
+            raise UserError(f"there is no {folder.job_file}. Every node must see the same root=.")
     except Interrupted as interruption:
         return Report(rank, "saved", str(interruption), interruption.signal_number)
     except AsrflowError as error:
@@ -48,4 +64,5 @@ def _train(job_file: Path, rank: int) -> Report:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    parent_id, seconds, *run_folder = sys.argv[1:]
+    main(int(parent_id), float(seconds), RunFolder(Path(run_folder[0])) if run_folder else None)
