@@ -150,9 +150,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     ).nemo
     model.set_trainer(trainer)
     if tuned:
-        loader["batch_duration"] = limit_for(
-            float(config.batch.seconds), meter, model, loader
-        )
+        loader["batch_duration"] = limit_for(float(config.batch.seconds), meter, model, loader)
     model.setup_training_data(OmegaConf.create(loader))
     trainer.fit(model)
 

@@ -43,7 +43,12 @@ def transcribe(setting: Setting) -> Finding:
 
 def label(setting: Setting) -> Finding:
     recordings, texts = _recordings(setting)
-    settings = (*_ON_EVERY_GPU, "decoding.batch_seconds=1", "label.min_score=0", "trainer.devices=2")
+    settings = (
+        *_ON_EVERY_GPU,
+        "decoding.batch_seconds=1",
+        "label.min_score=0",
+        "trainer.devices=2",
+    )
     made = _workspace(setting).label(*recordings, *settings, model=TRAINED_MODEL)["label"]
     rows = read_json_lines(made.path / "manifest.json")
     return _few_errors([" ".join(texts)], [" ".join(row["text"] for row in rows)])

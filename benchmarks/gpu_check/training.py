@@ -107,7 +107,9 @@ def recompute(setting: Setting) -> Finding:
 def ranks(setting: Setting) -> Finding:
     if (gpus := torch.cuda.device_count()) < 2:
         raise DoesNotApply("there is one GPU")
-    shared = _train(setting, "ranks", *_WITH_NO_CHANCE, f"trainer.devices={gpus}", "batch.workers=1")
+    shared = _train(
+        setting, "ranks", *_WITH_NO_CHANCE, f"trainer.devices={gpus}", "batch.workers=1"
+    )
     return Finding(f"{shared.metrics['devices']} GPUs: {_same_losses(setting, shared).text}")
 
 

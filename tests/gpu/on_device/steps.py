@@ -56,4 +56,6 @@ def waits_among(operators):
 
 
 def history(job, name):
-    return [each[name] for each in read_json_lines(RunFolder(job.run_folder).history) if name in each]
+    return [
+        each[name] for each in read_json_lines(RunFolder(job.run_folder).history) if name in each
+    ]

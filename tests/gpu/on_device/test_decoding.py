@@ -19,7 +19,12 @@ from tests.support.export import QUICK
 
 ROWS = list(islice(read_rows(DEMO_DIR / "dev.json"), 4))
 GPUS = ("trainer.accelerator=gpu",)
-BEAM = ("decoding=beam_lm", "decoding.lm_weight=1", "decoding.insertion_bonus=1", "decoding.beam_size=4")
+BEAM = (
+    "decoding=beam_lm",
+    "decoding.lm_weight=1",
+    "decoding.insertion_bonus=1",
+    "decoding.beam_size=4",
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The simulated device refuses and notices what a real one would, or the other tests say nothing."""
+"""The simulated device refuses and notices what a real one would, or other tests say nothing."""
 
 import pytest
 import torch

@@ -70,7 +70,9 @@ def test_fp16s_optimiser_gets_the_gradient_without_the_loss_scale(job_with, monk
         return torch.cat([state["exp_avg"].flatten() for state in optimiser["state"].values()])
 
     # At torch's own first scale the step would overflow, and be skipped.
-    monkeypatch.setattr(torch.amp.GradScaler.__init__, "__defaults__", ("cuda", 16.0, 2, 0.5, 99, True))
+    monkeypatch.setattr(
+        torch.amp.GradScaler.__init__, "__defaults__", ("cuda", 16.0, 2, 0.5, 99, True)
+    )
     exact, half = first_gradient("32-true"), first_gradient("16-mixed")
     assert 0 < (half - exact).norm() < 0.02 * exact.norm()
 
@@ -83,7 +85,9 @@ def test_fp16_resumes_bit_for_bit_with_its_loss_scale(runs, job_with):
         result_of(job)
     resumed = result_of(job)
     assert (resumed["resumed_from_step"], resumed["skipped_steps"]) == (11, result["skipped_steps"])
-    assert are_identical(*(weights_in(RunFolder(each.run_folder).model) for each in (job, unbroken)))
+    assert are_identical(
+        *(weights_in(RunFolder(each.run_folder).model) for each in (job, unbroken))
+    )
 
 
 def test_a_gpu_follows_the_losses_of_a_cpu(job_with, monkeypatch):
