@@ -109,7 +109,7 @@ def choose_lookaheads(encoder: Mapping[str, Any]) -> Choice:
     """The first is the one that validation and the export take."""
     context, factor = encoder.get("att_context_size") or [-1], encoder.get("subsampling_factor", 4)
     if 0 <= context[0] <= 16:
-        left, chunks, reason = 8, (8, 4, 2), "chunks of 8, 4 and 2 frames, and a short memory"
+        left, chunks, reason = 8, [8, 4, 2], "chunks of 8, 4 and 2 frames, and a short memory"
     else:
         left, chunks = 560 // factor, [frames * 8 // factor for frames in (14, 7, 2)]
         reason = "chunks of 1,120, 560 and 160 ms and a memory of 5.6 s, as NVIDIA's have"

@@ -72,11 +72,13 @@ class _Planner:
 
     def _estimate(self, training: Step) -> Estimate | None:
         facts = facts_of(merge) if (merge := self._merge()) else listed_facts(self._run)
+        if facts is None:
+            return None
         progress = None
         if training.action == "resume" and training.key:
             progress = RunFolder(runs_folder(self._run.config.root) / training.key).read_progress()
         try:
-            return facts and estimate_training(self._run, facts, progress.step if progress else 0)
+            return estimate_training(self._run, facts, progress.step if progress else 0)
         except UserError:
             return None  # an estimate of the corpus is no ground for refusing a setting
 

@@ -164,7 +164,8 @@ def _submit_chains(chains: Sequence[_Chain], cpu: Resources) -> None:
         if prepare and "train" in chain.job_ids:
             chain.submission.write_jobs(prepare, first=submissions[0], **chain.job_ids)
         else:
-            chain.submission.write_jobs(*[chain.job_ids["evaluate"]] * 3)
+            only = chain.job_ids["evaluate"]
+            chain.submission.write_jobs(prepare=only, train=only, evaluate=only)
     if prepare:
         note(f"Job {prepare} runs the stages before training: {cpu}.")
     for part, words in _ANNOUNCEMENTS.items():

@@ -110,7 +110,7 @@ def normalises_features(network: Mapping[str, Any]) -> bool:
 
 def _without_vocabularies(config: str) -> str:
     """OmegaConf would take seconds over their thousands of pieces."""
-    tree = yaml.compose(config, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    tree: Any = yaml.compose(config, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     left_out = ("labels", "decoder", "joint", "aux_ctc")
     tree.value = [(key, section) for key, section in tree.value if key.value not in left_out]
     return yaml.serialize(tree)

@@ -125,7 +125,8 @@ def check_chunk_graph(
 ) -> dict[str, Any]:
     """Against PyTorch's one pass over each row, and over noise that outlasts the caches."""
     assert model.lookahead is not None
-    session, decoder, texts = Session(graph), Decoder(model), {}
+    session, decoder = Session(graph), Decoder(model)
+    texts: dict[int, str] = {}
     seconds = (2 * model.lookahead.left + model.lookahead.chunk_frames) * model.frame_seconds
     largest = _compare(model, session, [noise(seconds)], tolerance)[0]
     for batch in batches(rows, _BATCH_SECONDS):
