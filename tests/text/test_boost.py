@@ -23,7 +23,7 @@ def read(tmp_path, content):
     [
         CLEAN,
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        gzip.compress(CLEAN.encode("utf-8-sig")),
+        gzip.compress(CLEAN.encode("utf-8-sig"), mtime=0),
         "# names\nPhrase\tWeight\n\n" + CLEAN + "\t\nZOË\t0.5\nzoë",
         "```\n" + CLEAN.replace("2.5", "2.5E+00") + "```",
         'Zoë\t\n"Bank of America"\t"2,5"\t\n Boeing 747 \t',
