@@ -40,8 +40,10 @@ def test_no_folder_is_a_heap_of_files():
 
 
 def test_the_source_opens_no_socket_of_its_own():
-    """Ranks meet in torch's store. Of `socket`, only the host's name is wanted."""
-    serving = re.compile(r"socket(server)?\b|http\.server|multiprocessing\.(connection|managers)")
+    """Ranks meet in torch's store. A `Pipe` to a child has no address, and so is allowed."""
+    serving = re.compile(
+        r"socket(server)?\b|http\.server|multiprocessing\.(managers|connection(?!\.(Connection|wait)))"
+    )
     used = set()
     for path in (REPOSITORY / "workflows").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):

@@ -54,7 +54,8 @@ def evaluate_and_validate(cli, trained, root, dev):
         result.json["evaluate"]["metrics"]["dev"],
     )
     merge = Store(root).input_of(Artifact.open(folder), "merge")
-    validator = Validator(merged_manifest(merge.path, "dev"), ONE_RANK, 120)
+    no_training_rows = SimpleNamespace(spread_rows=lambda _: ())
+    validator = Validator(merged_manifest(merge.path, "dev"), no_training_rows, ONE_RANK, 120)
     validation = validator.validate(AcousticModel.restore(trained.train.path / "model.nemo"))
     assert validation.counts.as_json().items() <= scores.items()
     return scores, list(read_json_lines(folder / "dev.jsonl"))

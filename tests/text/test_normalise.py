@@ -186,6 +186,7 @@ def test_a_preset_whose_rules_stand_in_the_users_keys_still_serves():
     )
     assert normaliser("en", **earlier)(written) == expected
     values = preset("default").model_dump(exclude=set(TextSettings.earlier_behaviours())) | earlier
+    values |= {"lower_case": True, "remove_punctuation": True}
     recorded = TextSettings.model_validate(values)
     assert Normaliser(recorded)(written) == expected
     assert recorded.keyed() == values

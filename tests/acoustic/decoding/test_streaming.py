@@ -19,7 +19,7 @@ FRAME = 640
 class Clock:
     """In a model's place: each frame gives its first sample, its clip's ends, and a blank."""
 
-    samples_per_frame, frame_seconds, blank = FRAME, 0.04, 3
+    samples_per_frame, frame_seconds, blank, lookahead = FRAME, 0.04, 3, None
 
     def __init__(self):
         self.calls = []

@@ -35,7 +35,8 @@ def assert_equals_unbroken(resumed, unbroken, resumed_from):
 
     def validations(artifact):
         history = read_json_lines(artifact.path / "history.jsonl")
-        return [record | {"seconds": 0} for record in history if "val_wer" in record]
+        untimed = {"seconds": 0, "cpu_seconds": 0}
+        return [record | untimed for record in history if "val_wer" in record]
 
     assert resumed.metrics["resumed_from_step"] == resumed_from
     assert resumed.key == unbroken.key
