@@ -22,7 +22,9 @@ from benchmarks.measure import measure
 from tests.support.scoring import join_clips, rows_of
 from tests.support.training import small_job
 
-ONE_RANK = SimpleNamespace(index=0, world_size=1, sum_over_ranks=lambda values: values)
+ONE_RANK = SimpleNamespace(
+    index=0, is_first=True, world_size=1, sum_over_ranks=lambda values: values
+)
 
 
 def manifest_of(path, *rows):
