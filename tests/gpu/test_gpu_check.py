@@ -51,7 +51,7 @@ def test_an_error_a_crash_or_a_hang_costs_one_check(tmp_path):
     assert [verdict.status for verdict in verdicts] == statuses
     found = [verdict.found for verdict in verdicts]
     assert found[2:4] == ["WER 80%", "RuntimeError: CUDA error: device-side assert"]
-    assert "SIGKILL" in found[4]
+    assert "killed by signal 9" in found[4]
     assert found[6].startswith("no result in 1 s")
     assert len({found[0], found[5], found[7]}) == 3
     assert (tmp_path / "works.log").read_text() == "said aloud\n"

@@ -193,6 +193,7 @@ def in_a_higher_voice(folder, name, rows):
     for number, row in enumerate(rows):
         clip = folder / f"{name}{number}.wav"
         soundfile.write(clip, soxr.resample(row.load_audio(), 20_000, 16_000), 16_000)
-        records.append(json.dumps({"audio_filepath": str(clip), "text": row.text}) + "\n")
+        record = {"audio_filepath": str(clip), "duration": soundfile.info(clip).duration}
+        records.append(json.dumps(record | {"text": row.text}) + "\n")
     (folder / f"{name}.json").write_text("".join(records))
     return folder / f"{name}.json"

@@ -172,6 +172,7 @@ def hybrid_of(ctc, tokenizer_folder):
 
     sections = OmegaConf.to_container(ctc.cfg)
     config = {
+        "sample_rate": sections["sample_rate"],
         "preprocessor": sections["preprocessor"],
         "encoder": sections["encoder"],
         "tokenizer": {"dir": str(tokenizer_folder), "type": "bpe"},

@@ -23,6 +23,11 @@ SIX_STEPS = (
 )
 
 
+def pytest_collection_modifyitems(items):
+    """Ranks are forked, which autograd allows only before its first backward pass on a GPU."""
+    items.sort(key=lambda item: item.path.name != "test_ranks.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _one_row_for_the_train_cer():
     """Its usual rows would take most of a short run's time."""

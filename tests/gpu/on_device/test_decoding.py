@@ -39,9 +39,10 @@ def devices_used(monkeypatch):
     used, both, log_probs = [], threading.Barrier(2, timeout=60), AcousticModel.log_probs
 
     def noting(model, clips):
-        used.append(str(model.device))
-        if len(used) <= 2:
-            both.wait()
+        if clips[0].any():  # not the silence with which a model measures its frames
+            used.append(str(model.device))
+            if len(used) <= 2:
+                both.wait()
         return log_probs(model, clips)
 
     monkeypatch.setattr(AcousticModel, "log_probs", noting)
