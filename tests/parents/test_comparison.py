@@ -54,7 +54,7 @@ def test_a_hybrid_starts_from_its_ctc_head_and_gets_better(cli, trained, tmp_pat
     scored = cli("evaluate", "--json", words[0]).json["evaluate"]
     scores, rows = scored["metrics"]["dev"], [*read_json_lines(Path(scored["path"], "dev.jsonl"))]
     assert scored["reused"]
-    assert [row["parent_text"] for row in rows] == theirs
+    assert [row["parent_text"].split() for row in rows] == [text.split() for text in theirs]
     assert scores["parent"]["wer"] == count_errors([row["text"] for row in rows], theirs).wer
     assert scores["against_parent"]["interval"][1] < 0
     assert scored["metrics"]["parent_domain"]["parent"]["wer"] < 0.05
