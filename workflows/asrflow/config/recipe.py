@@ -13,15 +13,16 @@ from asrflow.base.settings import Choice
 
 # (below this many hours, value)
 _SIZES = (
-    (8, "conformer_ctc_tiny"),
-    (100, "conformer_ctc_small"),
+    (2, _TINY := "conformer_ctc_tiny"),
+    (8, _TINY_WITH_LONG_FRAMES := "fastconformer_ctc_tiny"),
+    (100, _SMALLEST_PUBLISHED := "conformer_ctc_small"),
     (500, "conformer_ctc_medium"),
     (math.inf, "conformer_ctc_large"),
 )
 SIZES = tuple(size for _, size in _SIZES)
 _VOCAB_SIZES = ((2, 40), (8, 64), (300, 128), (2000, 256), (math.inf, 1024))
 _SPEC_AUGMENT = (  # frequency masks, their width, time masks
-    (8, (2, 10, 2)),
+    (2, (2, 10, 2)),
     (100, (2, 27, 5)),
     (math.inf, (2, 27, 10)),
 )
@@ -75,19 +76,27 @@ def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
+def choose_size(facts: CorpusFacts, published_only: bool, has_long_pieces: bool) -> Choice:
     size = _by_hours(_SIZES, facts)
-    if published_only and size == _SIZES[0][1]:
-        return Choice("model", _SIZES[1][1], "the smallest of NVIDIA's published architectures")
+    if published_only and size in (_TINY, _TINY_WITH_LONG_FRAMES):
+        reason = "the smallest of NVIDIA's published architectures"
+        return Choice("model", _SMALLEST_PUBLISHED, reason)
+    if size == _TINY_WITH_LONG_FRAMES and not has_long_pieces:
+        return Choice("model", _TINY, "this tokenizer may need more frames than 8× subsampling has")
+    if size == _TINY_WITH_LONG_FRAMES and _characters_a_frame(facts, 8) > 1.5:
+        return Choice("model", _TINY, "speech this fast needs more frames than 8× subsampling has")
     return Choice("model", size, f"the largest that {facts} of speech can train")
+
+
+def _characters_a_frame(facts: CorpusFacts, factor: float) -> float:
+    return facts.characters / (facts.seconds * _FEATURE_FRAMES_A_SECOND / factor)
 
 
 def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
     """`factor` is the encoder's frame, in tens of milliseconds."""
     size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must occur often in {facts}"
     least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
-    frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / factor
-    crowding = facts.characters / frames
+    crowding = _characters_a_frame(facts, factor)
     needed = least + (200 if crowding > 1.3 else 100)
     if crowding > 0.8 and size < needed:
         size, reason = needed, "long pieces, as CTC has too few frames to spell this text out"
@@ -109,7 +118,8 @@ def choose_lookaheads(encoder: Mapping[str, Any]) -> Choice:
     """The first is the one that validation and the export take."""
     context, factor = encoder.get("att_context_size") or [-1], encoder.get("subsampling_factor", 4)
     if 0 <= context[0] <= 16:
-        left, chunks, reason = 8, [8, 4, 2], "chunks of 8, 4 and 2 frames, and a short memory"
+        left, chunks = 64 // factor, [frames // factor for frames in (64, 32, 16)]
+        reason = "chunks of 640, 320 and 160 ms, and a short memory"
     else:
         left, chunks = 560 // factor, [frames * 8 // factor for frames in (14, 7, 2)]
         reason = "chunks of 1,120, 560 and 160 ms and a memory of 5.6 s, as NVIDIA's have"
@@ -146,7 +156,8 @@ def choose_max_steps(
     elif start.has_parent:
         epochs, least, purpose = epochs / 4, 500, "to fine-tune"
     elif optimiser == "muon":
-        epochs, least = epochs / 2, 650
+        # 24 epochs of a few hours are what a CPU gets through in an hour.
+        epochs, least = min(epochs / 2, max(100 / hours, 24)), 650
     steps = max(1, int(_two_digits(effort * max(least, epochs * facts.seconds / batch_seconds))))
     reason = f"{steps * batch_seconds / facts.seconds:.0f} epochs, {purpose}"
     return Choice("trainer.max_steps", steps, reason + (f"; effort {effort:g}" * (effort != 1)))
