@@ -1,5 +1,6 @@
 """What `submit` asks of a cluster with GPUs, and how `status` follows it."""
 
+import math
 import os
 import runpy
 import shutil
@@ -19,6 +20,7 @@ from asrflow.store.lease import lease
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 from tests.support.demo_model import MODEL
+from tests.support.training import signal_during, small_job
 
 
 def test_training_gets_its_size_from_trainer_and_the_other_stages_no_gpu(cli, slurm, root):
@@ -277,6 +279,23 @@ def test_the_gpus_are_left_once_the_model_is_published(
     assert status("") == ("finished", "4")
     assert submission.outcome()["built"] == ["evaluate"]
     assert cli("train", "--json", *words).json["evaluate"]["reused"]
+
+
+@pytest.mark.slow
+def test_a_requeued_job_finishes_its_run_though_the_rules_of_auto_have_changed(
+    cli, slurm, tmp_path, monkeypatch
+):
+    words = small_job(tmp_path, "trainer.max_steps=4", "slurm.partition=cpu")
+    cli("submit", *words)
+    [submission] = Submission.all_in(tmp_path / "workspace")
+    assert not run_job(monkeypatch, slurm, 1)
+    with signal_during(2):
+        assert run_job(monkeypatch, slurm, 2)
+    monkeypatch.setattr("asrflow.config.recipe._SPEC_AUGMENT", ((math.inf, (1, 3, 1)),))
+    assert not run_job(monkeypatch, slurm, 2)
+    model = resolve(Store(tmp_path / "workspace"), "train/latest")
+    assert (model.key, model.metrics["resumed_from_step"]) == (submission.outcome()["train_key"], 2)
+    assert submission.outcome()["state"] == "finished"
 
 
 def test_squeue_is_asked_rarely_and_about_the_owners_jobs(cli, slurm, root, monkeypatch):

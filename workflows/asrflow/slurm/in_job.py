@@ -14,10 +14,13 @@ from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.limits import model_limits, say_limits
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.unfinished import resumed_run, runs_named
 from asrflow.slurm.record import Submission
 from asrflow.slurm.script import CARRY_ON
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
+
+_RESOURCES = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")
 
 
 def prepare(folders: Sequence[str]) -> None:
@@ -46,6 +49,7 @@ def train(folder: str, model_only: bool = False) -> None:
         if not _has_failed(submission):
             with _recording_failure(submission):
                 (run := queued.new_run()).check_ahead(queued.work.targets)
+                run = _trained_as_begun(submission, run)
                 if model_only:
                     _summarise(model := run.need("train"))
                     built = _built(submission, run)
@@ -71,6 +75,18 @@ def evaluate(folder: str) -> None:
         run.give_name(model)
         _finish(submission, run, queued.work.targets)
     sys.exit(_has_failed(submission))
+
+
+def _trained_as_begun(submission: Submission, run: Run) -> Run:
+    """A requeued job finishes its training, though an upgrade or the corpus has changed the key."""
+    key = submission.outcome().get("train_key")
+    has_saved = key and any(each.checkpoints() for each in runs_named(run.config.root, key))
+    if not has_saved or stage_named("train").prepare(run).key == key:
+        return run
+    begun, training = resumed_run(run.config, key, _RESOURCES)
+    note(f"Resuming run {key} with the settings that it began with.")
+    begun.take(lambda _: training)
+    return begun
 
 
 def _is_superseded(submission: Submission, part: str) -> bool:
