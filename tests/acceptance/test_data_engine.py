@@ -117,7 +117,9 @@ def test_a_round_of_labelling_lowers_the_wer(workspace, real_data, tmp_path):
     labels = workspace.label(raw, "text=en", model="hf:openai/whisper-tiny")["label"]
     alike = [
         *("text=en", f"corpus.dev={corpus / 'dev.json'}", f"corpus.test={corpus / 'test.json'}"),
-        *("tokenizer.vocab_size=40", "batch.seconds=25", "trainer.max_steps=4000"),
+        *("model=fastconformer_ctc_tiny", "batch.seconds=40", "trainer.max_steps=2500"),
+        *("model.spec_augment.freq_width=10", "model.spec_augment.time_masks=2"),
+        "trainer.val_check_interval=500",
     ]
     first = workspace.train(f"corpus.train={hour}", *alike, "name=hour")["evaluate"]
     both = f"corpus.train=[{hour},{{ref:{labels.label}}}]"
