@@ -181,6 +181,7 @@ class AugmentSettings(Settings):
     noise_probability: Fraction
     noise_snr_db: tuple[Number, Number]
     telephone_probability: Annotated[Fraction, AddedLater(0.0)]
+    unmasked_steps: Annotated[Count | Auto, AddedLater(0)]
 
     @field_validator("noise_snr_db")
     @classmethod

@@ -90,6 +90,7 @@ def resolve_training(
     settle(recipe.choose_peak_rate(*shape, seconds, start, config.batch.scale))
     warmup = settle(recipe.choose_warmup(steps))
     settle(recipe.choose_validation_interval(steps))
+    settle(recipe.choose_unmasked_steps(facts, steps, start))
     for choice in recipe.choose_spec_augment(facts):
         settle(choice)
     if warmup > steps:

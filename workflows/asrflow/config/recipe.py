@@ -216,3 +216,10 @@ def choose_spec_augment(facts: CorpusFacts) -> list[Choice]:
         Choice(f"model.spec_augment.{name}", value, f"as much masking as {facts} can bear")
         for name, value in zip(names, _by_hours(_SPEC_AUGMENT, facts), strict=True)
     ]
+
+
+def choose_unmasked_steps(facts: CorpusFacts, max_steps: int, start: Start) -> Choice:
+    key = "augment.unmasked_steps"
+    if start.has_parent or facts.hours < _SPEC_AUGMENT[0][0]:
+        return Choice(key, 0, "masks from the first step")
+    return Choice(key, min(max_steps // 5, 5000), "strong masks would hold the model at blanks")

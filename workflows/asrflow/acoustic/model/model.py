@@ -87,8 +87,8 @@ class AcousticModel(CtcModel):
     def encode(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, width, frames] and each row's frames. Training mode adds SpecAugment."""
         features, lengths = self.nemo.preprocessor(input_signal=audio, length=samples)
-        if self.nemo.training and self.nemo.spec_augmentation is not None:
-            features = self.nemo.spec_augmentation(input_spec=features, length=lengths)
+        if (masks := self.nemo.spec_augmentation) is not None and masks.training:
+            features = masks(input_spec=features, length=lengths)
         return self.encoder(audio_signal=features, length=lengths)[:2]
 
     def ctc_log_probs(self, encoded: Tensor) -> Tensor:

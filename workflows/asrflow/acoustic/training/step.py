@@ -96,6 +96,8 @@ class CtcModule(LightningModule):
         for group in self.optimiser.param_groups:
             group["lr"] = rate_of_step(job, self.steps_done + 1)
         self.freeze(self.steps_done < job.trainer.freeze_encoder_steps)
+        if (masks := self.nemo.spec_augmentation) is not None:
+            masks.train(self.steps_done >= job.augment.unmasked_steps)
         self._statistics_before = [buffer.clone() for buffer in self.own_statistics()]
 
         loss = self._gradient_by_any_means(batch)
