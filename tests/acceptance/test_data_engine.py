@@ -119,7 +119,7 @@ def test_a_round_of_labelling_lowers_the_wer(workspace, real_data, tmp_path):
         *("text=en", f"corpus.dev={corpus / 'dev.json'}", f"corpus.test={corpus / 'test.json'}"),
         *("model=fastconformer_ctc_tiny", "batch.seconds=40", "trainer.max_steps=2500"),
         *("model.spec_augment.freq_width=10", "model.spec_augment.time_masks=2"),
-        "trainer.val_check_interval=500",
+        *("augment.unmasked_steps=500", "trainer.val_check_interval=500"),
     ]
     first = workspace.train(f"corpus.train={hour}", *alike, "name=hour")["evaluate"]
     both = f"corpus.train=[{hour},{{ref:{labels.label}}}]"

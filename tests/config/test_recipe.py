@@ -166,3 +166,10 @@ def test_a_small_streaming_models_chunks_last_as_long_at_any_frame_rate(hours):
         10 * encoder.subsampling_factor * (right + 1) for _, right in encoder.att_context_size
     ]
     assert chunks == [640, 320, 160]
+
+
+def test_strong_masks_start_late_from_scratch_only():
+    network = resolve_training(compose_config(), corpus(5)).network
+    tuning = resolve_training(compose_config(), corpus(5), network).config
+    assert resolved(5).augment.unmasked_steps == resolved(5).trainer.max_steps // 5
+    assert resolved(1).augment.unmasked_steps == tuning.augment.unmasked_steps == 0

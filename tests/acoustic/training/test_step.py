@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from asrflow.acoustic.training.run_folder import RunFolder
-from tests.support.training import result_of
+from tests.support.training import before_each_step, result_of
 
 
 @pytest.mark.usefixtures("toy")
@@ -71,3 +71,19 @@ def test_lr_is_the_real_peak(job_with, name):
     assert max(rates) == pytest.approx(0.002) == rates[99]
     assert 0 < rates[0] < rates[50]
     assert 0 < rates[-1] < rates[500] < 0.002
+
+
+def test_masks_start_after_the_unmasked_steps_whatever_a_validation_does(job_with, monkeypatch):
+    from nemo.collections.asr.modules import SpectrogramAugmentation
+
+    steps, masked = [], set()
+
+    def noting(_masks, input_spec, length):
+        masked.update(steps[-1:])
+        return input_spec
+
+    monkeypatch.setattr(SpectrogramAugmentation, "forward", noting)
+    four = ("trainer.max_steps=4", "trainer.val_check_interval=1", "optim.sched.warmup_steps=0")
+    with before_each_step(lambda module, _: steps.append(module.steps_done + 1)):
+        result_of(job_with(*four, "augment.unmasked_steps=2"))
+    assert masked == {3, 4}
