@@ -168,7 +168,7 @@ def test_a_small_streaming_models_chunks_last_as_long_at_any_frame_rate(hours):
     assert chunks == [640, 320, 160]
 
 
-def test_strong_masks_start_late_from_scratch_only():
+def test_masks_start_late_on_a_few_hours_from_scratch():
     network = resolve_training(compose_config(), corpus(5)).network
     tuning = resolve_training(compose_config(), corpus(5), network).config
     assert resolved(5).augment.unmasked_steps == resolved(5).trainer.max_steps // 5

@@ -22,7 +22,7 @@ _SIZES = (
 SIZES = tuple(size for _, size in _SIZES)
 _VOCAB_SIZES = ((2, 40), (8, 64), (300, 128), (2000, 256), (math.inf, 1024))
 _SPEC_AUGMENT = (  # frequency masks, their width, time masks
-    (2, (2, 10, 2)),
+    (8, (2, 10, 2)),
     (100, (2, 27, 5)),
     (math.inf, (2, 27, 10)),
 )
@@ -220,6 +220,6 @@ def choose_spec_augment(facts: CorpusFacts) -> list[Choice]:
 
 def choose_unmasked_steps(facts: CorpusFacts, max_steps: int, start: Start) -> Choice:
     key = "augment.unmasked_steps"
-    if start.has_parent or facts.hours < _SPEC_AUGMENT[0][0]:
+    if start.has_parent or _by_hours(_SIZES, facts) == _TINY:
         return Choice(key, 0, "masks from the first step")
-    return Choice(key, min(max_steps // 5, 5000), "strong masks would hold the model at blanks")
+    return Choice(key, min(max_steps // 5, 5000), "masks can hold a model at blanks")
