@@ -76,10 +76,12 @@ class Reporter:
     def validation(self, step: int, result: Validation) -> None:
         counts = result.counts
         self._log(step, {"val_wer": counts.wer, "val_cer": counts.cer} | _train_cer(result))
+        # A resumed run may owe a validation before it has timed any step.
+        left = f"  {format_seconds(self._seconds_left(step))} left" * (step > self._first_step)
         note(
             f"step {step:>{len(str(self._job.max_steps))}}/{self._job.max_steps}  "
             f"loss {self._loss_text():>7}  dev WER {format_rate(counts.wer):>8}  "
-            f"CER {format_rate(counts.cer):>8}  {format_seconds(self._seconds_left(step))} left"
+            f"CER {format_rate(counts.cer):>8}{left}"
         )
         well_after_warmup = min(
             3 * max(self._job.optim.sched.warmup_steps, 100), self._job.max_steps
