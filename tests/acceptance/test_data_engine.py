@@ -117,9 +117,8 @@ def test_a_round_of_labelling_lowers_the_wer(workspace, real_data, tmp_path):
     labels = workspace.label(raw, "text=en", model="hf:openai/whisper-tiny")["label"]
     alike = [
         *("text=en", f"corpus.dev={corpus / 'dev.json'}", f"corpus.test={corpus / 'test.json'}"),
-        *("model=fastconformer_ctc_tiny", "batch.seconds=40", "trainer.max_steps=2500"),
-        *("model.spec_augment.freq_width=10", "model.spec_augment.time_masks=2"),
-        *("augment.unmasked_steps=500", "trainer.val_check_interval=500"),
+        *("model=conformer_ctc_mini", "tokenizer.vocab_size=128", "batch.seconds=40"),
+        *("trainer.max_steps=1600", "augment.unmasked_steps=320", "trainer.val_check_interval=400"),
     ]
     first = workspace.train(f"corpus.train={hour}", *alike, "name=hour")["evaluate"]
     both = f"corpus.train=[{hour},{{ref:{labels.label}}}]"

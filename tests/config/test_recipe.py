@@ -143,28 +143,19 @@ def test_a_streaming_model_gets_several_lookaheads_and_no_normalisation_by_row()
     assert network["preprocessor"]["normalize"] == "NA"
 
 
-def test_a_few_hours_get_long_frames_and_about_an_hour_of_a_cpu():
+def test_a_few_hours_get_a_wider_model_and_about_an_hour_of_a_cpu():
     config = resolved(5.3)
-    assert (config.model.encoder.d_model, config.model.encoder.subsampling_factor) == (144, 8)
-    assert config.trainer.max_steps * config.batch.seconds == pytest.approx(24 * 5.3 * 3600, 0.02)
+    assert (config.model.encoder.d_model, choose_vocab_size(corpus(5.3)).value) == (144, 128)
+    assert config.trainer.max_steps * config.batch.seconds == pytest.approx(70 * 3600, 0.02)
     assert resolved(5.3, "model.published_only=true").model.encoder.d_model == 176
 
 
-@pytest.mark.parametrize(
-    ("pace", "overrides"),
-    [(21, []), (14, ["tokenizer=spe_char"]), (14, ["tokenizer.vocab_size=40"])],
-)
-def test_frames_stay_short_where_the_tokens_may_not_fit_long_ones(pace, overrides):
-    network = resolve_training(compose_config(overrides), corpus(5, 30, pace)).network
-    assert network["encoder"]["subsampling_factor"] == 4
-
-
-@pytest.mark.parametrize("hours", [1, 5])
-def test_a_small_streaming_models_chunks_last_as_long_at_any_frame_rate(hours):
-    encoder = resolved(hours, "experiment=streaming").model.encoder
-    chunks = [
-        10 * encoder.subsampling_factor * (right + 1) for _, right in encoder.att_context_size
-    ]
+@pytest.mark.parametrize("factor", [4, 8])
+def test_a_small_streaming_models_chunks_last_as_long_at_any_frame_rate(factor):
+    encoder = resolved(
+        1, "experiment=streaming", f"model.encoder.subsampling_factor={factor}"
+    ).model.encoder
+    chunks = [10 * factor * (right + 1) for _, right in encoder.att_context_size]
     assert chunks == [640, 320, 160]
 
 

@@ -19,7 +19,7 @@ def test_the_clients_take_every_size_and_riva_the_published_ones(size):
     network = network_config(compose_config([f"model={size}"]).model)
     facts = facts_of(network["encoder"], network["preprocessor"])
     warnings = list(compatibility_warnings(facts, opset=17))
-    if size.endswith("_tiny"):
+    if size.endswith(("_tiny", "_mini")):
         assert len(warnings) == 1
         assert "local attention" in warnings[0]
         assert "experiment=riva" in warnings[0]

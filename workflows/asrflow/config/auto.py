@@ -143,8 +143,7 @@ def sized_model(
     if named and config.model.size != "auto" and "auto" in raw["model"]["encoder"].values():
         _take_size(raw["model"], _preset(config, "auto"), _preset(config, config.model.size))
     if facts and "auto" in raw["model"]["encoder"].values():
-        size = recipe.choose_size(facts, config.model.published_only, _has_long_pieces(config))
-        choices.append(size)
+        choices.append(size := recipe.choose_size(facts, config.model.published_only))
         _take_size(raw["model"], _preset(config, "auto"), _preset(config, size.value))
         if unset := [name for name, value in raw["model"]["encoder"].items() if value == "auto"]:
             raise UserError(
@@ -154,13 +153,6 @@ def sized_model(
         choices.append(lookaheads := recipe.choose_lookaheads(raw["model"]["encoder"]))
         raw["model"]["encoder"]["att_context_size"] = lookaheads.value
     return typed_config(raw).model, choices
-
-
-def _has_long_pieces(config: Config) -> bool:
-    """Whether the tokenizer is one that `auto` can fit to the encoder's frames."""
-    asked = config.tokenizer
-    is_free = asked.vocab_size == "auto" and not (asked.dir or asked.max_sentencepiece_length)
-    return is_free and asked.kind in ("bpe", "unigram")
 
 
 def _preset(config: Config, size: str) -> dict[str, Any]:

@@ -14,13 +14,13 @@ from asrflow.base.settings import Choice
 # (below this many hours, value)
 _SIZES = (
     (2, _TINY := "conformer_ctc_tiny"),
-    (8, _TINY_WITH_LONG_FRAMES := "fastconformer_ctc_tiny"),
+    (8, _MINI := "conformer_ctc_mini"),
     (100, _SMALLEST_PUBLISHED := "conformer_ctc_small"),
     (500, "conformer_ctc_medium"),
     (math.inf, "conformer_ctc_large"),
 )
 SIZES = tuple(size for _, size in _SIZES)
-_VOCAB_SIZES = ((2, 40), (8, 64), (300, 128), (2000, 256), (math.inf, 1024))
+_VOCAB_SIZES = ((2, 40), (300, 128), (2000, 256), (math.inf, 1024))
 _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (8, (2, 10, 2)),
     (100, (2, 27, 5)),
@@ -28,6 +28,7 @@ _SPEC_AUGMENT = (  # frequency masks, their width, time masks
 )
 
 _WIDEST_NARROW_MODEL = 144
+_HOURS_THAT_A_CPU_SERVES_IN_ONE = 70
 _FEATURE_FRAMES_A_SECOND = 100
 _PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
 _CHARACTERS_FOR_EACH_LONGER_PIECE = 50
@@ -76,27 +77,20 @@ def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def choose_size(facts: CorpusFacts, published_only: bool, has_long_pieces: bool) -> Choice:
+def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
     size = _by_hours(_SIZES, facts)
-    if published_only and size in (_TINY, _TINY_WITH_LONG_FRAMES):
+    if published_only and size in (_TINY, _MINI):
         reason = "the smallest of NVIDIA's published architectures"
         return Choice("model", _SMALLEST_PUBLISHED, reason)
-    if size == _TINY_WITH_LONG_FRAMES and not has_long_pieces:
-        return Choice("model", _TINY, "this tokenizer may need more frames than 8× subsampling has")
-    if size == _TINY_WITH_LONG_FRAMES and _characters_a_frame(facts, 8) > 1.5:
-        return Choice("model", _TINY, "speech this fast needs more frames than 8× subsampling has")
     return Choice("model", size, f"the largest that {facts} of speech can train")
-
-
-def _characters_a_frame(facts: CorpusFacts, factor: float) -> float:
-    return facts.characters / (facts.seconds * _FEATURE_FRAMES_A_SECOND / factor)
 
 
 def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
     """`factor` is the encoder's frame, in tens of milliseconds."""
     size, reason = _by_hours(_VOCAB_SIZES, facts), f"each piece must occur often in {facts}"
     least = facts.alphabet_size + _PIECES_BESIDE_THE_ALPHABET
-    crowding = _characters_a_frame(facts, factor)
+    frames = facts.seconds * _FEATURE_FRAMES_A_SECOND / factor
+    crowding = facts.characters / frames
     needed = least + (200 if crowding > 1.3 else 100)
     if crowding > 0.8 and size < needed:
         size, reason = needed, "long pieces, as CTC has too few frames to spell this text out"
@@ -156,8 +150,9 @@ def choose_max_steps(
     elif start.has_parent:
         epochs, least, purpose = epochs / 4, 500, "to fine-tune"
     elif optimiser == "muon":
-        # 24 epochs of a few hours are what a CPU gets through in an hour.
-        epochs, least = min(epochs / 2, max(100 / hours, 24)), 650
+        epochs, least = epochs / 2, 650
+        if _by_hours(_SIZES, facts) in (_TINY, _MINI):
+            epochs = min(epochs, _HOURS_THAT_A_CPU_SERVES_IN_ONE / hours)
     steps = max(1, int(_two_digits(effort * max(least, epochs * facts.seconds / batch_seconds))))
     reason = f"{steps * batch_seconds / facts.seconds:.0f} epochs, {purpose}"
     return Choice("trainer.max_steps", steps, reason + (f"; effort {effort:g}" * (effort != 1)))
