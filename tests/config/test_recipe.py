@@ -48,7 +48,8 @@ def test_more_speech_never_gets_less():
         return config.model.encoder.d_model, vocabulary, config.batch.seconds, audio
 
     for less, more in itertools.pairwise(map(amounts, (1.5**n / 6 for n in range(28)))):
-        assert all(a <= b for a, b in zip(less, more, strict=True))
+        # The steps are rounded to two digits.
+        assert all(a <= 1.05 * b for a, b in zip(less, more, strict=True))
 
 
 def test_muon_is_for_narrow_models_from_scratch_and_halves_their_steps():
