@@ -120,6 +120,8 @@ class _Worker:
 
 
 def _work(checks: Sequence[Check], setting: Setting, answers: Connection) -> None:
+    # A spawned process would spawn its loaders' workers too, and NeMo's datasets do not pickle.
+    multiprocessing.set_start_method("fork", force=True)
     for check in checks:
         with (setting.logs / f"{check.name}.log").open("w") as log:
             for descriptor in (1, 2):
