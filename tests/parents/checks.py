@@ -53,5 +53,7 @@ def check_scores_and_export(cli, family, parent, made, root):
     assert export.json["export"]["metrics"]["max_logit_difference"] < 1e-3
     restored = ASRModel.restore_from(str(Path(export.json["export"]["path"], "model.nemo")))
     assert type(restored) is EncDecCTCModelBPE
-    by_nemo = [each.text.strip() for each in restored.transcribe(clips, verbose=False)]
-    assert by_nemo == [row["pred_text"] for row in rows]
+    # NeMo keeps the double space of a lone word boundary.
+    by_nemo = [each.text.split() for each in restored.transcribe(clips, verbose=False)]
+    pairs = zip(by_nemo, (row["pred_text"].split() for row in rows), strict=True)
+    assert not (different := [(a, b) for a, b in pairs if a != b]), different
