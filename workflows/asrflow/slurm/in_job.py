@@ -79,7 +79,7 @@ def evaluate(folder: str) -> None:
 
 def _trained_as_begun(submission: Submission, run: Run) -> Run:
     """A requeued job finishes its training, though an upgrade or the corpus has changed the key."""
-    key = submission.outcome().get("train_key")
+    key = submission.outcome().get("train_key", "")
     has_saved = key and any(each.checkpoints() for each in runs_named(run.config.root, key))
     if not has_saved or stage_named("train").prepare(run).key == key:
         return run
