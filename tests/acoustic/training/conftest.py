@@ -60,6 +60,7 @@ def toy(monkeypatch):
     def build(*_):
         encoder = torch.nn.Sequential(torch.nn.Conv1d(1, 4, hop, hop), torch.nn.BatchNorm1d(4))
         toy.nemo = torch.nn.ModuleDict({"encoder": encoder, "head": torch.nn.Linear(4, 99)})
+        toy.nemo.spec_augmentation = None
         return SimpleNamespace(
             nemo=toy.nemo,
             encoder=encoder,
