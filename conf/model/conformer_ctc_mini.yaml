@@ -1,4 +1,4 @@
-# For a few hours of speech with an open vocabulary. Its runs are too short to need dropout.
+# For a few hours of speech with an open vocabulary.
 defaults:
   - auto
   - _self_

@@ -15,7 +15,7 @@ from asrflow.store.store import Store
 def model_limits(store: Store, train: Artifact) -> list[Limit]:
     file, root = RunFolder(train.path).history, short_path(store.root)
     history = list(read_json_lines(file)) if file.is_file() else []
-    merge, parent = (_input(store, train, label) for label in ("merge", "init_from"))
+    merge, parent = (store.peek_input(train, label) for label in ("merge", "init_from"))
     # A run that only wins back what its parent had on the same dev set is not improving.
     if parent and parent.record["content"].get("dev set") == train.record["content"]["dev set"]:
         history.insert(0, {"step": 0, "val_cer": parent.metrics.get("val_cer")})
@@ -30,12 +30,6 @@ def model_limits(store: Store, train: Artifact) -> list[Limit]:
         root="" if root == "." else shlex.quote(f"root={root}"),
     )
     return limits_of(training)
-
-
-def _input(store: Store, train: Artifact, label: str) -> Artifact | None:
-    """None also where it has been deleted."""
-    made_from = train.record["inputs"].get(label)
-    return store.peek(made_from["stage"], made_from["key"]) if made_from else None
 
 
 def say_limits(limits: Sequence[Limit]) -> None:

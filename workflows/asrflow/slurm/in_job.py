@@ -15,12 +15,10 @@ from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.limits import model_limits, say_limits
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
-from asrflow.slurm.record import Submission
+from asrflow.slurm.record import DEVICE_KEYS, Submission
 from asrflow.slurm.script import CARRY_ON
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
-
-_RESOURCES = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")
 
 
 def prepare(folders: Sequence[str]) -> None:
@@ -83,7 +81,7 @@ def _trained_as_begun(submission: Submission, run: Run) -> Run:
     has_saved = key and any(each.checkpoints() for each in runs_named(run.config.root, key))
     if not has_saved or stage_named("train").prepare(run).key == key:
         return run
-    begun, training = resumed_run(run.config, key, _RESOURCES)
+    begun, training = resumed_run(run.config, key, DEVICE_KEYS)
     note(f"Resuming run {key} with the settings that it began with.")
     begun.take(lambda _: training)
     return begun

@@ -17,7 +17,8 @@ from asrflow.slurm.client import QueueEntry
 
 ENDED = ("finished", "failed", "stopped")
 _WHILE_RUNNING = {"prepare": "preparing", "train": "running", "evaluate": "evaluating"}
-_RESOURCE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "slurm.")
+DEVICE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")
+_RESOURCE_KEYS = (*DEVICE_KEYS, "slurm.")
 
 
 @dataclass(frozen=True)

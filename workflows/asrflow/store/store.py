@@ -112,6 +112,11 @@ class Store:
                     found.append(source)
         return found[1:]
 
+    def peek_input(self, artifact: Artifact, label: str) -> Artifact | None:
+        """None where it has no such input, or that has been deleted."""
+        made_from = artifact.record["inputs"].get(label)
+        return self.peek(made_from["stage"], made_from["key"]) if made_from else None
+
     def input_of(self, artifact: Artifact, label: str) -> Artifact:
         wanted = artifact.record["inputs"][label]
         found = self.find(wanted["stage"], wanted["key"])

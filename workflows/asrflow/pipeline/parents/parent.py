@@ -81,7 +81,7 @@ def fixed_ref(store: Store, ref: str) -> str:
 
 def parent_file(store: Store, train: Artifact) -> Path | None:
     """The file that a model was tuned from, if it is still there as it was. Downloads nothing."""
-    if parent := _recorded_parent(store, train):
+    if parent := store.peek_input(train, "init_from"):
         return store.checked(parent).path / MODEL_FILE
     path = _file_as_recorded(store, train)
     is_there = path and path.is_file() and digest_file(path) == train.record["content"]["init_from"]
@@ -98,13 +98,8 @@ def line_of_descent(store: Store, model: TrainedModel) -> Iterator[tuple[Store, 
         seen.add(train.path)
         if (digest := train.record["content"].get("init_from")) is None:
             return
-        parent = _recorded_parent(own, train)
+        parent = own.peek_input(train, "init_from")
         found = (own, parent) if parent else _origin(own, _file_as_recorded(own, train), digest)
-
-
-def _recorded_parent(store: Store, train: Artifact) -> Artifact | None:
-    wanted = train.record["inputs"].get("init_from")
-    return store.peek("train", wanted["key"]) if wanted else None
 
 
 def _file_as_recorded(store: Store, train: Artifact) -> Path | None:
@@ -129,7 +124,6 @@ def _origin(store: Store, path: Path | None, digest: str) -> tuple[Store, Artifa
                 continue
             if made.stage == "train":
                 return each, made
-            wanted = made.record["inputs"].get("train")
-            if train := wanted and each.peek("train", wanted["key"]):
+            if train := each.peek_input(made, "train"):
                 return each, train
     return None
