@@ -56,10 +56,10 @@ report: install ## write an HTML report of the latest model
 	@$(ASRFLOW) report $(ARGS)
 
 BENCH ?= training corpus tokenizer lm
-bench: install ## time asrflow beside its peers; BENCH=training takes TRAIN and ARGS, BENCH=recipe ARGS
+bench: install ## time asrflow beside its peers; training and convergence take TRAIN and ARGS, recipe ARGS
 	@status=0; for name in $(BENCH); do \
 		case $$name in \
-			training) set -- $(CORPUS) $(ARGS) ;; \
+			training|convergence) set -- $(CORPUS) $(ARGS) ;; \
 			recipe) set -- $(ARGS) ;; \
 			*) set -- ;; \
 		esac; \

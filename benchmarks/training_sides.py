@@ -18,6 +18,8 @@ from omegaconf import OmegaConf
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training import loop
 from asrflow.acoustic.training.data.loader import StepBatch
+from asrflow.acoustic.training.job import ResolvedOptim
+from asrflow.acoustic.training.optimiser import in_nemo_terms
 from asrflow.base.parallel import usable_cores
 from asrflow.base.rows import SAMPLE_RATE, merged_manifest
 from asrflow.config.auto import resolve_training
@@ -99,8 +101,11 @@ def limit_for(real_seconds: float, meter: Meter, model: Any, loader: dict[str, A
     return min(misses, key=misses.__getitem__)
 
 
-def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
-    """NeMo's own loader, step and optimiser, set as in NVIDIA's Conformer-CTC config."""
+def train_nemo(run: Run, meter: Meter, tuned: bool, fitted_schedule: bool = False) -> None:
+    """NeMo's own loader, step and optimiser, set as in NVIDIA's Conformer-CTC config.
+
+    With `fitted_schedule`, the rate, the warm-up, the decay and the clipping are those of the run.
+    """
     merge = run.need("merge")
     facts = CorpusFacts.of(merge.metrics["train"])
     resolved = resolve_training(run.config, facts)
@@ -130,6 +135,9 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
     schedule = {"name": "NoamAnnealing", "d_model": config.model.encoder.d_model}
     optim = {"name": "adamw", "lr": 2.0, "betas": [0.9, 0.98], "weight_decay": 1e-3}
     optim["sched"] = schedule | {"warmup_steps": 10_000, "min_lr": 1e-6}
+    if fitted_schedule:
+        fitted = in_nemo_terms(ResolvedOptim.of(config.model.optim), schedule["d_model"])
+        optim |= {"lr": fitted["lr"], "sched": fitted["sched"]}
     seed_everything(config.seed)
     trainer = Trainer(
         accelerator="gpu" if on_gpu else "cpu",
@@ -137,6 +145,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool) -> None:
         precision="bf16-mixed" if tuned and has_bf16 else "32-true",
         plugins=[LightningEnvironment()],  # one process, whatever Slurm's variables say
         max_steps=config.trainer.max_steps,
+        gradient_clip_val=config.trainer.gradient_clip_val if fitted_schedule else None,
         log_every_n_steps=10,
         limit_val_batches=0,
         callbacks=[meter],
