@@ -9,6 +9,7 @@ from asrflow.base.files import read_json_lines
 from asrflow.tokenizer.extending import extended, missing_characters
 from asrflow.tokenizer.loading import BERT_SPECIALS, load_tokenizer, write_tokenizer
 from tests.parents.stand_ins import demo_texts, weightless, write_pieces
+from tests.support.training import frozen_job
 
 ENGLISH = [
     "the weather was cold when they walked through the quiet village",
@@ -68,6 +69,17 @@ def test_a_language_that_is_declared_decides(tokenizer, parent):
         "replace",
         "its language is nl, and this corpus's is de",
     )
+
+
+def test_only_a_new_language_is_learnt_at_the_full_rate(workspace, parent):
+    def rate(*words):
+        return frozen_job(workspace, *words).optim.lr
+
+    full = pytest.approx(3 * rate(parent(demo_texts())), rel=0.1)
+    assert 3 * rate(parent(demo_texts()), "tokenizer.vocab_size=50") == full
+    assert rate(parent(ENGLISH)) == full
+    dutch = parent(demo_texts(), name="stt_nl_fastconformer.nemo")
+    assert rate(dutch, "text=de", "tokenizer.from_parent=keep") == full
 
 
 def test_the_parents_frame_rate_sizes_a_new_vocabulary(tokenizer, parent):

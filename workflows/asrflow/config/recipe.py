@@ -64,6 +64,7 @@ class Start:
 
     has_parent: bool = False
     has_new_head: bool = False
+    is_new_language: bool = False
     earlier_steps: int = 0
     """With `continue_from`, those of the run that is continued."""
     earlier_rate: float = 0.0
@@ -184,7 +185,9 @@ def choose_peak_rate(
     rate = 3e-3 * min(1, 96 / d_model) ** 0.65
     rate *= min(max(1, min(scale, 4)), batch_seconds / (5 * n_layers)) ** 0.5
     reason = f"for {n_layers} layers of width {d_model} and batches of {batch_seconds:g} s"
-    if start.has_parent:
+    if start.is_new_language:
+        reason += "; all of it, as the language is new to the parent"
+    elif start.has_parent:
         rate, reason = rate / 3, f"{reason}; a third of it, to keep what was learnt"
     return Choice("model.optim.lr", _two_digits(rate), reason)
 

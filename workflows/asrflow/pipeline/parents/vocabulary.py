@@ -50,6 +50,8 @@ class Inheritance:
     choice: Choice
     files: dict[str, bytes] = field(default_factory=dict)
     """Those of the tokenizer to take; none where it is replaced."""
+    seems_foreign: bool = False
+    """Whether its characters or pieces show the text to be in another language."""
 
 
 def inheritance(run: "Run") -> Inheritance | None:
@@ -83,8 +85,14 @@ def tokenizer_line(choice: str, reason: str) -> str:
     return f"The parent's tokenizer was {done}: {reason}."
 
 
-def _replaced(reason: str) -> Inheritance:
-    return Inheritance(Choice(SETTING, "replace", reason))
+def learns_new_language(run: "Run") -> bool:
+    """As declared, or as the parent's tokenizer shows."""
+    seems_foreign = run.inheritance and run.inheritance.seems_foreign
+    return bool(run.config.init_from and (seems_foreign or _other_language(run, run.parent)))
+
+
+def _replaced(reason: str, seems_foreign: bool = False) -> Inheritance:
+    return Inheritance(Choice(SETTING, "replace", reason), seems_foreign=seems_foreign)
 
 
 def _changed_settings(settings: TokenizerSettings) -> list[str]:
@@ -97,6 +105,10 @@ def _reason_before_fit(run: "Run", parent: Parent, has_one: bool) -> str | None:
     if not has_one:
         is_aggregate = parent.outline.tokenizer_type == "agg"
         return "it has one for each language" if is_aggregate else "it has none"
+    return _other_language(run, parent)
+
+
+def _other_language(run: "Run", parent: Parent) -> str | None:
     ours = base_language(run.config.text.language)
     if ours and (theirs := parent.language(run.store)) not in ("", ours):
         return f"its language is {theirs}, and this corpus's is {ours}"
@@ -121,17 +133,18 @@ def _by_fit(run: "Run", parent: Parent, merge: Artifact) -> Inheritance:
     elif missing:
         share = sum(missing.values()) / max(1, counts.total())
         if wish == "auto" and share > _MOST_MISSING:
-            return _replaced(f"it lacks {format_rate(share)} of the characters: {lacks}")
+            reason = f"it lacks {format_rate(share)} of the characters: {lacks}"
+            return _replaced(reason, seems_foreign=True)
         tokenizer = _loaded(files := extended(files, [*missing]))
         choice = Choice(SETTING, "extend", f"it lacks only {lacks}")
-    if wish == "auto" and (reason := _misfit(run, tokenizer, rows, CorpusFacts.of(train))):
-        return _replaced(reason)
+    if wish == "auto" and (misfit := _misfit(run, tokenizer, rows, CorpusFacts.of(train))):
+        return misfit
     return Inheritance(choice, files)
 
 
 def _misfit(
     run: "Run", tokenizer: Tokenizer, rows: Sequence[dict[str, Any]], facts: CorpusFacts
-) -> str | None:
+) -> Inheritance | None:
     encoded, size = [tokenizer.encode(row["text"]) for row in rows], len(tokenizer.pieces)
     length = sum(len(row["text"]) + 1 for row in rows) / max(1, sum(map(len, encoded)))
     ordinary = {n: p for n, p in enumerate(tokenizer.pieces) if n not in tokenizer.special_ids}
@@ -140,13 +153,14 @@ def _misfit(
     # If both languages are declared, they are the same by now.
     may_be_foreign = not (run.config.text.language and run.parent.language(run.store))
     if may_be_foreign and length - 1 < _LEAST_OF_USUAL_GROWTH * growth:
-        return (
+        return _replaced(
             f"it seems made for another language, with {length:.2f} characters a piece here where "
-            f"{size:,} pieces usually give {1 + growth:.2f}"
+            f"{size:,} pieces usually give {1 + growth:.2f}",
+            seems_foreign=True,
         )
     unused = len(ordinary.keys() - set(chain(*encoded))) / len(ordinary)
     if run.parent.outline.head is None and unused > _MOST_UNUSED_PIECES:
-        return (
+        return _replaced(
             f"a new output layer could not learn the {unused:.0%} of its pieces that the text lacks"
         )
     factor = frame_factor(run.parent.outline.network)
@@ -157,7 +171,7 @@ def _misfit(
     # A smaller vocabulary would do no better, unless it is that the language differs.
     is_smaller = choose_vocab_size(facts, factor).value <= size
     if share > (run.config.corpus.max_bad_fraction if is_smaller else _MOST_UNALIGNABLE):
-        return f"with it, {format_rate(share)} of the rows have more tokens than frames"
+        return _replaced(f"with it, {format_rate(share)} of the rows have more tokens than frames")
     return None
 
 

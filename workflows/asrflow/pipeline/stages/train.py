@@ -20,6 +20,7 @@ from asrflow.config.schema import Config
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.continuing import Continuation
 from asrflow.pipeline.parents.mixing import training_mix
+from asrflow.pipeline.parents.vocabulary import learns_new_language
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.training import training_job
 from asrflow.store.artifact import Artifact, Job, job_key
@@ -33,7 +34,7 @@ def prepare(run: Run) -> Job:
     continuation = Continuation.of(run.config, parent.artifact if parent else None)
     merge = run.need("merge")
     facts, sources = training_mix(merge, run.config.parent_domain.share)
-    resolved = resolved_for(run, facts)
+    resolved = resolved_for(run, facts, learns_new_language(run))
     config, tokenizer, choices = resolved.config, run.need("tokenizer"), resolved.choices
     if inherited := run.inheritance:
         choices = [inherited.choice, *choices]
@@ -102,13 +103,13 @@ def prepare(run: Run) -> Job:
     return training_job(run, job, VERSION, inputs, choices)
 
 
-def resolved_for(run: Run, facts: CorpusFacts) -> Resolved:
+def resolved_for(run: Run, facts: CorpusFacts, is_new_language: bool = False) -> Resolved:
     """The settings that `prepare` would choose for a corpus of this size."""
     if not run.config.init_from:
         return resolve_training(run.config, facts)
     parent = run.parent.outline
     continuation = Continuation.of(run.config, run.parent.artifact)
-    start = Start(has_parent=True, has_new_head=not parent.head)
+    start = Start(has_parent=True, has_new_head=not parent.head, is_new_language=is_new_language)
     config = _with_feature_mean(run.config, parent)
     return resolve_training(
         config, facts, parent.network, continuation.start if continuation else start
