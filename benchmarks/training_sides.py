@@ -18,6 +18,7 @@ from omegaconf import OmegaConf
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training import loop
 from asrflow.acoustic.training.data.loader import StepBatch
+from asrflow.acoustic.training.distributed.rank import fastest_precision
 from asrflow.acoustic.training.job import ResolvedOptim
 from asrflow.acoustic.training.optimiser import in_nemo_terms
 from asrflow.base.parallel import usable_cores
@@ -111,7 +112,10 @@ def train_nemo(run: Run, meter: Meter, tuned: bool, fitted_schedule: bool = Fals
     resolved = resolve_training(run.config, facts)
     config = resolved.config
     on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()
-    has_bf16 = on_gpu and torch.cuda.get_device_capability()[0] >= 8
+    precision = config.trainer.precision
+    if precision == "auto":
+        device = torch.device("cuda" if on_gpu else "cpu")
+        precision = fastest_precision(device, config.model.encoder.d_model)
     loader = {
         "manifest_filepath": str(merged_manifest(merge.path, "train")),
         "sample_rate": SAMPLE_RATE,
@@ -142,7 +146,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool, fitted_schedule: bool = Fals
     trainer = Trainer(
         accelerator="gpu" if on_gpu else "cpu",
         devices=1,
-        precision="bf16-mixed" if tuned and has_bf16 else "32-true",
+        precision=precision if tuned else "32-true",
         plugins=[LightningEnvironment()],  # one process, whatever Slurm's variables say
         max_steps=config.trainer.max_steps,
         gradient_clip_val=config.trainer.gradient_clip_val if fitted_schedule else None,

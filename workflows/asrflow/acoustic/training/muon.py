@@ -1,7 +1,7 @@
 """AdamW, with Muon's orthogonalised steps for the encoder's matrices.
 
-torch's own Muon takes no convolutions and no other parameters beside the matrices, and works in
-bfloat16, a matrix at a time: on most CPUs that would cost more than the rest of the step.
+torch's own Muon takes no convolutions and no other parameters beside the matrices, and always works
+in bfloat16, a matrix at a time: on most CPUs that would cost more than the rest of the step.
 """
 
 from collections import defaultdict
@@ -32,7 +32,11 @@ def hidden_matrices(encoder: nn.Module) -> list[torch.Tensor]:
 class Muon(torch.optim.AdamW):
     """One optimiser for all the weights, so that clipping and loss scaling see them together."""
 
-    def __init__(self, model: nn.Module, encoder: nn.Module, **adamw: Any) -> None:
+    def __init__(
+        self, model: nn.Module, encoder: nn.Module, dtype: torch.dtype = torch.float32, **adamw: Any
+    ) -> None:
+        """`dtype` is that in which the steps are orthogonalised."""
+        self._dtype = dtype
         self._by_shape: dict[torch.Size, list[torch.Tensor]] = defaultdict(list)
         for matrix in hidden_matrices(encoder):
             self._by_shape[_wide(matrix).shape].append(matrix)
@@ -63,11 +67,11 @@ class Muon(torch.optim.AdamW):
         momenta = [self.state[matrix]["momentum"] for matrix in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, MOMENTUM)
-        steps = _orthogonalised(torch.stack([*map(_wide, gradients)]))
+        steps = _orthogonalised(torch.stack([*map(_wide, gradients)]).to(self._dtype))
         rate, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
         size = rate * STEP_SIZE * steps.shape[2] ** 0.5
         torch._foreach_mul_(matrices, 1 - rate * decay)
-        for matrix, step in zip(matrices, steps, strict=True):
+        for matrix, step in zip(matrices, steps.float(), strict=True):
             _wide(matrix).sub_(step, alpha=size)
 
 

@@ -25,7 +25,8 @@ def make_optimiser(
         "foreach": precision == "16-mixed",
     }
     if optim.name == "muon":
-        return Muon(model.nemo, model.encoder, **options)
+        dtype = torch.bfloat16 if precision == "bf16-mixed" else torch.float32
+        return Muon(model.nemo, model.encoder, dtype, **options)
     return torch.optim.AdamW(model.nemo.parameters(), **options)
 
 

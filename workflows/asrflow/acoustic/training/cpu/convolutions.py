@@ -47,10 +47,16 @@ def subsampling(
                     own[:, length:] = 0
         elif layer in strided:
             lengths, slot = (lengths + 1) // 2, slot // 2
-        x = layer(x)
+        x = _in_float32(layer, x) if layer in strided and layer.groups > 1 else layer(x)
     if is_joined:
         x = _in_rows(x.permute(0, 2, 3, 1).squeeze(0), rows, slot, frames_out).permute(0, 3, 1, 2)
     return x, lengths
+
+
+def _in_float32(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """In bf16, the gradient of a strided depthwise convolution takes eight times as long."""
+    with torch.autocast("cpu", enabled=False):
+        return layer(x.float())
 
 
 def has_plain_convolution(block: nn.Module) -> bool:

@@ -26,6 +26,19 @@ _MOST_THREADS = 16
 # The process group gives up later than the supervisor, which can tell who is at fault.
 _EXTRA_SECONDS = 60
 _AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+# Below it, a CPU spends little of a step on matrix products.
+_LEAST_WIDTH_FOR_BF16_ON_A_CPU = 128
+
+
+def fastest_precision(device: torch.device, d_model: int) -> str:
+    """bf16 where the device has instructions for it. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        gains = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        has = torch.cpu.get_capabilities()
+        is_wide = d_model >= _LEAST_WIDTH_FOR_BF16_ON_A_CPU
+        gains = is_wide and (has.get("avx512_bf16") or has.get("amx_bf16"))
+    return "bf16-mixed" if gains else "32-true"
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,7 @@ class Rank:
         cores = int(os.environ.get("ASRFLOW_RANK_CORES", share))
         precision: str = job.trainer.precision
         if precision == "auto":
-            has_bf16 = on_gpu and torch.cuda.get_device_capability(device)[0] >= 8
-            precision = "bf16-mixed" if has_bf16 else "32-true"
+            precision = fastest_precision(device, job.network["encoder"].get("d_model", 0))
         elif precision == "16-mixed" and not on_gpu:
             raise UserError("trainer.precision=16-mixed needs a GPU. On a CPU use bf16-mixed.")
         threads, workers = job.trainer.threads, job.batch.workers
