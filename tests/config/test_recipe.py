@@ -126,6 +126,15 @@ def test_effort_multiplies_the_steps_and_the_schedule_follows():
     assert long.model.optim.sched.warmup_steps == 4 * usual.model.optim.sched.warmup_steps
 
 
+@pytest.mark.parametrize(
+    ("hours", "widths"),
+    {1.5: [96, 96, 144], 5: [144, 144, 144], 10: [144, 176, 176], 60: [176, 176, 256]}.items(),
+)
+def test_the_size_follows_the_effort_as_far_as_the_speech_allows(hours, widths):
+    efforts = ("effort=0.25", "effort=1", "effort=4")
+    assert [resolved(hours, effort).model.encoder.d_model for effort in efforts] == widths
+
+
 @pytest.mark.parametrize(("more", "steps"), [([], 360), (["trainer.max_steps=100"], 100)])
 def test_max_epochs_counts_unless_max_steps_is_shorter(more, steps):
     config = resolved(1, "trainer.max_epochs=2", "batch.seconds=20", "augment.speeds=[1]", *more)

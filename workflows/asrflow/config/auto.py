@@ -143,7 +143,8 @@ def sized_model(
     if named and config.model.size != "auto" and "auto" in raw["model"]["encoder"].values():
         _take_size(raw["model"], _preset(config, "auto"), _preset(config, config.model.size))
     if facts and "auto" in raw["model"]["encoder"].values():
-        choices.append(size := recipe.choose_size(facts, config.model.published_only))
+        size = recipe.choose_size(facts, config.model.published_only, config.effort)
+        choices.append(size)
         _take_size(raw["model"], _preset(config, "auto"), _preset(config, size.value))
         if unset := [name for name, value in raw["model"]["encoder"].items() if value == "auto"]:
             raise UserError(

@@ -5,7 +5,7 @@ No rule looks at the hardware or at a corpus's name.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from asrflow.base.settings import Choice
 
 # (below this many hours, value)
 _SIZES = (
-    (2, _TINY := "conformer_ctc_tiny"),
+    (_LEAST_HOURS_FOR_MINI := 2, _TINY := "conformer_ctc_tiny"),
     (8, _MINI := "conformer_ctc_mini"),
     (100, _SMALLEST_PUBLISHED := "conformer_ctc_small"),
     (500, "conformer_ctc_medium"),
@@ -78,12 +78,17 @@ def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def choose_size(facts: CorpusFacts, published_only: bool) -> Choice:
-    size = _by_hours(_SIZES, facts)
+def choose_size(facts: CorpusFacts, published_only: bool, effort: float = 1) -> Choice:
+    hours = facts.hours * math.sqrt(effort)
+    if _by_hours(_SIZES, facts) in (_TINY, _MINI):
+        # However long it trains, full attention would learn so few sentences by heart.
+        hours = min(hours, max(facts.hours, _LEAST_HOURS_FOR_MINI))
+    size = _by_hours(_SIZES, replace(facts, hours=hours))
     if published_only and size in (_TINY, _MINI):
         reason = "the smallest of NVIDIA's published architectures"
         return Choice("model", _SMALLEST_PUBLISHED, reason)
-    return Choice("model", size, f"the largest that {facts} of speech can train")
+    reason = f"the largest that {facts} of speech can train"
+    return Choice("model", size, reason + f" with effort {effort:g}" * (effort != 1))
 
 
 def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
