@@ -4,7 +4,7 @@ trainer:
   max_epochs: null               # in place of max_steps; with both, the shorter counts
   val_check_interval: auto       # optimiser steps between validations
   gradient_clip_val: 1.0         # 0 turns clipping off
-  precision: auto                # bf16-mixed on GPUs that have it, else 32-true
+  precision: auto                # bf16-mixed on GPUs and CPUs that gain by it, else 32-true
   early_stopping_patience: null  # stop after this many validations with no new best
   freeze_encoder_steps: auto     # train the decoder alone for the first steps
   freeze_layers: 0               # leave the subsampling and this many layers as they are

@@ -48,6 +48,23 @@ def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
     assert (gradient - stock_gradient).norm() < 1e-4 * stock_gradient.norm()
     assert not replaced_layers(model.nemo)
 
+    with faster_on_cpu(model.nemo), torch.autocast("cpu", torch.bfloat16):
+        _, rounded = loss_and_gradient()
+    assert 0 < (rounded - gradient).norm() < 0.1 * gradient.norm()
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "d_model", "precision"),
+    [(True, 144, "bf16-mixed"), (True, 96, "32-true"), (False, 144, "32-true")],
+)
+def test_a_cpu_takes_bf16_where_it_is_faster(monkeypatch, has_bf16, d_model, precision):
+    import torch
+
+    from asrflow.acoustic.training.distributed.rank import fastest_precision
+
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+    assert fastest_precision(torch.device("cpu"), d_model) == precision
+
 
 def test_the_faster_dropout_drops_its_share_anew_each_time():
     import torch

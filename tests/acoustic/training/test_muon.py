@@ -16,7 +16,8 @@ def make_model():
     return nn.ModuleDict({"encoder": nn.ModuleDict(encoder), "decoder": nn.Linear(16, 5)})
 
 
-def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw(dtype):
     import torch
 
     from asrflow.acoustic.training import muon
@@ -26,7 +27,7 @@ def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
     torch.manual_seed(0)
     model = make_model()
     start = copy.deepcopy(model.state_dict())
-    ours = muon.Muon(model, model.encoder, lr=0.01, weight_decay=0.1)
+    ours = muon.Muon(model, model.encoder, getattr(torch, dtype), lr=0.01, weight_decay=0.1)
     twins = {name: torch.nn.Parameter(weight.squeeze().clone()) for name, weight in start.items()}
     matrices = [f"encoder.{name}.weight" for name in ("wide", "tall", "pointwise")]
     others = [twin for name, twin in twins.items() if name not in matrices]

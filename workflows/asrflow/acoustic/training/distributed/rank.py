@@ -35,9 +35,8 @@ def fastest_precision(device: torch.device, d_model: int) -> str:
     if device.type == "cuda":
         gains = torch.cuda.get_device_capability(device)[0] >= 8
     else:
-        has = torch.cpu.get_capabilities()
-        is_wide = d_model >= _LEAST_WIDTH_FOR_BF16_ON_A_CPU
-        gains = is_wide and (has.get("avx512_bf16") or has.get("amx_bf16"))
+        # Older releases of torch have no public name for it.
+        gains = d_model >= _LEAST_WIDTH_FOR_BF16_ON_A_CPU and torch.cpu._is_avx512_bf16_supported()
     return "bf16-mixed" if gains else "32-true"
 
 
