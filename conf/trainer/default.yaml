@@ -33,7 +33,8 @@ augment:
   speeds: auto          # each row plays at one of these speeds, drawn anew in every epoch
   max_delay_seconds: 0.04  # so that no sound keeps its place on the grid of frames
   gain_db: [-10, 6]
-  unmasked_steps: auto  # the first steps have no SpecAugment
+  distortion: auto      # the strength of random changes to the features' pace, pitch and level
+  unmasked_steps: auto  # the first steps have no SpecAugment and no distortion
   noise_manifest: null  # a manifest of noises to mix in
   noise_probability: 0.5
   noise_snr_db: [5, 30]

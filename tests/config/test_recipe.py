@@ -174,3 +174,11 @@ def test_masks_start_late_on_a_few_hours_from_scratch():
     tuning = resolve_training(compose_config(), corpus(5), network).config
     assert resolved(5).augment.unmasked_steps == resolved(5).trainer.max_steps // 5
     assert resolved(1).augment.unmasked_steps == tuning.augment.unmasked_steps == 0
+
+
+def test_only_a_long_run_from_scratch_on_a_few_hours_is_distorted():
+    network = resolve_training(compose_config(), corpus(5)).network
+    tuning = resolve_training(compose_config(), corpus(5), network).config
+    assert resolved(5).augment.distortion == 1
+    for config in (resolved(5, "effort=0.25"), resolved(1), resolved(50), tuning):
+        assert config.augment.distortion == 0

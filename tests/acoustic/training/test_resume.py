@@ -12,6 +12,7 @@ from asrflow.base.files import read_json_lines
 from tests.support.training import are_identical, signal_during, small_job, train_stage
 
 SETTINGS = (
+    "augment.distortion=1",
     "augment.telephone_probability=0.3",
     "batch.workers=1",
     "batch.device_seconds=10",

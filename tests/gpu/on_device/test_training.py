@@ -15,7 +15,10 @@ from tests.support.training import are_identical, result_of, signal_during, trai
 
 FP16 = ("trainer.precision=16-mixed", "trainer.max_steps=14", "trainer.val_check_interval=99")
 RECIPES = {
-    "bf16": ("optim.name=muon", "trainer.interctc_weight=0.3", "batch.device_seconds=7"),
+    "bf16": (
+        *("optim.name=muon", "trainer.interctc_weight=0.3", "augment.distortion=1"),
+        "batch.device_seconds=7",
+    ),
     "fp16": FP16,
 }
 

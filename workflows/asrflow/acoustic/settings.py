@@ -182,6 +182,7 @@ class AugmentSettings(Settings):
     noise_snr_db: tuple[Number, Number]
     telephone_probability: Annotated[Fraction, AddedLater(0.0)]
     unmasked_steps: Annotated[Count | Auto, AddedLater(0)]
+    distortion: Annotated[Annotated[NonNegative, Field(le=3)] | Auto, AddedLater(0.0)]
 
     @field_validator("noise_snr_db")
     @classmethod

@@ -91,6 +91,7 @@ def resolve_training(
     warmup = settle(recipe.choose_warmup(steps))
     settle(recipe.choose_validation_interval(steps))
     settle(recipe.choose_unmasked_steps(facts, steps, start))
+    settle(recipe.choose_distortion(facts, steps * seconds / facts.seconds, start))
     for choice in recipe.choose_spec_augment(facts):
         settle(choice)
     if warmup > steps:

@@ -226,3 +226,10 @@ def choose_unmasked_steps(facts: CorpusFacts, max_steps: int, start: Start) -> C
     if start.has_parent or _by_hours(_SIZES, facts) == _TINY:
         return Choice(key, 0, "masks from the first step")
     return Choice(key, min(max_steps // 5, 5000), "masks can hold a model at blanks")
+
+
+def choose_distortion(facts: CorpusFacts, epochs: float, start: Start) -> Choice:
+    key = "augment.distortion"
+    if _by_hours(_SIZES, facts) == _MINI and epochs >= 15 and not start.has_parent:
+        return Choice(key, 1.0, f"or {epochs:.0f} epochs would learn {facts} by heart")
+    return Choice(key, 0.0, "it is for long runs on a few hours of speech")

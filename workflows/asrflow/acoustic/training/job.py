@@ -49,6 +49,7 @@ class ResolvedBatch(BatchSettings, _Resolved):
 class ResolvedAugment(AugmentSettings, _Resolved):
     speeds: list[float]
     unmasked_steps: Annotated[int, AddedLater(0)]
+    distortion: Annotated[float, AddedLater(0.0)]
     # In any order, since a job that an earlier release stored must still open.
     gain_db: tuple[float, float]
     noise_snr_db: tuple[float, float]

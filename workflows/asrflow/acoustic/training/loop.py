@@ -22,6 +22,7 @@ from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.final_weights import choose_final_weights
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.layers.centring import CentredInput
+from asrflow.acoustic.training.layers.distortion import distorting
 from asrflow.acoustic.training.layers.features import features_without_waiting
 from asrflow.acoustic.training.layers.norm import running_norms
 from asrflow.acoustic.training.layers.runner import LayerRunner
@@ -120,6 +121,9 @@ def _module(model: AcousticModel, job: TrainJob, rank: Rank, cleanup: ExitStack)
         cleanup.enter_context(features_without_waiting(model.featurizer))
     elif job.trainer.fast_cpu_layers:
         cleanup.enter_context(faster_on_cpu(model.nemo))
+    if strength := job.augment.distortion:
+        mean = job.trainer.feature_mean or 0
+        cleanup.enter_context(distorting(model.nemo.spec_augmentation, strength, mean))
     layers = model.layers if job.trainer.norm_statistics == "running" else []
     norms = cleanup.enter_context(running_norms(layers))
     runner = cleanup.enter_context(closing(LayerRunner(model.layers)))
