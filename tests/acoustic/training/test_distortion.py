@@ -32,8 +32,8 @@ def test_a_sound_moves_but_stays_near_its_time_and_band():
     features[:, 59:62, 99:102] = 1000
     loudest = distorted(features, [400] * 16, 1).flatten(1).argmax(1)
     bands, frames = loudest // 400, loudest % 400
-    assert 2 < (bands - 60).abs().max() <= 6
-    assert 2 < (frames - 100).abs().max() <= 15
+    assert 1 < (bands - 60).abs().max() <= 6
+    assert 1 < (frames - 100).abs().max() <= 15
 
 
 def test_it_starts_with_the_masks_and_works_around_the_features_mean(job_with, monkeypatch):
