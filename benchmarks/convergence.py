@@ -2,9 +2,9 @@
 
     python -m benchmarks.convergence corpus.train=... corpus.dev=... [KEY=VALUE ...]
 
-The sides share the network, the tokenizer, the audio in a step, the steps, the learning rate and the
-step at which masks start. NeMo has its Lhotse buckets, AdamW and plain CTC. asrflow's side is a run
-in the workspace, and is reused. Validation is not timed.
+The sides share the network, the tokenizer, the audio in a step, the steps, the learning rate,
+the precision and the step at which masks start. NeMo has its Lhotse buckets, AdamW and plain CTC.
+asrflow's side is a run in the workspace, and is reused. Validation is not timed.
 """
 
 import argparse

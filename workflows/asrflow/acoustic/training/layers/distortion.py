@@ -1,4 +1,4 @@
-"""`augment.distortion`: other voices, paces and rooms, imitated on the features before the masks."""
+"""`augment.distortion`: other voices, paces and rooms, imitated on the features."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
