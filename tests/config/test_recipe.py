@@ -156,7 +156,7 @@ def test_a_streaming_model_gets_several_lookaheads_and_no_normalisation_by_row()
 def test_a_few_hours_get_a_wider_model_and_about_an_hour_of_a_cpu():
     config = resolved(5.3)
     assert (config.model.encoder.d_model, choose_vocab_size(corpus(5.3)).value) == (144, 128)
-    assert config.trainer.max_steps * config.batch.seconds == pytest.approx(70 * 3600, 0.02)
+    assert config.trainer.max_steps * config.batch.seconds == pytest.approx(100 * 3600, 0.02)
     assert resolved(5.3, "model.published_only=true").model.encoder.d_model == 176
 
 
