@@ -94,7 +94,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
-        overrides = ["model=conformer_ctc_small", *arguments.overrides, f"root={quoted(scratch)}"]
+        # NeMo's sides have neither Muon nor InterCTC, and a step is to be the same work on all.
+        plain = "model=conformer_ctc_small", "model.optim.name=adamw", "trainer.interctc_weight=0"
+        overrides = [*plain, *arguments.overrides, f"root={quoted(scratch)}"]
         run = Run(compose_config(overrides))
         facts = CorpusFacts.of(run.need("merge").metrics["train"])
         run.need("tokenizer")

@@ -57,7 +57,9 @@ def test_muon_is_for_narrow_models_from_scratch_and_halves_their_steps():
     assert (muon.model.optim.name, muon.model.optim.weight_decay) == ("muon", 0.1)
     assert adamw.model.optim.weight_decay == 1e-3
     assert adamw.trainer.max_steps == 2 * muon.trainer.max_steps
-    assert resolved(1, "model=conformer_ctc_small").model.optim.name == "adamw"
+    small, medium = resolved(50), resolved(200)
+    assert (small.model.optim.name, small.trainer.interctc_weight) == ("muon", 0.3)
+    assert (medium.model.optim.name, medium.trainer.interctc_weight) == ("adamw", 0)
     tiny = resolve_training(compose_config(), corpus(1)).network
     assert resolve_training(compose_config(), corpus(1), tiny).config.model.optim.name == "adamw"
 

@@ -27,7 +27,7 @@ _SPEC_AUGMENT = (  # frequency masks, their width, time masks
     (math.inf, (2, 27, 10)),
 )
 
-_WIDEST_NARROW_MODEL = 144
+_WIDEST_NARROW_MODEL = 176
 _HOURS_THAT_A_CPU_SERVES_IN_ONE = 100
 _FEATURE_FRAMES_A_SECOND = 100
 _PIECES_BESIDE_THE_ALPHABET = 2  # the word boundary and the unknown piece
