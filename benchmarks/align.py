@@ -14,7 +14,7 @@ import soundfile
 
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
-from asrflow.base.rows import SAMPLE_RATE, read_rows
+from asrflow.io.rows import SAMPLE_RATE, read_rows
 from benchmarks.measure import MAXRSS_UNIT, describe_machine
 from tests.support.demo_model import MODEL
 

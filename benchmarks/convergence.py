@@ -18,12 +18,12 @@ from asrflow.acoustic.decoding.search import GREEDY
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.console import format_rate, note, say, say_table
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import quoted
 from asrflow.config.recipe import CorpusFacts
 from asrflow.config.schema import Config
+from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.run import Run
 from asrflow.scoring.errors import count_errors
 from benchmarks.measure import describe_machine

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from asrflow.base.console import format_rate, say_table
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import SAMPLE_RATE, Row
+from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.scoring.errors import count_errors
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store

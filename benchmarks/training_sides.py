@@ -22,10 +22,10 @@ from asrflow.acoustic.training.distributed.rank import fastest_precision
 from asrflow.acoustic.training.job import ResolvedOptim
 from asrflow.acoustic.training.optimiser import in_nemo_terms
 from asrflow.base.parallel import usable_cores
-from asrflow.base.rows import SAMPLE_RATE, merged_manifest
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
+from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.run import Run
 from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.rows import SPLITS
 from asrflow.cli.main import main
 from asrflow.config.compose import compose_config
 from asrflow.export.riva.tools import FOLDER_VARIABLE
+from asrflow.io.rows import SPLITS
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.integrity import describe_files

@@ -10,8 +10,8 @@ import numpy as np
 import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
-from asrflow.base.rows import SAMPLE_RATE, Row, read_rows
 from asrflow.config.overrides import quoted
+from asrflow.io.rows import SAMPLE_RATE, Row, read_rows
 from benchmarks.gpu_check.runner import Setting
 
 TRAINED_MODEL = Path(__file__).resolve().parents[2] / "tests/fixtures/demo_model/model.nemo"

@@ -15,8 +15,8 @@ import soundfile
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.base.records.cues import read_cues
-from asrflow.base.rows import SAMPLE_RATE, SPLITS
+from asrflow.io.records.cues import read_cues
+from asrflow.io.rows import SAMPLE_RATE, SPLITS
 from asrflow.scoring.errors import count_errors
 from tests.data_engine import spoilt_data
 from tests.data_engine.spoilt_data import Sentence, audio_of, rows_of, write_rows

@@ -10,7 +10,7 @@ import pytest
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import SAMPLE_RATE, SPLITS, read_rows
+from asrflow.io.rows import SAMPLE_RATE, SPLITS, read_rows
 from asrflow.pipeline.decoding.latency import rates_by_latency
 from asrflow.scoring.errors import count_errors
 from benchmarks.onnx_clients import sherpa_streaming_texts

@@ -4,7 +4,7 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.base.rows import SAMPLE_RATE, read_rows
+from asrflow.io.rows import SAMPLE_RATE, read_rows
 from tests.support.corpora import write_lines
 
 pytestmark = pytest.mark.acceptance

@@ -1,7 +1,7 @@
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.base.records.cues import Cue, read_cues
+from asrflow.io.records.cues import Cue, read_cues
 
 SRT = """1
 00:00:01,000 --> 00:00:02,500

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base import textfile
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers.listing import listed_rows
+from asrflow.io import textfile
 from asrflow.lm.own_arpa import copy_arpa
 from asrflow.lm.text import FurtherText
 from asrflow.tokenizer.blocks import TextInput

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from asrflow.base.files import digest_file
-from asrflow.base.rows import read_rows
 from asrflow.corpus import source_cache
 from asrflow.corpus.audio import check
 from asrflow.corpus.audio.facts import FACTS, FactsTable
 from asrflow.corpus.noises import prepare_noises
+from asrflow.io.rows import read_rows
 from tests.support.audio_files import mp3_of_varying_rate
 from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_corpus, write_lines
 

@@ -5,9 +5,9 @@ import soundfile
 import soxr
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.audio import bandwidth
 from asrflow.corpus.summary import print_summary
+from asrflow.io.rows import SPLITS, merged_manifest
 from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_corpus, write_lines
 
 

@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS
 from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
 from asrflow.corpus import holdout, source_cache
+from asrflow.io.rows import SPLITS
 from asrflow.pipeline.stages.merge import job_for
 from tests.support.corpora import (
     clip_row,

@@ -8,9 +8,9 @@ import soundfile
 import yaml
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import merged_manifest, read_rows
 from asrflow.corpus.noises import prepare_noises
 from asrflow.corpus.shards.read import ShardReader
+from asrflow.io.rows import merged_manifest, read_rows
 from tests.support.audio_files import (
     NOTES,
     Pipe,

@@ -9,8 +9,8 @@ import numpy as np
 import soundfile
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.stream import Recording
+from asrflow.io.rows import SAMPLE_RATE
 from asrflow.scoring.errors import GAP, align
 
 FAULTS = ("another row's text", "half the text missing", "half as much again added")

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 from tests.parents.stand_ins import FAMILIES
 from tests.support.training import before_each_step
 

@@ -11,8 +11,8 @@ from omegaconf import OmegaConf
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.base.nemo_file import CONFIG_FILE, WEIGHTS_FILE
 from asrflow.export.nemo_copy import model_config
+from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE
 from asrflow.tokenizer.loading import add_missing_vocabularies, load_tokenizer, tokenizer_files
 from tests.support.demo_model import MODEL
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 from asrflow.scoring.errors import count_errors
 from tests.parents.stand_ins import in_a_higher_voice
 from tests.support.demo_model import MODEL

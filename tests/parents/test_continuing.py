@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.api import Workspace
-from asrflow.base.rows import SPLITS
+from asrflow.io.rows import SPLITS
 from tests.support.small_corpus import SMALL_MODEL
 from tests.support.training import before_each_step
 

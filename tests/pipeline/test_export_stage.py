@@ -18,8 +18,6 @@ from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.console import format_rate
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file, read_json_lines
-from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo
-from asrflow.base.rows import Row
 from asrflow.config.compose import compose_config
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
@@ -28,6 +26,8 @@ from asrflow.export.nemo_copy import model_config
 from asrflow.export.onnx_folder import external_weights
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
+from asrflow.io.nemo_file import WEIGHTS_FILE, open_nemo
+from asrflow.io.rows import Row
 from asrflow.pipeline.evaluations import scored_rows
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages import export, train

@@ -12,7 +12,7 @@ import soundfile
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import merged_manifest
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.stages import evaluate
 from asrflow.pipeline.work import Work
 from asrflow.scoring.errors import count_row

@@ -8,7 +8,7 @@ import pytest
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import render_report
 from tests.support.demo_model import MODEL

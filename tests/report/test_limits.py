@@ -132,8 +132,8 @@ def test_winning_back_a_parents_score_is_no_improvement(old):
         '{"step": 1, "val_cer": 3.0}\n{"step": 3, "val_cer": 1.02}\n'
     )
     record = parent.record | {"metrics": {"steps": 3, "val_cer": 1.02, "val_words": 4000}}
-    assert [limit.kind for limit in model_limits(store, Artifact(child, record))] == [
+    assert [limit.kind for limit in model_limits(store, Artifact.of_record(child, record))] == [
         "still_improving"
     ]
     record["inputs"] = {"init_from": {"stage": "train", "key": parent.key}}
-    assert model_limits(store, Artifact(child, record)) == []
+    assert model_limits(store, Artifact.of_record(child, record)) == []

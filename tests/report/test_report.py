@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 from asrflow.report.content import Content, Mistake, Table
 from asrflow.report.page import is_report, render_report
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.rows import SPLITS
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
+from asrflow.io.rows import SPLITS
 from asrflow.lineage.plan import make_plan
 from asrflow.pipeline.work import Work
 from asrflow.store.refs import resolve

@@ -157,7 +157,7 @@ def _edit_a_metric(folder):
         (lambda folder: (folder / "artifact.json").unlink(), "artifact.json is missing"),
         (lambda folder: (folder / "artifact.json").write_text('{"a'), "cannot be read"),
         (lambda folder: (folder / "artifact.json").write_text("[]"), "cannot be read"),
-        (lambda folder: rewrite_record(folder, files=None), "no valid 'files'"),
+        (lambda folder: rewrite_record(folder, files=None), "files"),
         (lambda folder: rewrite_record(folder, key="0" * 16), "is that of train/0000"),
         (_edit_a_metric, "artifact.json has changed"),
     ],

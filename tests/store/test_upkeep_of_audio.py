@@ -6,7 +6,7 @@ import shutil
 import pytest
 import soundfile
 
-from asrflow.base.rows import merged_manifest, read_rows
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.lineage.upkeep.clips import delete_clips
 from asrflow.lineage.upkeep.gc import collect_garbage
 from asrflow.lineage.upkeep.verify import verify_store

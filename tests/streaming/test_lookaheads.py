@@ -3,9 +3,9 @@
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.base.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.riva.scripts import window_ms
+from asrflow.io.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from tests.support.export import CACHE_AWARE, FAST, facts_of
 
 # As in NeMo's example config of a cache-aware FastConformer.

@@ -12,9 +12,9 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.base.audio.file import Fault
-from asrflow.base.audio.pipe import ArrivingAudio
 from asrflow.cli.commands import transcribe as command
+from asrflow.io.audio.file import Fault
+from asrflow.io.audio.pipe import ArrivingAudio
 from asrflow.pipeline.decoding import live
 from asrflow.scoring.errors import count_errors
 from tests.support.export import demo_rows

@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import merged_manifest, read_rows
 from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
 

@@ -8,9 +8,9 @@ import pytest
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import read_rows
 from asrflow.export.facts import ModelFacts
 from asrflow.export.riva.tools import find_tools
+from asrflow.io.rows import read_rows
 
 MODULES = "nemo.collections.asr.modules"
 PREPROCESSOR = {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 from tests.support.small_corpus import SMALL_MODEL
 from tests.support.toy_store import rewrite_record
 

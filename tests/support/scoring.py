@@ -5,7 +5,7 @@ import json
 import numpy as np
 import soundfile
 
-from asrflow.base.rows import SAMPLE_RATE, merged_manifest, read_rows
+from asrflow.io.rows import SAMPLE_RATE, merged_manifest, read_rows
 
 
 def rows_of(trained, split, count=None):

@@ -9,7 +9,7 @@ import soundfile
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 
 SMALL_MODEL = [
     "model.encoder.n_layers=1",

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from sentencepiece import SentencePieceProcessor
 
-from asrflow.base import textfile
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.io import textfile
 from asrflow.tokenizer import spe_process
 from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 from asrflow.tokenizer.loading import load_tokenizer
 from tests.support.sentences import GERMAN, manifest_of
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base import textfile
 from asrflow.cli.tokenizer_script import main
+from asrflow.io import textfile
 from asrflow.tokenizer.loading import load_tokenizer
 from tests.conftest import CommandResult
 from tests.support.sentences import GERMAN, HINDI, JAPANESE, text_file

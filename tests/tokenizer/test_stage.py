@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.base.rows import merged_manifest, read_rows
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.tokenizer.loading import load_tokenizer
 from tests.support.sentences import GERMAN, built, manifest_of, real_sentences, text_file
 

@@ -11,7 +11,7 @@ from asrflow.acoustic.decoding import decoder
 from asrflow.acoustic.decoding.search import GREEDY, GreedySearch
 from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
 from asrflow.acoustic.settings import Window
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 
 FRAME = 640
 

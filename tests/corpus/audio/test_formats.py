@@ -10,10 +10,10 @@ import psutil
 import pytest
 import soundfile
 
-from asrflow.base.audio import ffmpeg
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import State
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.io.audio import ffmpeg
 from asrflow.pipeline.recordings import find_recordings
 from tests.support.audio_files import (
     NOTES,

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from asrflow.base.rows import merged_manifest
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import MIX
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.io.rows import merged_manifest
 from tests.support.audio_files import notes_in, tone
 from tests.support.corpora import clip_row, run_in, write_corpus, write_lines
 

@@ -14,10 +14,10 @@ import pytest
 import soundfile
 import soxr
 
-from asrflow.base.audio import mono
 from asrflow.base.errors import UserError
-from asrflow.base.rows import read_rows
 from asrflow.corpus.audio.convert import write_flac
+from asrflow.io.audio import mono
+from asrflow.io.rows import read_rows
 from tests.support.audio_files import NOTES, by_libsndfile, notes_in, stating, tone
 from tests.support.corpora import clip_row, noise, write_clip, write_corpus, write_lines
 

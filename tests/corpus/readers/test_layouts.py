@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS
 from asrflow.config.compose import compose_config
+from asrflow.io.rows import SPLITS
 from tests.support.corpora import (
     merge_in,
     write_clip,

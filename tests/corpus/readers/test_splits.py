@@ -3,7 +3,7 @@
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS, merged_manifest
+from asrflow.io.rows import SPLITS, merged_manifest
 from tests.support.corpora import clip_row, merge_in, write_clip, write_corpus, write_lines
 
 

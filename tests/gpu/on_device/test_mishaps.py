@@ -13,7 +13,7 @@ from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.validation import Validator
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, read_rows
+from asrflow.io.rows import SAMPLE_RATE, read_rows
 from tests.gpu.on_device.steps import WITH_NO_CHANCE, history
 from tests.gpu.simulated_cuda.gpu import CAPACITY, observed
 from tests.support.training import are_identical, before_each_step, result_of

@@ -3,7 +3,7 @@
 import json
 
 from asrflow.base.console import say
-from asrflow.base.rows import merged_manifest, read_rows
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.pipeline.graph import Stage
 from asrflow.store.artifact import Job
 

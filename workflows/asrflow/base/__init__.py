@@ -1,1 +1,1 @@
-"""What every other folder may use: errors, typed settings, the terminal, files and manifests."""
+"""What every other folder may use: errors, typed settings, the terminal and safe writes."""

@@ -59,7 +59,7 @@ def conclude_sweep(board: Leaderboard) -> Outcome:
 
 def _trial_json(entry: Entry, row: dict[str, Any]) -> dict[str, Any]:
     stages = {
-        stage: StageResult(artifact, entry.reused[stage], artifact.record["seconds"]).as_json()
+        stage: StageResult(artifact, entry.reused[stage], artifact.seconds).as_json()
         for stage, artifact in entry.artifacts.items()
     }
     return {**row, "stages": stages}

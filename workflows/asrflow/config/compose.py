@@ -20,11 +20,11 @@ from yaml import YAMLError
 
 from asrflow.base.bundle import CONF_DIR, DEMO_DIR
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS
 from asrflow.base.settings import dotted_items
 from asrflow.config.overrides import override_key, quote_overrides
 from asrflow.config.recipe import SIZES
 from asrflow.config.schema import Config, suggest, typed_config
+from asrflow.io.rows import SPLITS
 
 CONFIG_NAME = "config"
 WORKSPACE_FILE = "workspace.yaml"

@@ -9,9 +9,6 @@ from typing import Any
 
 import msgspec
 
-from asrflow.base.audio.file import AudioError
-from asrflow.base.audio.formats import SAMPLE_RATE
-from asrflow.base.audio.opening import open_audio
 from asrflow.corpus.audio.convert import reading_checked
 from asrflow.corpus.audio.converted import LINK_NAME, converted_name
 from asrflow.corpus.audio.facts import Facts, FactsArray, State
@@ -20,6 +17,9 @@ from asrflow.corpus.clips import ROUNDING_SECONDS, clip_of, identify
 from asrflow.corpus.records import Broken, Clip, Filtered, Objection, RawRow, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings
+from asrflow.io.audio.file import AudioError
+from asrflow.io.audio.formats import SAMPLE_RATE
+from asrflow.io.audio.opening import open_audio
 from asrflow.text.normalise import Normaliser
 
 _KALDI_OVERSHOOT_SECONDS = 0.5  # Up to this, Kaldi cuts a segment at the end of its file.

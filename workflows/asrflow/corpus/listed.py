@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.audio.file import AudioError
-from asrflow.base.audio.opening import open_audio
 from asrflow.base.console import progress
 from asrflow.corpus.readers.formats import read_rows
 from asrflow.corpus.readers.layouts import find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 from asrflow.corpus.settings import CorpusSettings, Source
+from asrflow.io.audio.file import AudioError
+from asrflow.io.audio.opening import open_audio
 
 _FILES_OPENED = 200
 

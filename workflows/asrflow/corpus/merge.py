@@ -14,7 +14,6 @@ import numpy as np
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import parallel_map
-from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.accounts import COUNTED, Ledger
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, ConvertedAudio
 from asrflow.corpus.holdout import Cut, Cutter, HeldOutAudio
@@ -24,6 +23,7 @@ from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings, is_of_parent_domain
 from asrflow.corpus.split_writer import SplitWriter
 from asrflow.corpus.spool import Spool, decode_rows
+from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
 from asrflow.text.unspelt import UnspeltNumbers

@@ -9,13 +9,13 @@ import msgspec
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing
 from asrflow.base.parallel import usable_cores
-from asrflow.base.rows import SAMPLE_RATE
 from asrflow.corpus.audio.converted import ConvertedAudio, converted_name
 from asrflow.corpus.audio.facts import Facts, State
 from asrflow.corpus.clips import clip_of, identify
 from asrflow.corpus.records import Broken, Clip, Filtered, RawRow
 from asrflow.corpus.scan import Scan, scan_one
 from asrflow.corpus.settings import Source
+from asrflow.io.rows import SAMPLE_RATE
 
 _TOLERANCE_SECONDS = 0.1
 

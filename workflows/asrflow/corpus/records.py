@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from asrflow.base.records import Flaw
+from asrflow.io.records import Flaw
 
 # By how much a clip that is already cut may differ in length from its stated times.
 _PADDING_SECONDS = 1.0

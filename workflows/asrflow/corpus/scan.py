@@ -14,8 +14,6 @@ from xxhash import xxh3_128
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
-from asrflow.base.rows import SPLITS
-from asrflow.base.textfile import is_undecoded
 from asrflow.corpus.audio.facts import (
     FACTS,
     KEYED_FACTS,
@@ -29,6 +27,8 @@ from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
 from asrflow.corpus.source_cache import SourceCache
+from asrflow.io.rows import SPLITS
+from asrflow.io.textfile import is_undecoded
 
 # Raise it when a check comes to give another result for the same file.
 _CHECKS_VERSION = 3

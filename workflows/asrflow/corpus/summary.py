@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import note, say, say_table, warn
-from asrflow.base.rows import SPLITS
 from asrflow.corpus.records import ALIGN_ADVICE, Filtered
+from asrflow.io.rows import SPLITS
 from asrflow.text.unspelt import describe_unspelt
 
 _MOST_CHARACTERS_SHOWN = 40

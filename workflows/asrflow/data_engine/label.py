@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.acoustic.long_audio.clips import CutRecording, in_batches
-from asrflow.base.rows import Audio
 from asrflow.data_engine.records import InputAudio, OnProgress, Reason, Segment
+from asrflow.io.rows import Audio
 from asrflow.text.normalise import Normaliser
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.records.channels import SELECTOR
 from asrflow.data_engine.records import InputAudio, Reason, Segment
+from asrflow.io.records.channels import SELECTOR
 
 ROWS_FILE = "manifest.json"
 """An artifact that has one can be a source of a merge."""

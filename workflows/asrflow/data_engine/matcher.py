@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asrflow.base.rows import Audio
 from asrflow.data_engine.forced import HIGHEST_COST, Costs, Word
+from asrflow.io.rows import Audio
 from asrflow.text.scripts import is_unspaced
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import Audio
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.corpus.records import Objection
+from asrflow.io.rows import Audio
 
 
 class Reason(StrEnum):

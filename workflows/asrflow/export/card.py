@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrflow.base.console import format_rate
-from asrflow.base.rows import SPLITS
 from asrflow.base.settings import dotted_items
 from asrflow.export.card_usage import loading, requests
 from asrflow.export.facts import ModelFacts
 from asrflow.export.markdown import plain, table
 from asrflow.export.precision import describe_precision
+from asrflow.io.rows import SPLITS
 
 Record = Mapping[str, Any]
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from asrflow.base.lookaheads import Lookahead, lookaheads_of
+from asrflow.io.lookaheads import Lookahead, lookaheads_of
 
 # NeMo's defaults, which are also the features that the ONNX clients compute.
 STANDARD_FEATURES: dict[str, Any] = {

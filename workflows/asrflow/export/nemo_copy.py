@@ -8,8 +8,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from asrflow.base.lookaheads import Lookahead
-from asrflow.base.nemo_file import CONFIG_FILE, open_nemo
+from asrflow.io.lookaheads import Lookahead
+from asrflow.io.nemo_file import CONFIG_FILE, open_nemo
 
 
 def model_config(nemo: Path) -> Any:

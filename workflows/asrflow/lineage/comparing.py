@@ -16,7 +16,7 @@ _NOT_COMPARED = (
 
 def compare_files(recorded: Artifact, rebuilt: Artifact) -> dict[str, str | None]:
     """For each file that counts, how it differs; None where it does not."""
-    names = {**recorded.record["files"], **rebuilt.record["files"]}
+    names = {**recorded.files, **rebuilt.files}
     return {
         name: _difference(recorded, rebuilt, name)
         for name in names
@@ -25,9 +25,9 @@ def compare_files(recorded: Artifact, rebuilt: Artifact) -> dict[str, str | None
 
 
 def _difference(recorded: Artifact, rebuilt: Artifact, name: str) -> str | None:
-    if name not in recorded.record["files"]:
+    if name not in recorded.files:
         return "is new"
-    if name not in rebuilt.record["files"]:
+    if name not in rebuilt.files:
         return "was not made again"
     if recorded.digest(name) == rebuilt.digest(name):
         return None

@@ -107,4 +107,4 @@ def _is_main_figure(change: Change) -> bool:
 
 
 def _software(artifact: Artifact) -> dict[str, Any]:
-    return {**artifact.record["packages"], "git": artifact.record["git"]}
+    return {**artifact.packages, "git": artifact.record["git"]}

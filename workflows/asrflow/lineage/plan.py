@@ -101,8 +101,8 @@ class _Planner:
         elif merge and "merge" in self._run.results:
             # Nothing above names the files, since the merge was built after they had changed.
             old = [each for each in self._run.store.ancestors(earlier) if each.stage == "merge"]
-            if old and changes(earlier.record["content"], job.content):
-                files = changes(old[0].record["content"], merge.record["content"])
+            if old and changes(earlier.content, job.content):
+                files = changes(old[0].content, merge.content)
                 reasons += [change.about_content() for change in files]
         return reasons
 
@@ -115,7 +115,7 @@ class _Planner:
         earlier = self._earlier(stage)
         if earlier is None:
             return Step(stage, "build", None, ["it has never been built here"])
-        configs = typed_config(recorded_values(earlier.record["config"])), self._run.config
+        configs = typed_config(recorded_values(earlier.config)), self._run.config
         own = [{name: c.keyed().get(name) for name in stage_named(stage).settings} for c in configs]
         reasons = [str(change) for change in changes(*own)]
         training = self._steps.get("train") if "train" in stage_named(stage).needs else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from asrflow.base.files import read_json_lines
-from asrflow.base.rows import SPLITS, merged_manifest, read_rows
+from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.changes import ABSENT, changes
 

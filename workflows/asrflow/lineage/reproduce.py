@@ -12,9 +12,9 @@ from typing import Any
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
+from asrflow.io.rows import SPLITS
 from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
 from asrflow.pipeline.graph import stage_named
@@ -56,10 +56,8 @@ def reproduce(store: Store, artifact: Artifact, scratch: Path | None = None) -> 
     if (scratch / "artifacts").resolve() == store.folder.resolve():
         raise UserError(f"--scratch {scratch} is the workspace itself. Name another folder.")
     result = Reproduction(artifact.stage, artifact.key)
-    result.changed_packages = list(
-        map(str, changes(artifact.record["packages"], package_versions()))
-    )
-    inputs = {label: store.input_of(artifact, label) for label in artifact.record["inputs"]}
+    result.changed_packages = list(map(str, changes(artifact.packages, package_versions())))
+    inputs = {label: store.input_of(artifact, label) for label in artifact.inputs}
     if "merge" in (artifact.stage, *inputs) and not stage_named(artifact.stage).from_model:
         job = _job_from_sources(store, artifact, inputs, scratch, result)
     else:
@@ -84,10 +82,10 @@ def _job_from_sources(
     result: Reproduction,
 ) -> Job | None:
     merge = artifact if artifact.stage == "merge" else inputs["merge"]
-    keyed = (made.record["settings"] for made in (artifact, inputs.get("tokenizer")) if made)
-    values = {**recorded_values(artifact.record["config"], *keyed), "root": scratch}
-    if adopted := (inputs.get("tokenizer") or artifact).record["inputs"].get("tokenizer.dir"):
-        values["tokenizer"]["dir"] = store.folder / adopted["stage"] / adopted["key"]
+    keyed = (made.settings for made in (artifact, inputs.get("tokenizer")) if made)
+    values = {**recorded_values(artifact.config, *keyed), "root": scratch}
+    if adopted := (inputs.get("tokenizer") or artifact).inputs.get("tokenizer.dir"):
+        values["tokenizer"]["dir"] = store.folder / adopted.label
     if artifact.stage == "train":
         _train_as_recorded(values, artifact)
     if missing := _missing_sources(merge):
@@ -98,7 +96,7 @@ def _job_from_sources(
         note(f"Reading the same corpus at its new place, as {moved.label} did.")
         merge = moved
     # The scratch workspace has none of the artifacts that a source may name.
-    if artifact.stage == "merge" or missing or merge.record["inputs"]:
+    if artifact.stage == "merge" or missing or merge.inputs:
         values["corpus"] = _corpus_of(merge)
     parent = _parent(store, inputs, values)
     run = Run(typed_config(values), given=parent)
@@ -140,7 +138,7 @@ def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:
 
 def _corpus_of(merge: Artifact) -> dict[str, Any]:
     """A merge for scoring reads fewer sources than its config names."""
-    return recorded_values(merge.record["config"])["corpus"] | merge.record["settings"]["corpus"]
+    return recorded_values(merge.config)["corpus"] | merge.settings["corpus"]
 
 
 def _missing_sources(merge: Artifact) -> list[str]:
@@ -158,15 +156,15 @@ def _same_corpus_elsewhere(store: Store, merge: Artifact) -> Artifact | None:
 
 
 def _changed_sources(merge: Artifact, job: Job) -> list[str]:
-    if merge.record["stage_version"] != job.version:
+    if merge.stage_version != job.version:
         return []  # Another version's digests of the same files differ.
-    return [change.about_content() for change in changes(merge.record["content"], job.content)]
+    return [change.about_content() for change in changes(merge.content, job.content)]
 
 
 def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
     if missing := _missing_sources(merge):
         return missing
-    values = recorded_values(merge.record["config"])
+    values = recorded_values(merge.config)
     run = Run(typed_config({**values, "root": scratch, "corpus": _corpus_of(merge)}))
     try:
         return _changed_sources(merge, merge_stage.job_for(run, run.config.corpus))
@@ -175,7 +173,7 @@ def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
 
 
 def _run_over_inputs(store: Store, artifact: Artifact, inputs: dict[str, Artifact]) -> Run:
-    values = recorded_values(artifact.record["config"], artifact.record["settings"])
+    values = recorded_values(artifact.config, artifact.settings)
     model_file = artifact.metrics.get("model_file")
     model = TrainedModel.of(store, inputs["train"]) if "train" in inputs else None
     if model_file:

@@ -8,7 +8,7 @@ from asrflow.base.settings import as_list, dotted_items
 from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.graph import headline, stages
 from asrflow.pipeline.stages.merge import amount
-from asrflow.store.artifact import Artifact
+from asrflow.store.artifact import Artifact, Input
 from asrflow.store.store import Store
 
 
@@ -40,7 +40,7 @@ def lineage_tree(store: Store, artifact: Artifact) -> Node:
         if found is None or label in seen:
             return Node(label, "as above" if found else "no longer in the store")
         seen.add(label)
-        wanted = dict.fromkeys((i["stage"], i["key"]) for i in found.record["inputs"].values())
+        wanted = dict.fromkeys((i.stage, i.key) for i in found.inputs.values())
         inputs = [grow(*source) for source in sorted(wanted, key=lambda pair: pair[0] != "train")]
         return Node(label, headline(found), named.get(label, []), inputs + _files_read(found))
 
@@ -48,14 +48,14 @@ def lineage_tree(store: Store, artifact: Artifact) -> Node:
 
 
 def _files_read(artifact: Artifact) -> list[Node]:
-    record, stage = artifact.record, stages().get(artifact.stage)
+    stage = stages().get(artifact.stage)
     sources = artifact.metrics["sources"] if artifact.stage == "merge" else ()
     files = [Node(source["path"], f"{source['split']}, {amount(source)}") for source in sources]
     files += [
         Node(str(path["path"] if isinstance(path, dict) else path), key)
         for key in (stage.file_settings if stage else ())
-        for number, path in enumerate(as_list(dict(dotted_items(record["config"])).get(key)), 1)
-        if key not in record["inputs"] and f"{key} {number}" not in record["inputs"]
+        for number, path in enumerate(as_list(dict(dotted_items(artifact.config)).get(key)), 1)
+        if key not in artifact.inputs and f"{key} {number}" not in artifact.inputs
     ]
     if first := artifact.metrics.get("first_audio_files"):
         given = {node.label for node in files}
@@ -83,8 +83,8 @@ def evaluations_of(store: Store, artifact: Artifact) -> list[Artifact]:
         return [by_stage["evaluate"]]
     if "train" not in by_stage:
         return []
-    model = {"stage": "train", "key": by_stage["train"].key}
-    scored = [e for e in store.artifacts("evaluate") if e.record["inputs"].get("train") == model]
+    model = Input("train", by_stage["train"].key)
+    scored = [e for e in store.artifacts("evaluate") if e.inputs.get("train") == model]
     named = store.named()
     return sorted(scored, key=lambda e: (e.label in named, not is_partial(e), e.created))[::-1]
 

@@ -6,7 +6,7 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.textfile import is_undecoded, open_text
+from asrflow.io.textfile import is_undecoded, open_text
 from asrflow.text.scripts import is_unspaced
 
 _MARKERS = {"<s>", "</s>", "<unk>", "<UNK>"}

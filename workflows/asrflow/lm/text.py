@@ -4,9 +4,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from asrflow.base.records.sentences import sentence_blocks
 from asrflow.base.settings import Choice
-from asrflow.base.textfile import open_text
+from asrflow.io.records.sentences import sentence_blocks
+from asrflow.io.textfile import open_text
 from asrflow.lm.counting import SPECIAL_WORDS
 
 # From this many characters, these thresholds.

@@ -18,12 +18,12 @@ def leading_rate(evaluation: Artifact) -> str:
 
 
 def is_partial(evaluation: Artifact) -> bool:
-    return "max_seconds" in evaluation.record["settings"].get("decoding", {})
+    return "max_seconds" in evaluation.settings.get("decoding", {})
 
 
 def tuned_values(evaluation: Artifact) -> SearchValues:
     """Of an evaluation with an LM. Its metrics have the beam wherever there was a choice."""
-    chosen = evaluation.record["settings"]["decoding"] | evaluation.metrics["decoding"]
+    chosen = evaluation.settings["decoding"] | evaluation.metrics["decoding"]
     return SearchValues(chosen["lm_weight"], chosen["insertion_bonus"], chosen["beam_size"])
 
 
@@ -45,7 +45,7 @@ def score_variants(evaluation: Artifact, split: str) -> dict[str, Metrics]:
 
 def lm_sources(lm: Artifact) -> str:
     """The names of the user's files that it was built from."""
-    config = lm.record["config"]
+    config = lm.config
     files = [*config["lm"]["text"], config["lm"].get("arpa") or config["export"]["word_arpa"]]
     paths = (file["path"] if isinstance(file, dict) else file for file in files if file)
     return ", ".join(Path(path).name for path in paths) or "the training text"
@@ -53,11 +53,11 @@ def lm_sources(lm: Artifact) -> str:
 
 def describe_decoding(store: Store, evaluation: Artifact) -> str:
     """Equal for two evaluations that decode alike, but for the weights that dev chose."""
-    record, settings = evaluation.record, evaluation.record["settings"].get("decoding", {})
+    record, settings = evaluation.record, evaluation.settings.get("decoding", {})
     parts = [f"decoding={settings.get('strategy')}"]
     if (wanted := record["inputs"].get("lm")) and (lm := store.peek("lm", wanted["key"])):
         # Two files of one name may differ.
-        own = {name: digest for name, digest in lm.record["content"].items() if name[:3] == "lm."}
+        own = {name: digest for name, digest in lm.content.items() if name[:3] == "lm."}
         parts.append(f"LM of {lm_sources(lm)}" + (f" ({digest_json(own)[:6]})" if own else ""))
     if phrases := record["content"].get("decoding.boost"):
         parts.append(f"boosting {Path(record['config']['decoding']['boost']).name} ({phrases[:6]})")

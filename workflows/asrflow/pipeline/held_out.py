@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SPLITS
+from asrflow.io.rows import SPLITS
 from asrflow.pipeline.stages.merge import job_for, with_manifests
 from asrflow.store.artifact import Artifact, Job
 
@@ -35,7 +35,7 @@ def _for_trained_model(run: "Run", split: str, trained_with: Artifact) -> Artifa
     The training sources are never looked at, so they may have changed or gone.
     """
     sources = with_manifests(getattr(run.config.corpus, split), split, run.store)[0]
-    recorded = trained_with.record["settings"]["corpus"][split]
+    recorded = trained_with.settings["corpus"][split]
     as_recorded = [source.keyed() for source in sources] == recorded
     if not sources:
         if not as_recorded:

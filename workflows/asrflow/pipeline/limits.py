@@ -17,16 +17,16 @@ def model_limits(store: Store, train: Artifact) -> list[Limit]:
     history = list(read_json_lines(file)) if file.is_file() else []
     merge, parent = (store.peek_input(train, label) for label in ("merge", "init_from"))
     # A run that only wins back what its parent had on the same dev set is not improving.
-    if parent and parent.record["content"].get("dev set") == train.record["content"]["dev set"]:
+    if parent and parent.content.get("dev set") == train.content["dev set"]:
         history.insert(0, {"step": 0, "val_cer": parent.metrics.get("val_cer")})
     training = Training(
         f"train/{train.key[:8]}",
         train.metrics,
         history,
-        train.record["settings"],
-        train.record["config"],
+        train.settings,
+        train.config,
         merge.metrics if merge else {},
-        has_parent="init_from" in train.record["content"],
+        has_parent="init_from" in train.content,
         root="" if root == "." else shlex.quote(f"root={root}"),
     )
     return limits_of(training)

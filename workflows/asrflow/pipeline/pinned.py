@@ -33,7 +33,7 @@ def pinned_config(
         )
     if model.artifact is None:
         return asked
-    recorded = with_demo(typed_config(recorded_values(model.artifact.record["config"])))
+    recorded = with_demo(typed_config(recorded_values(model.artifact.config)))
     edited = sorted(edited_keys(recorded, asked))
     counting = [key for key in edited if is_within(key, (*free, *HOW_IT_RUNS))]
     if too_late := [key for key in edited if key not in counting]:

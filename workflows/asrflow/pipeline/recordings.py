@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.readers.listing import is_listing, listed_rows
 from asrflow.corpus.scan import made_audio
+from asrflow.io.audio.formats import AUDIO_SUFFIXES
 
 
 @dataclass(frozen=True)

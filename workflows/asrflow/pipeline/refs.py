@@ -6,7 +6,7 @@ from pathlib import Path
 
 from asrflow.acoustic.huggingface.files import HUGGING_FACE, digest_folder, find_folder
 from asrflow.acoustic.model.hub import PUBLISHED_NAME, Check, download
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
 from asrflow.base.settings import absolute
@@ -59,9 +59,9 @@ def resolve_ref(
             )
             raise UserError(f"{subject}, and {error}") from error
 
-    def can_decode(outline: Outline) -> None:
+    def can_decode(info: ModelInfo) -> None:
         if stage == "train":
-            outline.require_ctc_output(f"{setting}{ref}")
+            info.require_ctc_output(f"{setting}{ref}")
 
     # Fetched once, before any rank starts, since compute nodes may have no network.
     fetched = fetched_path(store, ref)

@@ -133,7 +133,7 @@ class Run:
         if self._model is None:
             refuse_domain_without_parent(self.config)
             if is_unsettled(self.config):
-                self.config = written_as_by(self.parent.outline.pieces, self.config)
+                self.config = written_as_by(self.parent.info.pieces, self.config)
         try:
             return self.take(stage_named(name).prepare)
         except NotBuilt as missing:

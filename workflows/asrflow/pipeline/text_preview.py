@@ -6,11 +6,6 @@ from pathlib import Path
 
 from asrflow.base.console import progress, warn
 from asrflow.base.errors import UserError
-from asrflow.base.records import Flaw
-from asrflow.base.records.json_values import is_json
-from asrflow.base.records.sentences import sentence_blocks
-from asrflow.base.rows import SPLITS
-from asrflow.base.textfile import open_text
 from asrflow.config.compose import with_demo
 from asrflow.config.schema import Config
 from asrflow.corpus.readers.formats import READERS, format_of_file, read_rows
@@ -18,6 +13,11 @@ from asrflow.corpus.readers.layouts import find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Filtered, RawRow
 from asrflow.corpus.settings import Source
+from asrflow.io.records import Flaw
+from asrflow.io.records.json_values import is_json
+from asrflow.io.records.sentences import sentence_blocks
+from asrflow.io.rows import SPLITS
+from asrflow.io.textfile import open_text
 from asrflow.pipeline.stages.merge import with_manifests
 from asrflow.store.store import Store
 from asrflow.text.preview import TextPreview, preview

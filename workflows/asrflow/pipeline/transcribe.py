@@ -16,8 +16,8 @@ from asrflow.acoustic.decoding.replicas import on_replicas
 from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
-from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.io.records.channels import SELECTOR
 from asrflow.pipeline.decoding.devices import replica_devices
 from asrflow.pipeline.decoding.searches import ChosenSearch, chosen_search, decoder_for
 from asrflow.pipeline.recordings import ListedRecording, find_recordings

@@ -101,11 +101,11 @@ def _input(store: Store, folder: RunFolder, stage: str, key: str) -> Artifact:
 
 def _as_format_1_began(job: dict[str, Any], inputs: dict[str, Artifact]) -> dict[str, Any]:
     """Such a run kept no config. Its job and the records of its inputs add up to one."""
-    values = recorded_values(inputs["merge"].record["config"])
+    values = recorded_values(inputs["merge"].config)
     values |= {
         key: job[key] for key in ("name", "seed", "trainer", "batch", "augment", "checkpoint")
     }
-    values["tokenizer"] = inputs["tokenizer"].record["config"]["tokenizer"]
+    values["tokenizer"] = inputs["tokenizer"].config["tokenizer"]
     values["init_from"] = inputs["init_from"].label if "init_from" in inputs else job["init_from"]
     values["model"]["optim"] = job["optim"]
     for section in ("spec_augment", *(() if job["init_from"] else ("preprocessor", "encoder"))):

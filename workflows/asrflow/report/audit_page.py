@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from asrflow.base.records.channels import SELECTOR
-from asrflow.base.rows import Row
+from asrflow.io.records.channels import SELECTOR
+from asrflow.io.rows import Row
 from asrflow.report.page import LONGEST_AUDIO_SECONDS, template
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 from asrflow.report.limits import Limit
 
 

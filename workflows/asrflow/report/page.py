@@ -12,7 +12,7 @@ import soundfile
 
 from asrflow.base.console import format_seconds
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, Row
+from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.report import charts
 from asrflow.report.content import Content, Mistake, Table
 from asrflow.scoring.errors import GAP, align

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import (
+from asrflow.io.records import (
     AUDIO_NAMES,
     SPEAKER_NAMES,
     TEXT_NAMES,
@@ -18,8 +18,8 @@ from asrflow.base.records import (
     keys_named,
     text_key,
 )
-from asrflow.base.records.channels import CHANNEL_NAMES, channel_in
-from asrflow.base.records.times import (
+from asrflow.io.records.channels import CHANNEL_NAMES, channel_in
+from asrflow.io.records.times import (
     TimeKeys,
     decimal_mark_of,
     seconds_in,

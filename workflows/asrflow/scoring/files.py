@@ -7,7 +7,7 @@ from typing import Any
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
-from asrflow.base.records import as_text
+from asrflow.io.records import as_text
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
 from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.matching import (

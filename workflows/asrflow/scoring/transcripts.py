@@ -8,10 +8,10 @@ from pathlib import Path
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord, Record
-from asrflow.base.records.json_values import is_json, json_records
-from asrflow.base.records.tables import Table, find_table, table_records
-from asrflow.base.textfile import TextFile, open_text, require_text
+from asrflow.io.records import BadRecord, Record
+from asrflow.io.records.json_values import is_json, json_records
+from asrflow.io.records.tables import Table, find_table, table_records
+from asrflow.io.textfile import TextFile, open_text, require_text
 from asrflow.scoring.fields import (
     RecordReader,
     Transcript,

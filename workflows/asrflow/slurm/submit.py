@@ -9,9 +9,9 @@ from typing import Any
 
 from asrflow.base.console import note, warn
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.base.rows import SPLITS
 from asrflow.config.compose import compose_for_slurm
 from asrflow.config.schema import Config, typed_config
+from asrflow.io.rows import SPLITS
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.pipeline.run import NotBuilt
 from asrflow.pipeline.stages.merge import with_lasting_refs

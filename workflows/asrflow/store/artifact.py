@@ -6,8 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json
+from asrflow.base.metrics import StageMetrics
 from asrflow.base.settings import Choice
 
 FORMAT_VERSION = 1
@@ -15,11 +18,6 @@ RECORD_NAME = "artifact.json"
 KEY_LENGTH = 16
 
 Metrics = dict[str, Any]
-
-_FIELDS = {
-    **dict.fromkeys(("stage", "key", "created"), str),
-    **dict.fromkeys(("settings", "content", "inputs", "metrics", "files", "config"), dict),
-}
 
 
 class DamagedArtifact(UserError):
@@ -39,11 +37,45 @@ def label_of(folder: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Artifact:
-    """A finished folder and its `artifact.json`."""
+class Input:
+    """An artifact that another was made from."""
+
+    stage: str
+    key: str
+
+    @property
+    def label(self) -> str:
+        """`stage/key`, which is also a REF."""
+        return f"{self.stage}/{self.key}"
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    sha256: str
+    bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Artifact(Input):
+    """A finished folder, and the fields of its `artifact.json`."""
 
     path: Path
-    record: dict[str, Any] = field(repr=False)
+    record: dict[str, Any]
+    """All of them, as JSON values."""
+    stage_version: int
+    created: str
+    """In ISO format and UTC, so that it sorts."""
+    seconds: float
+    settings: dict[str, Any]
+    content: dict[str, str]
+    choices: list[Choice]
+    inputs: dict[str, Input]
+    metrics: Metrics
+    """As JSON values. The stage's own `StageMetrics` class reads them, with `of`."""
+    files: dict[str, StoredFile]
+    links: dict[str, str]
+    config: dict[str, Any]
+    packages: dict[str, str]
 
     @classmethod
     def open(cls, path: Path) -> "Artifact":
@@ -54,43 +86,28 @@ class Artifact:
                     f"{path} has format version {version}, and this asrflow reads up to "
                     f"{FORMAT_VERSION}. Upgrade asrflow to use it."
                 )
+            return cls.of_record(path, record)
         except FileNotFoundError as error:
             raise DamagedArtifact(path, f"{RECORD_NAME} is missing") from error
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedArtifact(path, f"{RECORD_NAME} cannot be read ({error})") from error
-        for name, kind in _FIELDS.items():
-            if not isinstance(record.get(name), kind):
-                raise DamagedArtifact(path, f"{RECORD_NAME} has no valid {name!r}")
-        return cls(path, record)
 
-    @property
-    def label(self) -> str:
-        """`stage/key`, which is also a REF."""
-        return f"{self.stage}/{self.key}"
+    @classmethod
+    def of_record(cls, path: Path, record: dict[str, Any]) -> "Artifact":
+        return msgspec.convert({**record, "path": path, "record": record}, cls)
+
+    def with_metrics(self, metrics: StageMetrics | Metrics) -> "Artifact":
+        return self.of_record(self.path, self.record | {"metrics": msgspec.to_builtins(metrics)})
 
     @property
     def bytes(self) -> int:
-        return sum(facts["bytes"] for facts in self.record["files"].values())
-
-    @property
-    def stage(self) -> str:
-        return self.record["stage"]
-
-    @property
-    def key(self) -> str:
-        return self.record["key"]
-
-    @property
-    def created(self) -> str:
-        """In ISO format and UTC, so that it sorts."""
-        return self.record["created"]
-
-    @property
-    def metrics(self) -> Metrics:
-        return self.record["metrics"]
+        return sum(file.bytes for file in self.files.values())
 
     def digest(self, file_name: str) -> str:
-        return self.record["files"][file_name]["sha256"]
+        return self.files[file_name].sha256
+
+    def __repr__(self) -> str:
+        return f"Artifact(path={self.path!r})"
 
 
 @dataclass(frozen=True)
@@ -103,7 +120,7 @@ class Job:
     """By config path, such as `{"model": {"optim": {"lr": 0.002}}}`, with `auto` resolved."""
     content: Mapping[str, str]
     """A digest of each thing that is read, under a label that a user would recognise."""
-    build: Callable[[Path], Metrics]
+    build: Callable[[Path], StageMetrics | Metrics]
     """Fills the empty folder it is given, which is renamed afterwards."""
     inputs: Mapping[str, Artifact] = field(default_factory=dict)
     choices: Sequence[Choice] = ()

@@ -54,8 +54,7 @@ class Collector:
                 continue
             self._traced.add(label)
             try:
-                inputs = Artifact.open(folder).record["inputs"].values()
-                pending += (f"{source['stage']}/{source['key']}" for source in inputs)
+                pending += (source.label for source in Artifact.open(folder).inputs.values())
             except DamagedArtifact:
                 # Without its record, nobody can tell what a wanted artifact needs.
                 if not may_be_damaged:

@@ -9,7 +9,7 @@ from typing import Any
 
 from asrflow.base.console import progress
 from asrflow.base.files import digest_file, digest_json, replacing, sync_to_disk
-from asrflow.store.artifact import RECORD_NAME, Artifact
+from asrflow.store.artifact import RECORD_NAME, Artifact, StoredFile
 
 ALWAYS_HASHED_BYTES = 256 * 2**20
 _SEAL = "record_sha256"
@@ -35,19 +35,18 @@ def sealed(record: dict[str, Any]) -> dict[str, Any]:
 
 def find_damage(artifact: Artifact, rehash: bool = True) -> list[str]:
     """One line for each thing that is no longer as it was built."""
-    record = artifact.record
-    if _is_seal_broken(record):
+    if _is_seal_broken(artifact.record):
         return [f"{RECORD_NAME} has changed"]
     damage = [
         f"the link {name} is missing or points elsewhere"
-        for name, target in record.get("links", {}).items()
+        for name, target in artifact.links.items()
         if not (link := artifact.path / name).is_symlink() or os.readlink(link) != target
     ]
     with progress(f"Checking {artifact.label}", artifact.bytes, "bytes") as bar:
-        for name, facts in record["files"].items():
+        for name, facts in artifact.files.items():
             if problem := _problem_with(artifact.path / name, facts, rehash):
                 damage.append(f"{name} {problem}")
-            bar.advance(facts["bytes"])
+            bar.advance(facts.bytes)
     return damage
 
 
@@ -73,16 +72,15 @@ def remember_sound(artifact: Artifact, memo: Path) -> None:
 
 def stray_files(artifact: Artifact) -> list[str]:
     """What was put into the folder after it was built."""
-    known = {RECORD_NAME, *artifact.record["files"], *artifact.record.get("links", {})}
+    known = {RECORD_NAME, *artifact.files, *artifact.links}
     return [name for name, _ in _entries(artifact.path) if name not in known]
 
 
 def changed_files(artifact: Artifact, rehash: bool) -> list[str]:
     """Those of its own files and links that are there, but not as they were built."""
-    record, changed = artifact.record, []
-    if _is_seal_broken(record):
+    if _is_seal_broken(artifact.record):
         return [RECORD_NAME]
-    files, links = record["files"], record.get("links", {})
+    files, links, changed = artifact.files, artifact.links, []
     for name, path in _entries(artifact.path):
         if path.is_symlink():
             if name in files or (name in links and links[name] != os.readlink(path)):
@@ -102,11 +100,11 @@ def _entries(folder: Path) -> Iterator[tuple[str, Path]]:
             yield path.relative_to(folder).as_posix(), path
 
 
-def _problem_with(path: Path, facts: dict[str, Any], rehash: bool) -> str | None:
+def _problem_with(path: Path, facts: StoredFile, rehash: bool) -> str | None:
     try:
-        if (size := path.stat().st_size) != facts["bytes"]:
-            return f"has {size:,} bytes, not {facts['bytes']:,}"
-        return "has changed" if rehash and digest_file(path) != facts["sha256"] else None
+        if (size := path.stat().st_size) != facts.bytes:
+            return f"has {size:,} bytes, not {facts.bytes:,}"
+        return "has changed" if rehash and digest_file(path) != facts.sha256 else None
     except FileNotFoundError:
         return "is missing"
     except OSError as error:
@@ -115,5 +113,5 @@ def _problem_with(path: Path, facts: dict[str, Any], rehash: bool) -> str | None
 
 def _stamp(artifact: Artifact) -> str:
     """Changes with every write: unlike the time of modification, no program can set ctime."""
-    stats = [(artifact.path / name).stat() for name in artifact.record["files"]]
+    stats = [(artifact.path / name).stat() for name in artifact.files]
     return digest_json([(stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])

@@ -66,7 +66,7 @@ def _holder_of(store: Store, file: Path, stage: str | None) -> Path:
     holders = [
         artifact.path
         for artifact in store.artifacts()
-        if any(facts["sha256"] == digest for facts in artifact.record["files"].values())
+        if any(file.sha256 == digest for file in artifact.files.values())
     ]
     if not holders:
         raise UserError(

@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.files import replacing, sync_to_disk, write_json
@@ -106,23 +108,23 @@ class Store:
         """The records of all that it was made from and that is still there, nearest first."""
         found = [artifact]
         for child in found:
-            for wanted in child.record["inputs"].values():
-                source = self.peek(wanted["stage"], wanted["key"])
+            for wanted in child.inputs.values():
+                source = self.peek(wanted.stage, wanted.key)
                 if source and all(source.label != known.label for known in found):
                     found.append(source)
         return found[1:]
 
     def peek_input(self, artifact: Artifact, label: str) -> Artifact | None:
         """None where it has no such input, or that has been deleted."""
-        made_from = artifact.record["inputs"].get(label)
-        return self.peek(made_from["stage"], made_from["key"]) if made_from else None
+        made_from = artifact.inputs.get(label)
+        return self.peek(made_from.stage, made_from.key) if made_from else None
 
     def input_of(self, artifact: Artifact, label: str) -> Artifact:
-        wanted = artifact.record["inputs"][label]
-        found = self.find(wanted["stage"], wanted["key"])
+        wanted = artifact.inputs[label]
+        found = self.find(wanted.stage, wanted.key)
         if found is None:
             raise UserError(
-                f"{artifact.stage} {artifact.key} was made from {wanted['stage']} {wanted['key']}, "
+                f"{artifact.stage} {artifact.key} was made from {wanted.stage} {wanted.key}, "
                 f"which is no longer in {self.folder}. Put it back, or run that stage again."
             )
         return found
@@ -202,7 +204,7 @@ class Store:
         scratch.mkdir(parents=True)
         try:
             started = time.monotonic()
-            metrics = job.build(scratch)
+            metrics = msgspec.to_builtins(job.build(scratch))
             record = _record(job, metrics, time.monotonic() - started, scratch, config)
             write_json(scratch / RECORD_NAME, integrity.sealed(record))
             sync_to_disk(scratch)

@@ -150,14 +150,14 @@ def _read_entry(folder: Path, targets: list[str], store: Store) -> Entry:
         if found is None:
             return replace(entry, error=f"{stage}/{facts['key']} is no longer in the store")
         # A reused tokenizer was measured anew on the trial's own corpus.
-        artifacts[stage] = replace(found, record={**found.record, "metrics": facts["metrics"]})
+        artifacts[stage] = found.with_metrics(facts["metrics"])
     evaluation = artifacts.get("evaluate")
     return replace(
         entry,
         artifacts=artifacts,
         decoding=describe_decoding(store, evaluation) if evaluation else None,
         reused={stage: facts["reused"] for stage, facts in result["stages"].items()},
-        seconds=round(sum(artifacts[stage].record["seconds"] for stage in targets), 3),
+        seconds=round(sum(artifacts[stage].seconds for stage in targets), 3),
     )
 
 

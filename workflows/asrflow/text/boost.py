@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.textfile import excerpt, open_text, require_text
+from asrflow.io.textfile import excerpt, open_text, require_text
 
 MOST_PHRASES = 100_000
 LONGEST_PHRASE = 200

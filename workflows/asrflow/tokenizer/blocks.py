@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map, usable_cores
-from asrflow.base.records.sentences import Block, sentence_blocks
 from asrflow.base.settings import Auto
-from asrflow.base.textfile import open_text
+from asrflow.io.records.sentences import Block, sentence_blocks
+from asrflow.io.textfile import open_text
 
 # One process reads the blocks and adds up the results; it cannot feed more than these.
 _MOST_WORKERS = 8

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from asrflow.base.records.sentences import Block
 from asrflow.base.settings import Auto
+from asrflow.io.records.sentences import Block
 from asrflow.tokenizer.blocks import TextInput, map_blocks
 
 # SentencePiece's BPE aborts on a word of 65,536 characters. Its default limit for a line is this.

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from asrflow.base.errors import UserError
-from asrflow.base.nemo_file import CONFIG_FILE, open_nemo, unreadable
+from asrflow.io.nemo_file import CONFIG_FILE, open_nemo, unreadable
 
 SPE_MODEL_FILE, SCORES_FILE, VOCAB_FILE = "tokenizer.model", "tokenizer.vocab", "vocab.txt"
 TOKENIZER_FILES = (SPE_MODEL_FILE, SCORES_FILE, VOCAB_FILE)

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.records.sentences import Block
-from asrflow.base.rows import SAMPLE_RATE
 from asrflow.base.settings import Auto
+from asrflow.io.records.sentences import Block
+from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.blocks import TextInput, map_blocks
 from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
 from asrflow.tokenizer.loading import WORD_START, SentencePieceTokenizer, Tokenizer, load_tokenizer

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from asrflow.base.console import format_rate, format_table
-from asrflow.base.rows import SPLITS
+from asrflow.io.rows import SPLITS
 from asrflow.tokenizer.loading import CONTINUATION, WORD_START
 
 Metrics = Mapping[str, Any]

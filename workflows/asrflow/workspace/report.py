@@ -11,7 +11,7 @@ from asrflow.base.console import format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
-from asrflow.base.rows import SPLITS, merged_manifest, read_rows
+from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
 from asrflow.pipeline.decoding.latency import latency_table, rates_by_latency
 from asrflow.pipeline.evaluations import (
@@ -125,9 +125,9 @@ def _score_row(name: str, scores: dict[str, Any]) -> list[str]:
 
 def _worst_rows(store: Store, evaluation: Artifact, split: str) -> list[Mistake]:
     # The merge knows where the audio is now, also in a workspace that has moved.
-    label = f"{split}_merge" if f"{split}_merge" in evaluation.record["inputs"] else "merge"
+    label = f"{split}_merge" if f"{split}_merge" in evaluation.inputs else "merge"
     whole = list(read_rows(merged_manifest(store.input_of(evaluation, label).path, split)))
-    rows = bounded_part(whole, evaluation.record["settings"]["decoding"].get("max_seconds"))
+    rows = bounded_part(whole, evaluation.settings["decoding"].get("max_seconds"))
     mistakes = []
     for row, scored in zip(rows, scored_rows(evaluation, split), strict=True):
         counts = count_row(row.text, scored["pred_text"])
@@ -179,8 +179,8 @@ def _add_training(content: Content, train: Artifact, tokenizer: Artifact | None)
     remark = f"{metrics['steps']:,} steps in {format_seconds(metrics['training_seconds'])}"
     content.figures.append(("parameters", f"{metrics['parameters'] / 1e6:.3g} M", remark))
     content.history = list(read_json_lines(train.path / "history.jsonl"))
-    choices = [c for made in (tokenizer, train) if made for c in made.record["choices"]]
-    rows = [(choice["key"], format_value(choice["value"]), choice["reason"]) for choice in choices]
+    choices = [c for made in (tokenizer, train) if made for c in made.choices]
+    rows = [(choice.key, format_value(choice.value), choice.reason) for choice in choices]
     content.choices = Table(("setting", "value", "why"), rows) if rows else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from asrflow.base.rows import SAMPLE_RATE, Audio, Row
+from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 
 # Attention takes memory in the square of a row's length, so a longer row is decoded in chunks.
 LONGEST_WHOLE_ROW_SECONDS = 120.0

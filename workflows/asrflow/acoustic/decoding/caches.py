@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrflow.acoustic.model.ctc import long_enough
-from asrflow.base.rows import Audio
+from asrflow.io.rows import Audio
 
 if TYPE_CHECKING:
     from asrflow.acoustic.model.model import AcousticModel

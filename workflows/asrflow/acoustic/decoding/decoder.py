@@ -21,7 +21,7 @@ from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Chunking, Window
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map
-from asrflow.base.rows import Audio, Row
+from asrflow.io.rows import Audio, Row
 from asrflow.text.subtitles import Word, join_texts, within
 
 # For validation: it selects the final weights, so it may follow no setting outside training's key.

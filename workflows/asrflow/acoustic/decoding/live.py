@@ -8,7 +8,7 @@ import torch
 from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.decoding.search import GREEDY, Search
 from asrflow.acoustic.decoding.streaming import likeliest_pause, streamed
-from asrflow.base.rows import Audio
+from asrflow.io.rows import Audio
 from asrflow.text.subtitles import Word
 
 _PAUSE_SECONDS = 0.8

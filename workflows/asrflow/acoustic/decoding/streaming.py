@@ -17,7 +17,7 @@ from asrflow.acoustic.long_audio.chunks import OnProgress, Stretch, reporting
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Window
 from asrflow.base.parallel import batched
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 if TYPE_CHECKING:
     from asrflow.acoustic.model.model import AcousticModel

@@ -11,7 +11,7 @@ from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
 
 from asrflow.acoustic.huggingface.files import loading
 from asrflow.acoustic.model.ctc import CtcModel, find_device
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 _FEWEST_SAMPLES = SAMPLE_RATE // 10
 

@@ -7,7 +7,7 @@ from asrflow.acoustic.decoding.decoder import Transcript
 from asrflow.acoustic.huggingface.whisper import WINDOW_SECONDS, Whisper
 from asrflow.acoustic.long_audio.chunks import OnProgress
 from asrflow.acoustic.long_audio.clips import CutRecording, in_batches
-from asrflow.base.rows import Audio
+from asrflow.io.rows import Audio
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.subtitles import Word, join_texts
 

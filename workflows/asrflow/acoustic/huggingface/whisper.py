@@ -18,7 +18,7 @@ from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from asrflow.acoustic.huggingface.files import loading
 from asrflow.acoustic.model.ctc import find_device
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 from asrflow.text.scripts import base_language
 
 WINDOW_SECONDS = 30

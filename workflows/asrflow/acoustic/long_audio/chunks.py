@@ -11,7 +11,7 @@ from asrflow.acoustic.long_audio.clips import BlockReader
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut, measure_levels
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Chunking
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 _PAUSE_FRAMES = 5
 # In hundredths of a second.

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, Span, cut, measure_levels
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 Result = TypeVar("Result")
 

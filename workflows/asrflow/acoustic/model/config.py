@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.settings import ModelSettings
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import load_tokenizer
 
 _MODULES = "nemo.collections.asr.modules"

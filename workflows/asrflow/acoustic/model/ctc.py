@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from asrflow.base.errors import UserError
-from asrflow.base.lookaheads import Lookahead, choose_lookahead
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.lookaheads import Lookahead, choose_lookahead
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 # Normalising the features takes at least two of their frames.
 _FEWEST_SAMPLES = 640

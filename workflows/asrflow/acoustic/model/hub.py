@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from yaml import YAMLError
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
-from asrflow.base.nemo_file import CONFIG_FILE
+from asrflow.io.nemo_file import CONFIG_FILE
 
 # Hugging Face's `owner/name`, or a name as NeMo's own catalogue has them.
 PUBLISHED_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|(?:stt_|ssl_|parakeet[-_])[\w.-]+")
@@ -23,7 +23,7 @@ PUBLISHED_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|(?:stt_|ssl_|parakeet[-_])[\w.
 _CHUNK_BYTES, _MOST_CHUNKS_BEFORE_CONFIG = 2**20, 16
 _TIMEOUT_SECONDS = 60
 
-Check = Callable[[Outline], None]
+Check = Callable[[ModelInfo], None]
 Source = Path | tuple[str, dict[str, str]]
 """A file that NeMo or Hugging Face's client has cached, or else an address and its headers."""
 
@@ -97,23 +97,23 @@ def _on_the_hub(repository: str) -> Source:
 
 
 def _save(chunks: Iterator[bytes], size: int | None, path: Path, check: Check) -> None:
-    start, outline = b"", None
+    start, info = b"", None
     with path.open("wb") as file, progress("downloading", size, "bytes") as bar:
         for chunk in chunks:
-            if outline is None and len(start) < _MOST_CHUNKS_BEFORE_CONFIG * _CHUNK_BYTES:
+            if info is None and len(start) < _MOST_CHUNKS_BEFORE_CONFIG * _CHUNK_BYTES:
                 start += chunk
-                if outline := _outline_in(start):
-                    check(outline)
+                if info := _info_in(start):
+                    check(info)
             file.write(chunk)
             bar.advance(len(chunk))
 
 
-def _outline_in(start: bytes) -> Outline | None:
+def _info_in(start: bytes) -> ModelInfo | None:
     """None unless these first bytes of an archive hold the whole config."""
     damage = (tarfile.TarError, EOFError, UnicodeDecodeError, YAMLError)
     with suppress(*damage), tarfile.open(fileobj=io.BytesIO(start), mode="r|*") as archive:
         for member in archive:
             is_config = PurePosixPath(member.name).name == CONFIG_FILE
             if is_config and (file := archive.extractfile(member)):
-                return Outline.of_config(file.read().decode())
+                return ModelInfo.of_config(file.read().decode())
     return None

@@ -9,7 +9,7 @@ import torch
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.model.weights import weights_in
-from asrflow.base.nemo_file import CONFIG_FILE, WEIGHTS_FILE, open_nemo
+from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE, open_nemo
 
 _MODELS = "nemo.collections.asr.models"
 _OF_THE_TRANSDUCER = ("decoder", "joint", "decoding", "loss", "model_defaults")

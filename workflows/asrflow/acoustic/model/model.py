@@ -21,13 +21,13 @@ from yaml import YAMLError
 
 from asrflow.acoustic.model.config import ctc_model_config
 from asrflow.acoustic.model.ctc import CtcModel, find_device, long_enough
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import replacing
-from asrflow.base.lookaheads import Lookahead, choose_lookahead, lookaheads_of
-from asrflow.base.nemo_file import unreadable
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.lookaheads import Lookahead, choose_lookahead, lookaheads_of
+from asrflow.io.nemo_file import unreadable
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 _DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError, RuntimeError)
 
@@ -56,7 +56,7 @@ class AcousticModel(CtcModel):
     @classmethod
     def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:
         """Any `.nemo` file with a CTC output, set up as NeMo's `transcribe` sets it up."""
-        Outline.of_file(nemo_path).require_ctc_output(str(nemo_path))
+        ModelInfo.of_file(nemo_path).require_ctc_output(str(nemo_path))
         nemo = restore_nemo(nemo_path, device)
         if not isinstance(nemo, EncDecCTCModel | EncDecHybridRNNTCTCModel):
             raise UserError(f"{nemo_path} holds a {type(nemo).__name__}; a CTC model is needed.")

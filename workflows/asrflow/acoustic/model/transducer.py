@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from asrflow.acoustic.model.model import restore_nemo
-from asrflow.base.rows import Audio
+from asrflow.io.rows import Audio
 
 
 class Transducer:

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.model.outline import Outline
 from asrflow.acoustic.model.weights import weights_in
 from asrflow.base.errors import UserError
 from asrflow.tokenizer.loading import BERT_SPECIALS, CONTINUATION, WORD_START
@@ -17,7 +17,7 @@ _UNKNOWN = "<unk>"
 _NEW_PIECE_HANDICAP = 2.0
 
 
-def initialise_from(nemo_path: Path, parent: Outline, model: AcousticModel) -> str:
+def initialise_from(nemo_path: Path, parent: ModelInfo, model: AcousticModel) -> str:
     """Give `model` the weights in the parent's file, and say what became of the output layer."""
     weights = weights_in(nemo_path)
     # The window and the filter bank. Early files also hold buffers that NeMo no longer has.
@@ -62,7 +62,7 @@ def _load(module: nn.Module, weights: Mapping[str, Tensor], nemo_path: Path, par
 
 
 def _encoder_weights(
-    weights: Mapping[str, Tensor], parent: Outline, model: AcousticModel
+    weights: Mapping[str, Tensor], parent: ModelInfo, model: AcousticModel
 ) -> dict[str, Tensor]:
     # A self-supervised model that masks after its subsampling wraps that in a module of its own.
     found = {

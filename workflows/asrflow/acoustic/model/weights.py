@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from asrflow.base.nemo_file import WEIGHTS_FILE, open_nemo, unreadable
+from asrflow.io.nemo_file import WEIGHTS_FILE, open_nemo, unreadable
 
 
 def describe_weight_difference(first: Path, second: Path) -> str | None:

@@ -13,7 +13,7 @@ from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.session import Session
 from asrflow.base.console import progress
 from asrflow.base.errors import AsrflowError
-from asrflow.base.rows import SAMPLE_RATE, Audio, Row
+from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 from asrflow.scoring.errors import count_errors
 
 LONGEST_SECONDS = 60.0

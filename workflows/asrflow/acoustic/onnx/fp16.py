@@ -10,7 +10,7 @@ from onnx.helper import make_node, make_tensor_value_info
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.session import Session
-from asrflow.base.rows import Audio
+from asrflow.io.rows import Audio
 
 # Other operators only move, pick or shrink values.
 _GROWING = (

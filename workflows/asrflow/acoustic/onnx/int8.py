@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.session import Session
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 from asrflow.scoring.errors import count_errors
 
 # From here the 8-bit graph, too, may be past protobuf's limit of 2 GB.

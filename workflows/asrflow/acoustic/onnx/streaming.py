@@ -20,7 +20,7 @@ from asrflow.acoustic.decoding.decoder import Decoder
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.check import noise, refusal
 from asrflow.acoustic.onnx.session import Session
-from asrflow.base.rows import Audio, Row
+from asrflow.io.rows import Audio, Row
 from asrflow.scoring.errors import count_errors
 
 _CACHES = ("cache_last_channel", "cache_last_time", "cache_last_channel_len")

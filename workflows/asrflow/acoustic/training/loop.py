@@ -9,8 +9,8 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.gpus import triton_obstacle
+from asrflow.acoustic.model.info import ModelInfo, normalises_features
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.model.outline import Outline, normalises_features
 from asrflow.acoustic.model.transfer import initialise_from
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.between_steps import BetweenSteps
@@ -105,7 +105,7 @@ def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     if rank.is_first and not resumes:
         expects_normalised = True
         if job.init_from:
-            parent = Outline.of_file(job.init_from)
+            parent = ModelInfo.of_file(job.init_from)
             note(initialise_from(job.init_from, parent, model))
             expects_normalised = normalises_features(parent.network)
         if job.trainer.feature_mean is not None and expects_normalised:

@@ -15,7 +15,7 @@ from asrflow.acoustic.training.layers.runner import LayerRunner
 from asrflow.acoustic.training.loss import summed_ctc_loss
 from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.io.rows import SAMPLE_RATE
 
 # Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
 _CPU_DEVICE_SECONDS = 120.0

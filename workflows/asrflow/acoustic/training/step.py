@@ -20,7 +20,7 @@ from asrflow.acoustic.training.memory import is_out_of_gpu_memory, row_does_not_
 from asrflow.acoustic.training.optimiser import make_optimiser, rate_of_step
 from asrflow.base.console import warn
 from asrflow.base.errors import first_line
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.io.rows import SAMPLE_RATE
 
 
 def seed_everything_from(*numbers: int, device: torch.device) -> None:

@@ -13,7 +13,7 @@ from asrflow.acoustic.training.data.loader import StepDataset
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.memory import is_out_of_gpu_memory
 from asrflow.base.console import warn
-from asrflow.base.rows import read_rows
+from asrflow.io.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
 _TRAINING_ROWS = 16

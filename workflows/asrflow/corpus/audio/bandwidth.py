@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, Audio, Row
 from asrflow.corpus.records import Utterance
+from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 
 # A telephone carries 4 kHz at most, and a resampler's slope adds a little.
 _NARROW_HZ = 4500

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_digest
 
-from asrflow.base.audio.file import AudioError, AudioFile
-from asrflow.base.audio.formats import SAMPLE_RATE, archive_entry, is_ready
-from asrflow.base.audio.headers import TRAILING_BYTES, AudioHeader, parse_header
-from asrflow.base.audio.mono import finite
-from asrflow.base.audio.opening import open_audio
-from asrflow.base.audio.span import Span
 from asrflow.corpus.audio.facts import MIX, Facts, State
 from asrflow.corpus.audio.levels import LISTENED_SECONDS, MixMeter, is_clip_silent, is_silent
+from asrflow.io.audio.file import AudioError, AudioFile
+from asrflow.io.audio.formats import SAMPLE_RATE, archive_entry, is_ready
+from asrflow.io.audio.headers import TRAILING_BYTES, AudioHeader, parse_header
+from asrflow.io.audio.mono import finite
+from asrflow.io.audio.opening import open_audio
+from asrflow.io.audio.span import Span
 
 _BLOCK_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20

@@ -11,9 +11,9 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from asrflow.base.audio.formats import SAMPLE_RATE
-from asrflow.base.audio.mono import as_pcm
 from asrflow.base.errors import UserError
+from asrflow.io.audio.formats import SAMPLE_RATE
+from asrflow.io.audio.mono import as_pcm
 
 # Speech takes about 0.55 of its PCM size as FLAC; noisy speech takes more.
 _FLAC_BYTES_PER_SECOND = 0.75 * 2 * SAMPLE_RATE

@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from asrflow.base.audio.formats import SAMPLE_RATE
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.audio.facts import FACTS, Facts, FactsTable, State, stamp, stamps_of
 from asrflow.corpus.records import Broken, Clip
+from asrflow.io.audio.formats import SAMPLE_RATE
 
 LINK_NAME = "audio"
 LISTING_NAME = "conversions.jsonl"
@@ -81,9 +81,9 @@ class ConvertedAudio:
 
     def _convert(self, conversions: list[_Conversion]) -> tuple[list[int], dict[str, Broken]]:
         """The stamps of the clips that are now sound, and the failures."""
-        from asrflow.base.audio.file import AudioError
         from asrflow.corpus.audio.check import check_file
         from asrflow.corpus.audio.convert import write_flac
+        from asrflow.io.audio.file import AudioError
 
         stamps, failed = [], {}
         for audio_id, clip in conversions:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from asrflow.base.audio.formats import archive_entry
 from asrflow.base.files import replacing
+from asrflow.io.audio.formats import archive_entry
 
 ABSENT = 0
 MIX = -1

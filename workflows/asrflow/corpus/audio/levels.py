@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from asrflow.base.audio.file import TO_THE_END, AudioFile, Block
-from asrflow.base.audio.mono import one_channel
+from asrflow.io.audio.file import TO_THE_END, AudioFile, Block
+from asrflow.io.audio.mono import one_channel
 
 LISTENED_SECONDS = 0.5
 """Audio is read in blocks this short, since the first loud one settles the matter."""

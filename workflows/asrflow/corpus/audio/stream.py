@@ -5,13 +5,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from asrflow.base.audio.file import TO_THE_END, AudioError, AudioFile
-from asrflow.base.audio.mono import as_mono, finite
-from asrflow.base.audio.opening import open_audio
-from asrflow.base.audio.span import Span
 from asrflow.base.console import warn
-from asrflow.base.rows import Audio
 from asrflow.corpus.audio.levels import MixMeter
+from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile
+from asrflow.io.audio.mono import as_mono, finite
+from asrflow.io.audio.opening import open_audio
+from asrflow.io.audio.span import Span
+from asrflow.io.rows import Audio
 
 
 class UnreadableAudioError(Exception):

@@ -12,10 +12,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from asrflow.base.parallel import batched
-from asrflow.base.textfile import excerpt
 from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.textfile import excerpt
 
 _ROWS_AT_ONCE = 256
 # Between the parts of an option, of `file.ark:3`, or of a command that is quoted for `sh -c`.

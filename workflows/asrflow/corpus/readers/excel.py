@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.textfile import TextFile
 from asrflow.corpus.readers import table
 from asrflow.corpus.readers.paths import locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import split_named
 from asrflow.corpus.records import RawRow
+from asrflow.io.textfile import TextFile
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

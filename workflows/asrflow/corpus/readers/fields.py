@@ -5,7 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrflow.base.records import (
+from asrflow.corpus.readers.paths import Locate
+from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.records import Broken, Objection, RawRow
+from asrflow.io.records import (
     AUDIO_NAMES,
     SPEAKER_NAMES,
     TEXT_NAMES,
@@ -15,8 +18,8 @@ from asrflow.base.records import (
     plain_name,
     text_key,
 )
-from asrflow.base.records.channels import CHANNEL_NAMES, SELECTOR, channel_in
-from asrflow.base.records.times import (
+from asrflow.io.records.channels import CHANNEL_NAMES, SELECTOR, channel_in
+from asrflow.io.records.times import (
     DURATION_NAMES,
     LONGEST_SECONDS,
     TimeKeys,
@@ -25,10 +28,7 @@ from asrflow.base.records.times import (
     time_keys,
     unclear_time,
 )
-from asrflow.base.textfile import excerpt, is_undecoded
-from asrflow.corpus.readers.paths import Locate
-from asrflow.corpus.readers.reading import Reading
-from asrflow.corpus.records import Broken, Objection, RawRow
+from asrflow.io.textfile import excerpt, is_undecoded
 
 _SEGMENT = TimeKeys("start", "end", None, ())
 

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.records.tables import COMMENT_STARTS
 from asrflow.corpus.readers import excel, kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
 from asrflow.corpus.readers.folders import audiofolder, pairs
@@ -16,6 +15,7 @@ from asrflow.corpus.readers.packed import fleurs, parquet
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import selected
 from asrflow.corpus.records import RawRow
+from asrflow.io.records.tables import COMMENT_STARTS
 
 READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "nemo": nemo.read,

@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.readers.fields import broken, set_segment
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.textfile import excerpt, is_undecoded
 
 _TO_THE_END = re.compile(r"-1(?:\.0*)?(?:e\+?0+)?")
 _IN_ARCHIVE = re.compile(r"(.+):(\d+)")

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import AUDIO_NAMES, keys_named
-from asrflow.base.textfile import excerpt
 from asrflow.corpus.readers import excel
 from asrflow.corpus.readers.folders.audiofolder import is_audiofolder
 from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs
@@ -16,6 +14,8 @@ from asrflow.corpus.readers.packed import parquet
 from asrflow.corpus.readers.packed.tars import is_shar
 from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
 from asrflow.corpus.readers.selection import SPLIT_WORDS, split_named
+from asrflow.io.records import AUDIO_NAMES, keys_named
+from asrflow.io.textfile import excerpt
 from asrflow.text.scripts import base_language
 
 _MLS_LANGUAGES = {

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord
-from asrflow.base.textfile import excerpt
 from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.packed.tars import shar_recordings
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.records import BadRecord
+from asrflow.io.textfile import excerpt
 
 Fields = dict[str, Any]
 

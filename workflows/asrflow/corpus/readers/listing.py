@@ -7,13 +7,13 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.records.channels import SELECTOR
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.readers.formats import READERS
 from asrflow.corpus.readers.layouts import find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 from asrflow.corpus.settings import Source
+from asrflow.io.records.channels import SELECTOR
 
 _LISTING = re.compile(
     r".*\.(?:jsonl?|ndjson|[ct]sv|txt|manifest|parquet|xlsx)(?:\.gz)?|wav\.scp", re.IGNORECASE

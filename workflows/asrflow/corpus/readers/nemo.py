@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrflow.base.records import BadRecord
 from asrflow.corpus.readers.fields import roles_of, row_from, unread, whole_text
 from asrflow.corpus.readers.packed.tars import nemo_shards
 from asrflow.corpus.readers.paths import locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.records import BadRecord
 
 
 def read(reading: Reading, path: Path) -> Iterator[RawRow]:

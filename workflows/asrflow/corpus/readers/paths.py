@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.corpus.readers.reading import Reading
+from asrflow.io.audio.formats import AUDIO_SUFFIXES
 
 _LONGEST_PATH = 4096
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")

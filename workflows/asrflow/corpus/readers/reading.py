@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import Record
-from asrflow.base.records.json_values import json_records
-from asrflow.base.textfile import TextFile, is_undecoded, open_text
 from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
+from asrflow.io.records import Record
+from asrflow.io.records.json_values import json_records
+from asrflow.io.textfile import TextFile, is_undecoded, open_text
 
 WORKSPACE_FOLDERS = {"artifacts", "cache", "runs"}
 _RECORDS_TRIED = 1000

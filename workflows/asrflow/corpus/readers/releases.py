@@ -13,18 +13,18 @@ from typing import Annotated
 import msgspec
 import soundfile
 
-from asrflow.base.audio.file import AudioError
-from asrflow.base.audio.formats import AUDIO_SUFFIXES, SAMPLE_RATE
-from asrflow.base.audio.mono import as_pcm
-from asrflow.base.records import BadRecord, plain_name
-from asrflow.base.records.tables import unescaped
-from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.table import records_of
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.audio.file import AudioError
+from asrflow.io.audio.formats import AUDIO_SUFFIXES, SAMPLE_RATE
+from asrflow.io.audio.mono import as_pcm
+from asrflow.io.records import BadRecord, plain_name
+from asrflow.io.records.tables import unescaped
+from asrflow.io.textfile import excerpt, is_undecoded
 
 _Spans = Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
 _QUOTED = re.compile('"[^"]+"')

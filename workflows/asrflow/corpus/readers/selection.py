@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import keys_named
 from asrflow.corpus.records import Filtered, RawRow
+from asrflow.io.records import keys_named
 
 SPLIT_WORDS = {
     "train": {"train", "training"},

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord, Record, plain_name
-from asrflow.base.records.tables import COMMENT_STARTS, Table, find_table, table_records
-from asrflow.base.records.times import decimal_mark_of, seconds_in, units_per_second
-from asrflow.base.textfile import TextFile, excerpt
 from asrflow.corpus.readers.fields import Roles, roles_of, row_from, unread
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, Filtered, RawRow
+from asrflow.io.records import BadRecord, Record, plain_name
+from asrflow.io.records.tables import COMMENT_STARTS, Table, find_table, table_records
+from asrflow.io.records.times import decimal_mark_of, seconds_in, units_per_second
+from asrflow.io.textfile import TextFile, excerpt
 
 # Scripted and spontaneous speech.
 _COMMON_VOICE = ({"client_id", "path", "sentence"}, {"client_id", "audio_file", "transcription"})

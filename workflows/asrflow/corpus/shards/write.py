@@ -13,13 +13,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import yaml
 
-from asrflow.base.audio.file import AudioError
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
-from asrflow.base.rows import SAMPLE_RATE, Row
 from asrflow.corpus.audio.convert import require_space, write_flac
 from asrflow.corpus.shards.read import INDEX, INDEX_NAME, tar_name
+from asrflow.io.audio.file import AudioError
+from asrflow.io.rows import SAMPLE_RATE, Row
 
 _ROWS_PER_TASK = 16
 _Encoded = tuple[int, dict[str, Any], bytes]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.corpus.audio.converted import LISTING_NAME
 from asrflow.data_engine.manifests import ROWS_FILE
+from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.store.artifact import KEY_LENGTH, Artifact, DamagedArtifact, label_of
 from asrflow.store.store import Store
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from asrflow.base.console import progress, warn
 from asrflow.base.parallel import batched, parallel_map, usable_cores
-from asrflow.base.rows import SPLITS, merged_manifest, read_rows
+from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
 from asrflow.store.integrity import stray_files
 from asrflow.store.refs import locate
@@ -48,11 +48,9 @@ def _damage_in(store: Store, folder: Path) -> list[str]:
         return [error.damage]
     if stray := stray_files(artifact):
         warn(f"{artifact.label} holds files that are no part of it: {', '.join(stray[:5])}")
-    for source in artifact.record["inputs"].values():
-        if not (store.folder / source["stage"] / source["key"]).is_dir():
-            warn(
-                f"{artifact.label} was made from {source['stage']}/{source['key']}, which is gone."
-            )
+    for source in artifact.inputs.values():
+        if not (store.folder / source.label).is_dir():
+            warn(f"{artifact.label} was made from {source.label}, which is gone.")
     return store.damage_of(artifact)
 
 

@@ -30,8 +30,8 @@ _OPT_OUT = "decoding=greedy goes without it."
 
 def remember(store: Store, evaluation: Artifact) -> None:
     """An evaluation that is reused is the last one too, which its record cannot say."""
-    if "lm" in evaluation.record["inputs"]:
-        path = _note_path(store, evaluation.record["content"]["model"])
+    if "lm" in evaluation.inputs:
+        path = _note_path(store, evaluation.content["model"])
         # A workspace that cannot be written to is still read.
         with suppress(OSError), replacing(path) as scratch:
             scratch.write_text(evaluation.key)
@@ -53,7 +53,7 @@ def with_last_lm(
     without = overlaid(config, asked, ["decoding.strategy"]), None
     if (evaluation := _last_evaluation(store, model)) is None:
         return without
-    then = typed_config(recorded_values(evaluation.record["config"]))
+    then = typed_config(recorded_values(evaluation.config))
     given = [*typed_keys, *edited_keys(then, asked)]
     names_strategy = "decoding" in given or "decoding.strategy" in given
     if names_strategy and not asked.decoding.uses_lm:
@@ -92,9 +92,9 @@ def _last_evaluation(store: Store, model: TrainedModel) -> Artifact | None:
     with_lm = [
         evaluation
         for evaluation in store.artifacts("evaluate")
-        if evaluation.record["content"].get("model") == model.digest
+        if evaluation.content.get("model") == model.digest
         if evaluation.key == noted or MADE_FOR_EXPORT not in evaluation.metrics
-        if (lm := evaluation.record["inputs"].get("lm")) and store.peek("lm", lm["key"])
+        if (lm := evaluation.inputs.get("lm")) and store.peek("lm", lm.key)
     ]
     if noted and all(evaluation.key != noted for evaluation in with_lm):
         warn(

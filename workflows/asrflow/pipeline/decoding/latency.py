@@ -4,8 +4,8 @@ from typing import Any
 
 from asrflow.acoustic.settings import DecodingSettings
 from asrflow.base.console import format_rate
-from asrflow.base.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from asrflow.export.nemo_copy import model_config
+from asrflow.io.lookaheads import Lookahead, choose_lookahead, lookaheads_of
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.store.artifact import Metrics

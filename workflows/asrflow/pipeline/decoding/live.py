@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.base.audio.file import Fault
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.signals import Interrupted, stop_requests
+from asrflow.io.audio.file import Fault
 from asrflow.pipeline.decoding.searches import chosen_search, decoder_for, inference_device
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word
@@ -37,7 +37,7 @@ def transcribe_stream(
 
     If the audio turns bad or a signal comes, the words before that are still passed on.
     """
-    from asrflow.base.audio.pipe import ArrivingAudio
+    from asrflow.io.audio.pipe import ArrivingAudio
 
     if raw_rate is not None and raw_rate not in _RAW_RATES:
         raise UserError(f"--raw-rate {raw_rate} is no sample rate. Give it in Hz, as in 16000.")

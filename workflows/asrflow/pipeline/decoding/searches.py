@@ -9,11 +9,11 @@ from asrflow.acoustic.settings import DecodingSettings, SearchValues, Window
 from asrflow.base.console import note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
-from asrflow.base.lookaheads import choose_lookahead
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
 from asrflow.export.riva.scripts import WINDOWS
+from asrflow.io.lookaheads import choose_lookahead
 from asrflow.pipeline.decoding.boost import boost_phrases
 from asrflow.pipeline.decoding.latency import model_lookaheads
 from asrflow.pipeline.evaluations import tuned_values
@@ -44,7 +44,7 @@ class SearchSources:
     def of(cls, run: Run) -> "SearchSources":
         settings, phrases = run.config.decoding, boost_phrases(run.config)
         lm = run.need("lm") if settings.uses_lm else None
-        if lm and _ARPA_OF[settings.strategy] not in lm.record["files"]:
+        if lm and _ARPA_OF[settings.strategy] not in lm.files:
             raise UserError(
                 f"decoding={settings.strategy} needs a subword LM, and {lm.label} has only a word "
                 "LM. Use decoding=riva, or give lm.text= in place of lm.arpa=."

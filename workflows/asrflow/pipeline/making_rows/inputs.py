@@ -8,10 +8,6 @@ from typing import Any
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
-from asrflow.base.records import AUDIO_NAMES, TEXT_NAMES, keys_named
-from asrflow.base.records.channels import CHANNEL_NAMES
-from asrflow.base.records.times import time_keys
-from asrflow.base.rows import merged_manifest
 from asrflow.corpus.audio.facts import Facts
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.clips import clip_of, identify
@@ -19,6 +15,10 @@ from asrflow.corpus.records import Broken, Clip, Objection, RawRow
 from asrflow.corpus.scan import check_files
 from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.data_engine.records import InputAudio
+from asrflow.io.records import AUDIO_NAMES, TEXT_NAMES, keys_named
+from asrflow.io.records.channels import CHANNEL_NAMES
+from asrflow.io.records.times import time_keys
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import find_rows, worker_count

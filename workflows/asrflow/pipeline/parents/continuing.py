@@ -32,8 +32,8 @@ def continued_config(asked: Config, typed_keys: Sequence[str]) -> Config:
     store = Store(asked.root)
     train = finished_model(store, asked.continue_from)
     merge, tokenizer = (store.input_of(train, stage) for stage in ("merge", "tokenizer"))
-    keyed = (each.record["settings"] for each in (train, merge))
-    values = recorded_values(train.record["config"], *keyed)
+    keyed = (each.settings for each in (train, merge))
+    values = recorded_values(train.config, *keyed)
     recorded, keys = typed_config(values), _changed_keys(asked, typed_keys)
     _refuse_another_model(asked, keys, recorded, train, tokenizer)
     edited = [key for key in edited_keys(recorded, asked) if not is_within(key, HOW_IT_RUNS)]
@@ -93,7 +93,7 @@ def _refuse_another_model(
     asked: Config, keys: Sequence[str], recorded: Config, train: Artifact, tokenizer: Artifact
 ) -> None:
     as_typed = dict(dotted_items(recorded.settings()))
-    as_built = dict(dotted_items(train.record["settings"]))
+    as_built = dict(dotted_items(train.settings))
     as_built["tokenizer.vocab_size"] = tokenizer.metrics["vocab_size"]
     for key, value in dotted_items(asked.settings()):
         if not is_within(key, keys) or value in ("auto", as_typed.get(key), as_built.get(key)):
@@ -140,7 +140,7 @@ class Continuation:
 
     @property
     def start(self) -> Start:
-        settings = self.earlier.record["settings"]
+        settings = self.earlier.settings
         steps, rate = settings["trainer"]["max_steps"], settings["model"]["optim"]["lr"]
         return Start(has_parent=True, earlier_steps=steps, earlier_rate=rate)
 
@@ -152,8 +152,8 @@ class Continuation:
     def optimiser_file(self, optimiser: str) -> tuple[Path | None, str]:
         """The earlier run's moments if they suit this optimiser, and a line that says so."""
         path = RunFolder(self.earlier.path).optimiser
-        earlier = self.earlier.record["settings"]["model"]["optim"].get("name", "adamw")
-        if path.name not in self.earlier.record["files"]:
+        earlier = self.earlier.settings["model"]["optim"].get("name", "adamw")
+        if path.name not in self.earlier.files:
             return None, "the optimiser starts afresh, since that run did not keep its state"
         if optimiser != earlier:
             return None, f"{optimiser} starts afresh, since that run had {earlier}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from asrflow.acoustic.model.hub import PUBLISHED_NAME
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
 from asrflow.base.settings import absolute
@@ -27,24 +27,24 @@ _COUNTRY_FOR_LANGUAGE = {"by": "be", "ua": "uk", "kz": "kk"}
 class Parent:
     path: Path
     digest: str
-    outline: Outline
+    info: ModelInfo
     artifact: Artifact | None
 
     @classmethod
     def named(cls, store: Store, ref: str) -> Self:
-        def check(outline: Outline) -> None:
-            outline.require_tunable(f"init_from={ref}")
+        def check(info: ModelInfo) -> None:
+            info.require_tunable(f"init_from={ref}")
 
         parent = cls.of(resolve_ref(store, ref, "train", "init_from=", check))
-        check(parent.outline)
+        check(parent.info)
         return parent
 
     @classmethod
     def of(cls, found: Artifact | Path) -> Self:
         if isinstance(found, Path):
-            return cls(found, digest_file(found), Outline.of_file(found), None)
+            return cls(found, digest_file(found), ModelInfo.of_file(found), None)
         path = found.path / MODEL_FILE
-        return cls(path, found.digest(MODEL_FILE), Outline.of_file(path), found)
+        return cls(path, found.digest(MODEL_FILE), ModelInfo.of_file(path), found)
 
     @property
     def ref(self) -> str:
@@ -58,7 +58,7 @@ class Parent:
         """As its record or NVIDIA's name for it declares; empty if neither does."""
         found = (store, self.artifact) if self.artifact else _origin(store, self.path, self.digest)
         if found:
-            return base_language(found[1].record["config"]["text"]["language"])
+            return base_language(found[1].config["text"]["language"])
         named = _LANGUAGE_IN_NAME.search(self.path.name)
         return _COUNTRY_FOR_LANGUAGE.get(named[1], named[1]) if named else ""
 
@@ -84,7 +84,7 @@ def parent_file(store: Store, train: Artifact) -> Path | None:
     if parent := store.peek_input(train, "init_from"):
         return store.checked(parent).path / MODEL_FILE
     path = _file_as_recorded(store, train)
-    is_there = path and path.is_file() and digest_file(path) == train.record["content"]["init_from"]
+    is_there = path and path.is_file() and digest_file(path) == train.content["init_from"]
     return path if is_there else None
 
 
@@ -96,21 +96,21 @@ def line_of_descent(store: Store, model: TrainedModel) -> Iterator[tuple[Store, 
         yield found
         own, train = found
         seen.add(train.path)
-        if (digest := train.record["content"].get("init_from")) is None:
+        if (digest := train.content.get("init_from")) is None:
             return
         parent = own.peek_input(train, "init_from")
         found = (own, parent) if parent else _origin(own, _file_as_recorded(own, train), digest)
 
 
 def _file_as_recorded(store: Store, train: Artifact) -> Path | None:
-    if "init_from" not in train.record["content"]:
+    if "init_from" not in train.content:
         return None
-    ref = str(train.record["config"]["init_from"])
+    ref = str(train.config["init_from"])
     is_published = PUBLISHED_NAME.fullmatch(ref) and not os.path.isfile(ref)
     if is_published:
         return fetched_path(store, ref)
     # A queued run names the file in the cache, and the workspace may have moved since.
-    path, old_root = absolute(ref), Path(train.record["config"]["root"])
+    path, old_root = absolute(ref), Path(train.config["root"])
     moved = store.root / path.relative_to(old_root) if path.is_relative_to(old_root) else path
     return moved if moved.is_file() else path
 

@@ -10,13 +10,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrflow.acoustic.model.outline import frame_factor
+from asrflow.acoustic.model.info import frame_factor
 from asrflow.base.console import format_rate
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE, merged_manifest
 from asrflow.base.settings import Choice
 from asrflow.config.compose import shipped_values
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
+from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.parents.parent import Parent
 from asrflow.store.artifact import Artifact
 from asrflow.text.scripts import base_language
@@ -64,7 +64,7 @@ def inheritance(run: "Run") -> Inheritance | None:
     if wish == "replace":
         return _replaced("as asked")
     parent, changed = run.parent, _changed_settings(settings)
-    has_one = parent.outline.tokenizer_type in ("bpe", "wpe")
+    has_one = parent.info.tokenizer_type in ("bpe", "wpe")
     if wish != "auto" and (changed or not has_one):
         obstacle = (
             f"tokenizer.{changed[0]} asks for a new one" if changed else "it has no single one"
@@ -103,7 +103,7 @@ def _changed_settings(settings: TokenizerSettings) -> list[str]:
 
 def _reason_before_fit(run: "Run", parent: Parent, has_one: bool) -> str | None:
     if not has_one:
-        is_aggregate = parent.outline.tokenizer_type == "agg"
+        is_aggregate = parent.info.tokenizer_type == "agg"
         return "it has one for each language" if is_aggregate else "it has none"
     return _other_language(run, parent)
 
@@ -159,11 +159,11 @@ def _misfit(
             seems_foreign=True,
         )
     unused = len(ordinary.keys() - set(chain(*encoded))) / len(ordinary)
-    if run.parent.outline.head is None and unused > _MOST_UNUSED_PIECES:
+    if run.parent.info.head is None and unused > _MOST_UNUSED_PIECES:
         return _replaced(
             f"a new output layer could not learn the {unused:.0%} of its pieces that the text lacks"
         )
-    factor = frame_factor(run.parent.outline.network)
+    factor = frame_factor(run.parent.info.network)
     share = sum(
         frames_needed(ids) > encoder_frames(round(row["duration"] * SAMPLE_RATE), factor)
         for ids, row in zip(encoded, rows, strict=True)

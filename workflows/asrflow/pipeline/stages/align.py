@@ -8,13 +8,13 @@ import msgspec
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
-from asrflow.base.records import text_of
-from asrflow.base.records.cues import SUBTITLE_SUFFIXES, read_cues
-from asrflow.base.textfile import open_text, require_text
 from asrflow.corpus.records import Broken, Objection
 from asrflow.data_engine.manifests import with_gaps, write_manifests
 from asrflow.data_engine.records import Reason, Segment
 from asrflow.data_engine.settings import AlignSettings
+from asrflow.io.records import text_of
+from asrflow.io.records.cues import SUBTITLE_SUFFIXES, read_cues
+from asrflow.io.textfile import open_text, require_text
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import summary
 from asrflow.pipeline.making_rows.inference import infer, job_over, require_ctc

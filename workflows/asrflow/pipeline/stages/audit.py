@@ -9,12 +9,12 @@ from pathlib import Path
 from asrflow.base.console import note, say, short_path, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json_lines
-from asrflow.base.records import text_of
-from asrflow.base.rows import Row, merged_manifest
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.records import Broken, Objection
 from asrflow.data_engine.manifests import row_of, write_manifests
 from asrflow.data_engine.records import InputAudio, Reason, Segment
+from asrflow.io.records import text_of
+from asrflow.io.rows import Row, merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import summary
 from asrflow.pipeline.making_rows.inference import infer, job_over, require_ctc

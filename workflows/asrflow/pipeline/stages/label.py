@@ -9,10 +9,10 @@ from asrflow.acoustic.decoding.batching import spread_sample
 from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.base.console import say
 from asrflow.base.files import digest_json
-from asrflow.base.rows import merged_manifest, read_rows
 from asrflow.corpus.audio.stream import Recording
 from asrflow.data_engine.manifests import with_gaps, write_manifests
 from asrflow.data_engine.records import InputAudio
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import summary

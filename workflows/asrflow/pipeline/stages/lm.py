@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from asrflow.base.console import format_rate, note, progress, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json_lines
-from asrflow.base.rows import merged_manifest
 from asrflow.config.schema import Config
 from asrflow.export.nemo_copy import tokenizer_type
+from asrflow.io.rows import merged_manifest
 from asrflow.lm.own_arpa import arpa_words, check_word_model, copy_arpa
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import merge_inputs
@@ -81,7 +81,7 @@ def prepare(run: Run) -> Job:
         tokenizer_source, content["model"] = model_file.path, model_file.digest
     else:
         tokenizer = inputs["tokenizer"] = run.need("tokenizer")
-        name = "tokenizer.model" if "tokenizer.model" in tokenizer.record["files"] else "vocab.txt"
+        name = "tokenizer.model" if "tokenizer.model" in tokenizer.files else "vocab.txt"
         tokenizer_source, content["tokenizer"] = tokenizer.path, tokenizer.digest(name)
 
     characters = sum(estimate_characters(text.path) for text in settings.text)

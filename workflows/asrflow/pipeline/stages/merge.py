@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from asrflow.base.console import format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
-from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import PARENT_DOMAIN, CorpusSettings, Source, is_of_parent_domain
 from asrflow.corpus.summary import print_summary, warn_of_surprises
 from asrflow.data_engine.manifests import ROWS_FILE
+from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job, Metrics
@@ -144,7 +144,7 @@ def find_rows(store: Store, ref: str) -> Artifact | Path:
 
 
 def _holds_rows(artifact: Artifact) -> bool:
-    return artifact.stage == "merge" or ROWS_FILE in artifact.record["files"]
+    return artifact.stage == "merge" or ROWS_FILE in artifact.files
 
 
 def worker_count(corpus: CorpusSettings) -> int:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from asrflow.base.console import say, say_table
-from asrflow.base.rows import merged_manifest
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import worker_count

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrflow.acoustic.model.outline import frame_factor
+from asrflow.acoustic.model.info import frame_factor
 from asrflow.base.console import say, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import cached_json, digest_file, digest_json
-from asrflow.base.rows import SPLITS, merged_manifest
 from asrflow.base.settings import Choice
 from asrflow.config.auto import sized_model
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
+from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.vocabulary import Inheritance, tokenizer_line
 from asrflow.pipeline.refs import resolve_ref
@@ -105,7 +105,7 @@ def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerReq
 
 def _frame_factor(run: Run, facts: CorpusFacts) -> float:
     if run.config.init_from:
-        return frame_factor(run.parent.outline.network)
+        return frame_factor(run.parent.info.network)
     return float(sized_model(run.config, facts)[0].encoder.subsampling_factor)
 
 
@@ -225,7 +225,7 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
         elif (metrics[split] or {}).get("digest") != now["digest"]:
             cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now['digest']}.json"
             metrics[split] = cached_json(cached, partial(_fit, run, artifact.path, split))
-    return replace(artifact, record={**artifact.record, "metrics": metrics})
+    return artifact.with_metrics(metrics)
 
 
 def _summarise(tokenizer: Artifact) -> None:
@@ -236,7 +236,7 @@ def _summarise(tokenizer: Artifact) -> None:
 
 def _compare(artifacts: Sequence[Artifact]) -> None:
     """One table of a sweep's tokenizers, each named by its key and the settings that vary."""
-    settings = [artifact.record["settings"].get("tokenizer", {}) for artifact in artifacts]
+    settings = [artifact.settings.get("tokenizer", {}) for artifact in artifacts]
     settings = [{} if "from_parent" in options else options for options in settings]
     varying = [
         name

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asrflow.acoustic.model.outline import Outline, normalises_features
+from asrflow.acoustic.model.info import ModelInfo, normalises_features
 from asrflow.acoustic.training.job import (
     ResolvedAugment,
     ResolvedBatch,
@@ -12,11 +12,11 @@ from asrflow.acoustic.training.job import (
 )
 from asrflow.acoustic.training.run_folder import runs_folder
 from asrflow.base.console import format_rate, say
-from asrflow.base.rows import merged_manifest
 from asrflow.base.settings import Choice
 from asrflow.config.auto import Resolved, resolve_training
 from asrflow.config.recipe import CorpusFacts, Start
 from asrflow.config.schema import Config
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.continuing import Continuation
 from asrflow.pipeline.parents.mixing import training_mix
@@ -46,7 +46,7 @@ def prepare(run: Run) -> Job:
     weights = {s["name"]: s["weight"] for s in sources if s["weight"] not in (None, 1)}
     by_cer = is_unspaced(config.text.language, merge.metrics["train"]["alphabet"])
     settings = _keyed_settings(resolved, by_cer)
-    is_sentencepiece = "tokenizer.model" in tokenizer.record["files"]
+    is_sentencepiece = "tokenizer.model" in tokenizer.files
     content = {
         "train set": merge.metrics["train"]["digest"],
         "dev set": merge.metrics["dev"]["digest"],
@@ -96,7 +96,7 @@ def prepare(run: Run) -> Job:
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
-        has_new_head=bool(parent and not parent.outline.head),
+        has_new_head=bool(parent and not parent.info.head),
         optimiser_from=optimiser_file,
         steps_before=settings.get("steps_before", 0),
     )
@@ -107,7 +107,7 @@ def resolved_for(run: Run, facts: CorpusFacts, is_new_language: bool = False) ->
     """The settings that `prepare` would choose for a corpus of this size."""
     if not run.config.init_from:
         return resolve_training(run.config, facts)
-    parent = run.parent.outline
+    parent = run.parent.info
     continuation = Continuation.of(run.config, run.parent.artifact)
     start = Start(has_parent=True, has_new_head=not parent.head, is_new_language=is_new_language)
     config = _with_feature_mean(run.config, parent)
@@ -116,7 +116,7 @@ def resolved_for(run: Run, facts: CorpusFacts, is_new_language: bool = False) ->
     )
 
 
-def _with_feature_mean(config: Config, parent: Outline) -> Config:
+def _with_feature_mean(config: Config, parent: ModelInfo) -> Config:
     """A streaming model of ours has it as the value of its masks."""
     is_known = parent.mask_value and not normalises_features(parent.network)
     if config.trainer.feature_mean is not None or not is_known:

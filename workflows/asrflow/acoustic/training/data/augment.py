@@ -6,7 +6,7 @@ import numpy as np
 import soxr
 
 from asrflow.acoustic.settings import AugmentSettings
-from asrflow.base.rows import SAMPLE_RATE, Audio, read_rows
+from asrflow.io.rows import SAMPLE_RATE, Audio, read_rows
 
 
 class Augmenter:

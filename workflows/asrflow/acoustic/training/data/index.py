@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrflow.acoustic.model.outline import frame_factor
+from asrflow.acoustic.model.info import frame_factor
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
-from asrflow.base.rows import SAMPLE_RATE, Row
+from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
 from asrflow.tokenizer.loading import load_tokenizer
 

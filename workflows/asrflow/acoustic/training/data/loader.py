@@ -17,9 +17,9 @@ from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_i
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
-from asrflow.base.rows import SAMPLE_RATE, Audio
 from asrflow.base.signals import STOP_SIGNALS
 from asrflow.corpus.shards.read import ShardReader
+from asrflow.io.rows import SAMPLE_RATE, Audio
 from asrflow.tokenizer.loading import load_tokenizer
 
 _SHARE_OF_MEMORY_FOR_KEPT_ROWS = 0.25

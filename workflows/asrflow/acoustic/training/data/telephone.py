@@ -7,7 +7,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from asrflow.base.rows import SAMPLE_RATE, Audio
+from asrflow.io.rows import SAMPLE_RATE, Audio
 
 _LINE_RATE = 8000
 _PASSBAND_HZ = (100, 300, 3400, 3900)  # Nothing passes outside the outer two.

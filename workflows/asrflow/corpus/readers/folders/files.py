@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from asrflow.base.audio.formats import AUDIO_SUFFIXES
 from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
+from asrflow.io.audio.formats import AUDIO_SUFFIXES
 
 # Of several transcripts of one recording, the first here is used.
 FORMAT_BY_SUFFIX = {

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrflow.base.errors import UserError
-from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.readers.fields import broken
 from asrflow.corpus.readers.folders import tiers, transcripts
 from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX, File, Files
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import split_named
 from asrflow.corpus.records import Broken, Filtered, RawRow
+from asrflow.io.textfile import excerpt, is_undecoded
 
 # A row's `audio` is the name of its recording, where the transcript states one.
 PARSERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {

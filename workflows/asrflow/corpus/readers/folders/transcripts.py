@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrflow.base.records import BadRecord
-from asrflow.base.records.cues import cues_in
-from asrflow.base.textfile import excerpt, is_undecoded
 from asrflow.corpus.readers.fields import broken, set_segment, unread, whole_text
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, Filtered, RawRow
+from asrflow.io.records import BadRecord
+from asrflow.io.records.cues import cues_in
+from asrflow.io.textfile import excerpt, is_undecoded
 
 # As in the label files of Audacity, HTK and TIMIT.
 _STARTS_WITH_TIMES = re.compile(r"\s*(?:\d+[.,]\d+\s+\d+[.,]\d+|0\s+\d{4,})\s")

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord
-from asrflow.base.records.tables import Table, table_records
 from asrflow.corpus.readers.fields import unread
 from asrflow.corpus.readers.packed.tars import as_tar, members_of
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
+from asrflow.io.records import BadRecord
+from asrflow.io.records.tables import Table, table_records
 
 # Its fifth column spells the text out, with | for a space.
 ROW = re.compile(r'[^\t]*\t"?\w+\.wav"?\t[^\t]*\t[^\t]*\t[^\t|]*\|[^\t]*\t[^\t]*\t')

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import AUDIO_NAMES, keys_named
 from asrflow.corpus.readers.fields import roles_of, row_from
 from asrflow.corpus.readers.packed.tars import as_tar, members_of
 from asrflow.corpus.readers.paths import locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import RawRow
+from asrflow.io.records import AUDIO_NAMES, keys_named
 
 if TYPE_CHECKING:
     from pyarrow import DataType

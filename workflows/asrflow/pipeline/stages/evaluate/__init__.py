@@ -9,8 +9,8 @@ from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS
 from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
-from asrflow.base.rows import merged_manifest
 from asrflow.corpus.settings import PARENT_DOMAIN
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.decoding.last_lm import remember
 from asrflow.pipeline.decoding.latency import describe_lookaheads, latency_table
 from asrflow.pipeline.decoding.searches import SearchSources
@@ -70,7 +70,7 @@ def prepare(run: Run) -> Job:
         inputs[DOMAIN_MERGE] = domain
         content[f"{PARENT_DOMAIN}.test"] = domain.metrics["test"]["digest"]
     parent, train = None, model.artifact
-    if train and config.score_parent and (digest := train.record["content"].get("init_from")):
+    if train and config.score_parent and (digest := train.content.get("init_from")):
         # Its file is needed only to build, so a finished evaluation outlasts it.
         key = job_key("evaluate", VERSION, settings, content | {PARENT: digest})
         if (parent := ScoredParent.find(run, train, key)) or run.store.peek("evaluate", key):
@@ -146,10 +146,8 @@ def _warn_of_caveats(artifact: Artifact, split: str, scores: Metrics) -> None:
     if scores["rows"] < rows:
         say(f"{split}: decoding.max_seconds left {scores['rows']:,} of its {rows:,} rows to score.")
     if left_out := scores["rows_left_out"]:
-        source = (
-            artifact.record["inputs"].get(f"{split}_merge") or artifact.record["inputs"]["merge"]
-        )
-        rejected = artifact.path.parents[1] / "merge" / source["key"] / "rejected.jsonl"
+        source = artifact.inputs.get(f"{split}_merge") or artifact.inputs["merge"]
+        rejected = artifact.path.parents[1] / "merge" / source.key / "rejected.jsonl"
         warn(
             f"{left_out:,} of {left_out + rows:,} {split} rows could not be used and "
             f"were left out of the scores. They are listed in {rejected}."

@@ -10,9 +10,9 @@ from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import batches, bounded_part
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
-from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.config.schema import Config
 from asrflow.corpus.settings import PARENT_DOMAIN
+from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.decoding.devices import replica_devices
 from asrflow.pipeline.decoding.latency import describe_lookaheads
 from asrflow.pipeline.decoding.searches import SearchSources
@@ -122,7 +122,7 @@ class Evaluation:
     ) -> Metrics | None:
         """Add the parent's texts to the transcripts, and describe it."""
         train = self.model.artifact
-        if train is None or "init_from" not in train.record["content"]:
+        if train is None or "init_from" not in train.content:
             return None
         if self.parent is None:
             return describe_parent(train)

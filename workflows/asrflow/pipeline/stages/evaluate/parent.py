@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS, batches, is_long
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
-from asrflow.base.rows import Row
 from asrflow.config.schema import Config
 from asrflow.corpus.settings import PARENT_DOMAIN
+from asrflow.io.rows import Row
 from asrflow.pipeline.parents.parent import parent_file
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import job_for
@@ -41,27 +41,25 @@ def domain_merge(run: Run) -> Artifact | None:
 
 def describe_parent(train: Artifact) -> Metrics:
     """Which model it was, and what the training took over from it."""
-    recorded = train.record["inputs"].get("init_from")
-    described = {
-        "model": f"train/{recorded['key']}" if recorded else train.record["config"]["init_from"]
-    }
-    for choice in train.record["choices"]:
-        if choice["key"] == "tokenizer.from_parent":
-            described |= {"tokenizer": choice["value"], "tokenizer_reason": choice["reason"]}
-        if choice["key"] == "continue_from":
-            described["continued"] = choice["reason"]
+    recorded = train.inputs.get("init_from")
+    described = {"model": recorded.label if recorded else train.config["init_from"]}
+    for choice in train.choices:
+        if choice.key == "tokenizer.from_parent":
+            described |= {"tokenizer": choice.value, "tokenizer_reason": choice.reason}
+        if choice.key == "continue_from":
+            described["continued"] = choice.reason
     return described
 
 
 @dataclass(frozen=True)
 class ScoredParent:
     path: Path
-    outline: Outline
+    info: ModelInfo
 
     @classmethod
     def find(cls, run: Run, train: Artifact, evaluation_key: str) -> Self | None:
         if path := parent_file(run.store, train):
-            return cls(path, Outline.of_file(path))
+            return cls(path, ModelInfo.of_file(path))
         if run.builds and not run.store.peek("evaluate", evaluation_key):
             warn(
                 f"the parent, {describe_parent(train)['model']}, is gone or has changed, so it is "
@@ -71,13 +69,13 @@ class ScoredParent:
 
     @property
     def kind(self) -> str | None:
-        return "hybrid" if self.outline.is_hybrid else self.outline.decoder
+        return "hybrid" if self.info.is_hybrid else self.info.decoder
 
     def obstacle(self, rows: Mapping[str, Sequence[Row]]) -> str | None:
-        if self.outline.decoder is None:
+        if self.info.decoder is None:
             return "it writes no text from audio alone"
         has_long_rows = any(is_long(row) for each in rows.values() for row in each)
-        if self.outline.decoder == "transducer" and has_long_rows:
+        if self.info.decoder == "transducer" and has_long_rows:
             return f"a transducer is run only on rows of up to {LONGEST_WHOLE_ROW_SECONDS:g} s"
         return None
 
@@ -85,7 +83,7 @@ class ScoredParent:
         self, rows: Mapping[str, Sequence[Row]], config: Config, device: str
     ) -> dict[str, list[str]]:
         """By set, written as the references are."""
-        run = self._by_ctc if self.outline.decoder == "ctc" else self._by_transducer
+        run = self._by_ctc if self.info.decoder == "ctc" else self._by_transducer
         normalise = Normaliser(config.text)
         return {name: [*map(normalise, texts)] for name, texts in run(rows, config, device)}
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+import msgspec
+
 from asrflow.config.compose import shipped_values
 from asrflow.pipeline.decoding.last_lm import MADE_FOR_EXPORT
 from asrflow.pipeline.decoding.searches import with_decoding
@@ -46,5 +48,6 @@ def _evaluation(run: Run, label: str, changes: dict[str, Any]) -> Artifact:
     beside = with_decoding(run, **changes)
     job = prepare(beside)
     # Marked, and not got through `need`, so that it does not become the model's last evaluation.
-    marked = replace(job, build=lambda folder: job.build(folder) | {MADE_FOR_EXPORT: True})
+    mark = {MADE_FOR_EXPORT: True}
+    marked = replace(job, build=lambda folder: msgspec.to_builtins(job.build(folder)) | mark)
     return beside.obtain(marked)[0]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
-from asrflow.base.lookaheads import choose_lookahead
-from asrflow.base.rows import Row
+from asrflow.io.lookaheads import choose_lookahead
+from asrflow.io.rows import Row
 from asrflow.pipeline.decoding.latency import variant_name
 from asrflow.pipeline.decoding.searches import SearchSources, decoder_for
 from asrflow.pipeline.stages.evaluate.tuning import Tuning, badness

@@ -7,7 +7,7 @@ from typing import Any
 
 from asrflow.acoustic.decoding.batching import spread_sample
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
-from asrflow.base.rows import Row
+from asrflow.io.rows import Row
 from asrflow.scoring.errors import ErrorCounts, count_errors
 
 # Each round has twice the audio of the one before, and a third of its candidates.

@@ -8,7 +8,6 @@ from typing import Any
 from asrflow.base.console import say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
-from asrflow.base.lookaheads import choose_lookahead, lookaheads_of
 from asrflow.base.settings import Choice
 from asrflow.export.card import graph_table, served_table
 from asrflow.export.compatibility import export_obstacle
@@ -18,6 +17,7 @@ from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
 from asrflow.export.riva.language import choose_language_code
 from asrflow.export.riva.lexicon import ARPA_NAME
 from asrflow.export.riva.tools import find_tools
+from asrflow.io.lookaheads import choose_lookahead, lookaheads_of
 from asrflow.pipeline.decoding.boost import boost_phrases
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
@@ -37,7 +37,7 @@ _SCORES = {"evaluate": "scores", "offline": "offline scores", "streaming": "stre
 def check_before_training(run: Run) -> None:
     if run.config.init_from:
         subject = f"a model from init_from={run.config.init_from}"
-        _require_exportable(subject, run.parent.outline.network)
+        _require_exportable(subject, run.parent.info.network)
     if run.config.export.written_form is True:
         _written_form(run)
     boost_phrases(run.config)

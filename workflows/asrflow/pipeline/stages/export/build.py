@@ -10,12 +10,10 @@ import numpy as np
 
 from asrflow import export as package
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.model.outline import Outline
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, write_json
-from asrflow.base.lookaheads import Lookahead
-from asrflow.base.rows import Row, merged_manifest, read_rows
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
 from asrflow.export.card import Card
@@ -39,6 +37,8 @@ from asrflow.export.riva.lexicon import BOOST_NAME, VALUES_NAME, Lexicon, write_
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
 from asrflow.export.riva.tools import RivaTools
 from asrflow.export.settings import ExportSettings
+from asrflow.io.lookaheads import Lookahead
+from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.refs import MODEL_FILE, TrainedModel
 from asrflow.pipeline.stages.export.served import Served, spoken_language
 from asrflow.store.artifact import Artifact, Metrics
@@ -109,7 +109,7 @@ class Export:
         return metrics
 
     def _copy_model(self, target: Path) -> None:
-        if not Outline.of_file(self.model.path).is_hybrid:
+        if not ModelInfo.of_file(self.model.path).is_hybrid:
             return copy_nemo(self.model.path, target, self.lookahead)
         from asrflow.acoustic.model.hybrid import write_ctc_side
 

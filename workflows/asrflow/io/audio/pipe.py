@@ -12,11 +12,11 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from asrflow.base.audio.ffmpeg import OWN_AUDIO_ONLY, as_block
-from asrflow.base.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Block, Fault, conformed
-from asrflow.base.audio.formats import SAMPLE_RATE
-from asrflow.base.audio.headers import parse_header
-from asrflow.base.audio.mono import finite, one_channel
+from asrflow.io.audio.ffmpeg import OWN_AUDIO_ONLY, as_block
+from asrflow.io.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Block, Fault, conformed
+from asrflow.io.audio.formats import SAMPLE_RATE
+from asrflow.io.audio.headers import parse_header
+from asrflow.io.audio.mono import finite, one_channel
 
 # By default FFmpeg listens for seconds before it gives out anything.
 _AT_ONCE = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}

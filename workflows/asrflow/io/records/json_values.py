@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord, Flaw, Record
-from asrflow.base.textfile import (
+from asrflow.io.records import BadRecord, Flaw, Record
+from asrflow.io.textfile import (
     CHUNK_CHARACTERS,
     LONGEST_LINE,
     TextFile,

@@ -10,9 +10,9 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from asrflow.base.audio.file import AudioError, AudioFile, Block, Fault, conformed
-from asrflow.base.audio.span import Span
 from asrflow.base.parallel import batched
+from asrflow.io.audio.file import AudioError, AudioFile, Block, Fault, conformed
+from asrflow.io.audio.span import Span
 
 # Only formats that hold their own audio: FFmpeg must never follow a playlist to another file.
 OWN_AUDIO_ONLY = {

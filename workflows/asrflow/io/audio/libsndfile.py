@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import soundfile
 
-from asrflow.base.audio.file import (
+from asrflow.io.audio.file import (
     BLOCK_SECONDS,
     TO_THE_END,
     AudioError,
@@ -14,8 +14,8 @@ from asrflow.base.audio.file import (
     Block,
     Fault,
 )
-from asrflow.base.audio.headers import is_unknown_size
-from asrflow.base.audio.span import Span
+from asrflow.io.audio.headers import is_unknown_size
+from asrflow.io.audio.span import Span
 
 # libsndfile opens a file whose header is wrong without an error, and only notes it in its log.
 _SAMPLES_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.io.rows import SAMPLE_RATE
 
 # For each setting: NeMo's default, and the values under which no frame sees past its chunk.
 _CAUSAL: dict[str, dict[str, tuple[Any, tuple[Any, ...]]]] = {

@@ -8,10 +8,10 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from asrflow.base.audio.file import AudioError, Block, Fault, conformed
-from asrflow.base.audio.formats import SAMPLE_RATE, is_ready
-from asrflow.base.audio.libsndfile import is_plain_pcm
-from asrflow.base.audio.opening import open_audio
+from asrflow.io.audio.file import AudioError, Block, Fault, conformed
+from asrflow.io.audio.formats import SAMPLE_RATE, is_ready
+from asrflow.io.audio.libsndfile import is_plain_pcm
+from asrflow.io.audio.opening import open_audio
 
 _DECODER_SLACK_SECONDS = 0.1
 _LONGEST_HELD_SECONDS = 120

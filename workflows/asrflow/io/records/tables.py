@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord, Flaw, Record, plain_name
-from asrflow.base.textfile import LONGEST_LINE, TextFile, excerpt, is_undecoded
+from asrflow.io.records import BadRecord, Flaw, Record, plain_name
+from asrflow.io.textfile import LONGEST_LINE, TextFile, excerpt, is_undecoded
 
 COMMENT_STARTS = ("//", "#", "```")
 _MOST_COLUMNS = 4096

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from asrflow.base.audio.formats import SAMPLE_RATE as SAMPLE_RATE
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
+from asrflow.io.audio.formats import SAMPLE_RATE as SAMPLE_RATE
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,8 +42,8 @@ class Row:
 
     def load_audio(self) -> Audio:
         """16 kHz mono. A row that is left for the shards to convert gives what they hold."""
-        from asrflow.base.audio.file import AudioError
-        from asrflow.base.audio.mono import load_clip
+        from asrflow.io.audio.file import AudioError
+        from asrflow.io.audio.mono import load_clip
 
         try:
             return load_clip(self.audio_filepath, self.offset, self.duration, self.channel)

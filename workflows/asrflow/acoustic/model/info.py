@@ -10,15 +10,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from asrflow.base.errors import UserError, first_line
-from asrflow.base.nemo_file import CONFIG_FILE, open_nemo, unreadable
-from asrflow.base.rows import SAMPLE_RATE
+from asrflow.io.nemo_file import CONFIG_FILE, open_nemo, unreadable
+from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import VOCAB_FILE, tokenizer_files_in_nemo
 
 _FEATURE_STRIDE_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Outline:
+class ModelInfo:
     network: dict[str, Any]
     """NeMo's `preprocessor` and `encoder` sections, as far as it has them."""
     head: str | None
@@ -35,13 +35,13 @@ class Outline:
     @classmethod
     def of_file(cls, nemo_path: Path) -> Self:
         with open_nemo(nemo_path) as archive:
-            outline = cls.of_config(archive.read(CONFIG_FILE).decode())
-        if outline is None:
+            info = cls.of_config(archive.read(CONFIG_FILE).decode())
+        if info is None:
             raise unreadable(nemo_path, f"its {CONFIG_FILE} is no config")
-        if outline.tokenizer_type == "wpe":  # the config lists its pieces in another order
+        if info.tokenizer_type == "wpe":  # the config lists its pieces in another order
             listing = tokenizer_files_in_nemo(nemo_path)[VOCAB_FILE].decode()
-            outline.pieces[:] = listing.removesuffix("\n").split("\n")
-        return outline
+            info.pieces[:] = listing.removesuffix("\n").split("\n")
+        return info
 
     @classmethod
     def of_config(cls, text: str) -> Self | None:

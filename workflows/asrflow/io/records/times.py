@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from asrflow.base.records import keys_named, plain_name
+from asrflow.io.records import keys_named, plain_name
 
 LONGEST_SECONDS = 1e9
 # Where several fields name the same time, these come first.

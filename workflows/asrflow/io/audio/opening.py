@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import pairwise
 
-from asrflow.base.audio.file import TO_THE_END, AudioError, AudioFile, Block, Fault, conformed
-from asrflow.base.audio.formats import RAW_FOR_FFMPEG, RAW_FOR_LIBSNDFILE
-from asrflow.base.audio.headers import TRAILING_BYTES, parse_header
-from asrflow.base.audio.libsndfile import LibsndfileAudio, has_xing_frame
-from asrflow.base.audio.span import Span
+from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile, Block, Fault, conformed
+from asrflow.io.audio.formats import RAW_FOR_FFMPEG, RAW_FOR_LIBSNDFILE
+from asrflow.io.audio.headers import TRAILING_BYTES, parse_header
+from asrflow.io.audio.libsndfile import LibsndfileAudio, has_xing_frame
+from asrflow.io.audio.span import Span
 
 _HEAD_BYTES = 1 << 16
 _MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"dns.", b"FORM", b"fLaC", b"OggS", b"NIST")
@@ -109,13 +109,13 @@ def _is_exact(sound: LibsndfileAudio, span: Span, head: bytes) -> bool:
 
 
 def _count_packets(span: Span) -> tuple[str, int]:
-    from asrflow.base.audio.ffmpeg import count_packets
+    from asrflow.io.audio.ffmpeg import count_packets
 
     return count_packets(span)
 
 
 def _with_ffmpeg(span: Span, format: str | None = None, to_the_end: bool = False) -> AudioFile:
-    from asrflow.base.audio.ffmpeg import FfmpegAudio
+    from asrflow.io.audio.ffmpeg import FfmpegAudio
 
     return FfmpegAudio(span, format, to_the_end)
 

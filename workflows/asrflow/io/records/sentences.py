@@ -11,10 +11,10 @@ import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched
-from asrflow.base.records import AUDIO_NAMES, TEXT_NAMES, BadRecord, Record, keys_named, text_of
-from asrflow.base.records.json_values import is_json, json_records, records_in_lines, spans_lines
-from asrflow.base.records.tables import Table, find_table, table_records
-from asrflow.base.textfile import TextFile, require_text
+from asrflow.io.records import AUDIO_NAMES, TEXT_NAMES, BadRecord, Record, keys_named, text_of
+from asrflow.io.records.json_values import is_json, json_records, records_in_lines, spans_lines
+from asrflow.io.records.tables import Table, find_table, table_records
+from asrflow.io.textfile import TextFile, require_text
 
 CHUNKS_PER_BLOCK = 16
 _RECORDS_PER_BLOCK = 1000

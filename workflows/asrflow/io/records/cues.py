@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.records import BadRecord, Flaw
-from asrflow.base.textfile import TextFile, excerpt, is_undecoded, open_text
+from asrflow.io.records import BadRecord, Flaw
+from asrflow.io.textfile import TextFile, excerpt, is_undecoded, open_text
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _LONGEST_CUE = 10_000

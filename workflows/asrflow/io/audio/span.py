@@ -7,8 +7,8 @@ import tarfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from asrflow.base.audio.file import AudioError, Fault
-from asrflow.base.audio.formats import archive_entry
+from asrflow.io.audio.file import AudioError, Fault
+from asrflow.io.audio.formats import archive_entry
 
 _BYTES_AT_ONCE = 1 << 20
 

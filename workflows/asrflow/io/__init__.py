@@ -1,0 +1,1 @@
+"""Reading users' text, tables and audio, and the rows of a merged manifest."""
