@@ -9,18 +9,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.readers.fields import broken
+from asrflow.corpus.readers.fields import broken, unread
 from asrflow.corpus.readers.folders import tiers, transcripts
 from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX, File, Files
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import split_named
 from asrflow.corpus.records import Broken, Filtered, RawRow
+from asrflow.io.records import BadRecord
+from asrflow.io.records.cues import cues_in
 from asrflow.io.textfile import excerpt, is_undecoded
+
+
+def _read_subtitles(reading: Reading, path: Path) -> Iterator[RawRow]:
+    with reading.open(path) as file:
+        for line, cue in cues_in(file):
+            if isinstance(cue, BadRecord):
+                yield unread(str(path), line, cue)
+            else:
+                yield transcripts.timed_row(path, line, cue.start, cue.end, cue.text, cue.speaker)
+
 
 # A row's `audio` is the name of its recording, where the transcript states one.
 PARSERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "clips": transcripts.read_text,
-    "subtitles": transcripts.read_subtitles,
+    "subtitles": _read_subtitles,
     "stm": transcripts.read_stm,
     "textgrid": tiers.read_textgrid,
     "elan": tiers.read_elan,

@@ -1,14 +1,12 @@
-"""The rows of one plain transcript, one file of subtitles, or one STM file."""
+"""The rows of one plain transcript, or of one STM file."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrflow.corpus.readers.fields import broken, set_segment, unread, whole_text
+from asrflow.corpus.readers.fields import broken, set_segment, whole_text
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, Filtered, RawRow
-from asrflow.io.records import BadRecord
-from asrflow.io.records.cues import cues_in
 from asrflow.io.textfile import excerpt, is_undecoded
 
 # As in the label files of Audacity, HTK and TIMIT.
@@ -22,15 +20,6 @@ def read_text(reading: Reading, path: Path) -> Iterator[RawRow]:
     if _STARTS_WITH_TIMES.match(text):
         problem = Broken.MALFORMED, f"it holds times, not only text: {excerpt(text)[:40]!r}"
     yield RawRow(str(path), 1, text=" ".join(text.replace("\x1a", "").split()), problem=problem)
-
-
-def read_subtitles(reading: Reading, path: Path) -> Iterator[RawRow]:
-    with reading.open(path) as file:
-        for line, cue in cues_in(file):
-            if isinstance(cue, BadRecord):
-                yield unread(str(path), line, cue)
-            else:
-                yield timed_row(path, line, cue.start, cue.end, cue.text, cue.speaker)
 
 
 def timed_row(
