@@ -6,6 +6,7 @@ import soxr
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio import bandwidth
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.summary import print_summary
 from asrflow.io.rows import SPLITS, merged_manifest
 from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_corpus, write_lines
@@ -87,7 +88,7 @@ def test_a_narrow_band_test_set_gets_a_warning_unless_train_has_such_audio(data,
     err = capfd.readouterr().err
     assert "warning: The test source calls is narrow-band (" in err
     assert err.count("narrow-band") == 1
-    print_summary(merged.metrics, merged.artifact.path)
+    print_summary(MergeMetrics.of(merged.artifact), merged.artifact.path)
     assert "8.0 kHz" in capfd.readouterr().out
 
     write_clip(data / "line.wav", rate=8000)

@@ -1,3 +1,4 @@
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.summary import print_summary
 from tests.support.corpora import clip_row, merge_in, write_lines
 
@@ -15,7 +16,7 @@ def test_merge_counts_and_warns_of_what_stays_as_written(tmp_path, capsys):
     assert merged.texts() == ["costa due virgola cinque euro", "1/2 o $5"]
     assert merged.metrics["unspelt"] == {"count": 3, "examples": ["1/2", "$5"]}
     assert "warning: the corpus has numbers or signs that are not spelt" in capsys.readouterr().err
-    print_summary(merged.metrics, merged.artifact.path)
+    print_summary(MergeMetrics.of(merged.artifact), merged.artifact.path)
     assert "stay as written: 3, such as 1/2  $5" in capsys.readouterr().out
 
     in_digits = merge_in(tmp_path, text={"numbers_to_words": False}, **corpus)

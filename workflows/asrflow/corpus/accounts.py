@@ -5,18 +5,17 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.corpus.audio.bandwidth import BandwidthSample
+from asrflow.corpus.metrics import SourceMetrics
 from asrflow.corpus.records import ALIGN_ADVICE, Broken, Filtered, Objection, Rejection, Utterance
 from asrflow.corpus.scan import Scan
 
-COUNTED = ("corrected_durations", "cancelled_mixes")
-"""What was put right in rows that are not rejected for it."""
 _BROKEN = frozenset(reason.value for reason in Broken)
 _NOT_MEANT = (
     *(Filtered.OTHER_SPLIT, Filtered.SKIPME, Filtered.COMMENT),
@@ -62,23 +61,26 @@ class SourceAccount:
         self.seconds += sum([row.seconds for row in rows])
         self.converted += sum([row.converted for row in rows])
 
-    def metrics(self) -> dict[str, Any]:
-        scan = self.scan
-        return {
-            "name": scan.name,
-            "split": scan.split,
-            "path": str(scan.layout.location),
-            "format": scan.layout.format,
-            "weight": scan.source.weight,
-            "rows_in": len(scan.facts),
-            "rows": self.rows,
-            "hours": self.seconds / 3600,
-            "rejected": dict(self.rejected.most_common()),
-            "moved_to_dev": self.moved["dev"],
-            "moved_to_test": self.moved["test"],
-            "converted": self.converted,
-            **{name: self.counts[name] for name in COUNTED},
-        }
+    def metrics(self, merge_folder: Path) -> SourceMetrics:
+        scan, (hertz, narrow_band) = self.scan, self.bandwidth.measure(merge_folder)
+        return SourceMetrics(
+            name=scan.name,
+            split=scan.split,
+            path=str(scan.layout.location),
+            format=scan.layout.format,
+            weight=scan.source.weight,
+            rows_in=len(scan.facts),
+            rows=self.rows,
+            hours=self.seconds / 3600,
+            rejected=dict(self.rejected.most_common()),
+            moved_to_dev=self.moved["dev"],
+            moved_to_test=self.moved["test"],
+            converted=self.converted,
+            corrected_durations=self.counts["corrected_durations"],
+            cancelled_mixes=self.counts["cancelled_mixes"],
+            bandwidth_hz=hertz,
+            narrow_band=narrow_band,
+        )
 
     def describe(self, only_broken: bool) -> list[str]:
         counts = [

@@ -37,7 +37,7 @@ class Verdicts(msgspec.Struct):
     """Encoded `Utterance`s, which pass between processes much faster than pickled ones."""
     rejected: list[Rejection]
     counts: Counter[str]
-    """How many rows each of `accounts.COUNTED` applies to."""
+    """What was put right in rows that are not rejected for it."""
 
 
 @dataclass

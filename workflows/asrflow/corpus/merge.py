@@ -2,11 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -14,10 +14,11 @@ import numpy as np
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import parallel_map
-from asrflow.corpus.accounts import COUNTED, Ledger
+from asrflow.corpus.accounts import Ledger
 from asrflow.corpus.audio.converted import LINK_NAME, LISTING_NAME, ConvertedAudio
 from asrflow.corpus.holdout import Cut, Cutter, HeldOutAudio
 from asrflow.corpus.judge import Judge, at_original
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.records import Broken, Filtered, Objection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings, is_of_parent_domain
@@ -41,17 +42,14 @@ class MergePlan:
     workers: int
 
 
-def merge(plan: MergePlan, folder: Path) -> dict[str, Any]:
+def merge(plan: MergePlan, folder: Path) -> MergeMetrics:
     """Fill `folder` and return the metrics. Rows keep the order of their sources."""
     with ExitStack() as stack:
         rejected = stack.enter_context((folder / "rejected.jsonl").open("wb"))
         files = {s: stack.enter_context(merged_manifest(folder, s).open("wb")) for s in SPLITS}
         spools = {s: Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS}
         ledger = Ledger(rejected, plan.scans, plan.failure_copy)
-        unspelt = UnspeltNumbers(plan.text)
-        writers = {split: SplitWriter(file, unspelt) for split, file in files.items()}
-        metrics = _Merger(plan, folder, ledger, spools, writers).run()
-        return metrics | {"unspelt": unspelt.metrics()}
+        return _Merger(plan, folder, ledger, spools, files).run()
 
 
 class _Merger:
@@ -61,14 +59,15 @@ class _Merger:
         folder: Path,
         ledger: Ledger,
         spools: dict[str, Spool],
-        writers: dict[str, SplitWriter],
+        files: Mapping[str, BinaryIO],
     ) -> None:
         self._plan, self._folder, self._ledger = plan, folder, ledger
-        self._spools, self._writers = spools, writers
+        self._spools, self._unspelt = spools, UnspeltNumbers(plan.text)
+        self._writers = {split: SplitWriter(file, self._unspelt) for split, file in files.items()}
         self._normaliser = Normaliser(plan.text)
         self._held_out = HeldOutAudio()
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> MergeMetrics:
         corpus = self._plan.corpus
         for split in ("dev", "test"):
             for source, rows, _ in self._judged(split):
@@ -81,16 +80,20 @@ class _Merger:
         self._ledger.enforce(corpus.max_bad_fraction)
         if corpus.train and not self._writers["train"].rows:
             raise self._ledger.nothing_left("train")
-        metrics: dict[str, Any] = {s: writer.metrics() for s, writer in self._writers.items()}
-        for split in ("dev", "test"):
-            metrics[split] |= self._writers[split].compared_with(self._writers["train"])
-        accounts = self._ledger.accounts
-        return metrics | {
-            "rejected": sum(account.rejected.total() for account in accounts),
-            **{name: sum(account.counts[name] for account in accounts) for name in COUNTED},
-            **{f"{s}_cut_by": cuts[s].by if s in cuts else None for s in ("dev", "test")},
-            "sources": [a.metrics() | a.bandwidth.metrics(self._folder) for a in accounts],
-        }
+        train, dev, test = self._writers.values()
+        sources = [account.metrics(self._folder) for account in self._ledger.accounts]
+        return MergeMetrics(
+            train=train.metrics(),
+            dev=dev.compared_with(train),
+            test=test.compared_with(train),
+            rejected=sum(sum(source.rejected.values()) for source in sources),
+            corrected_durations=sum(source.corrected_durations for source in sources),
+            cancelled_mixes=sum(source.cancelled_mixes for source in sources),
+            dev_cut_by=cuts["dev"].by if "dev" in cuts else None,
+            test_cut_by=cuts["test"].by if "test" in cuts else None,
+            sources=sources,
+            unspelt=self._unspelt.metrics(),
+        )
 
     def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance], bytes]]:
         """The number of a source and a batch of its sound rows, decoded and not."""

@@ -3,10 +3,12 @@
 import hashlib
 from array import array
 from collections import Counter
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+from msgspec.structs import asdict
 
+from asrflow.corpus.metrics import HeldOutMetrics, SplitMetrics
 from asrflow.corpus.records import Utterance
 from asrflow.text.unspelt import UnspeltNumbers
 
@@ -45,27 +47,27 @@ class SplitWriter:
         self._teachers.update([row.teacher for row in rows if row.teacher])
         self._sentences.extend(map(hash, filter(None, texts)))
 
-    def metrics(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "hours": self._seconds / 3600,
-            "words": self._words,
-            "empty_rows": self._empty_rows,
-            "characters": self._characters,
-            "alphabet": "".join(sorted(self._alphabet - {" ", "\n"})),
-            "longest_seconds": self._longest,
-            "speakers": len(self._speakers - {None}),
-            "model_labelled": self._teachers.total(),
-            "teachers": dict(self._teachers.most_common()),
-            "digest": self._digest.hexdigest(),
-            "text_digest": self._text_digest.hexdigest(),
-        }
+    def metrics(self) -> SplitMetrics:
+        return SplitMetrics(
+            rows=self.rows,
+            hours=self._seconds / 3600,
+            words=self._words,
+            empty_rows=self._empty_rows,
+            characters=self._characters,
+            alphabet="".join(sorted(self._alphabet - {" ", "\n"})),
+            longest_seconds=self._longest,
+            speakers=len(self._speakers - {None}),
+            model_labelled=self._teachers.total(),
+            teachers=dict(self._teachers.most_common()),
+            digest=self._digest.hexdigest(),
+            text_digest=self._text_digest.hexdigest(),
+        )
 
-    def compared_with(self, train: "SplitWriter") -> dict[str, Any]:
-        """What makes this split easier or harder than unseen speech."""
+    def compared_with(self, train: "SplitWriter") -> HeldOutMetrics:
         unseen = self._alphabet - train._alphabet - {" ", "\n"} if train.rows else set()
-        return {
-            "shared_speakers": len(self._speakers & train._speakers - {None}),
-            "shared_sentences": int(np.isin(self._sentences, train._sentences).sum()),
-            "unseen_characters": "".join(sorted(unseen)),
-        }
+        return HeldOutMetrics(
+            **asdict(self.metrics()),
+            shared_speakers=len(self._speakers & train._speakers - {None}),
+            shared_sentences=int(np.isin(self._sentences, train._sentences).sum()),
+            unseen_characters="".join(sorted(unseen)),
+        )

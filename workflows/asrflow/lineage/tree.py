@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from asrflow.base.settings import as_list, dotted_items
+from asrflow.corpus.metrics import MergeMetrics, amount
 from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.graph import headline, stages
-from asrflow.pipeline.stages.merge import amount
 from asrflow.store.artifact import Artifact, Input
 from asrflow.store.store import Store
 
@@ -49,8 +49,8 @@ def lineage_tree(store: Store, artifact: Artifact) -> Node:
 
 def _files_read(artifact: Artifact) -> list[Node]:
     stage = stages().get(artifact.stage)
-    sources = artifact.metrics["sources"] if artifact.stage == "merge" else ()
-    files = [Node(source["path"], f"{source['split']}, {amount(source)}") for source in sources]
+    sources = MergeMetrics.of(artifact).sources if artifact.stage == "merge" else ()
+    files = [Node(s.path, f"{s.split}, {amount(s.rows, s.hours)}") for s in sources]
     files += [
         Node(str(path["path"] if isinstance(path, dict) else path), key)
         for key in (stage.file_settings if stage else ())

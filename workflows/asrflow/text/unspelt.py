@@ -1,9 +1,9 @@
 """Counting the numbers that normalisation left as written."""
 
 from collections import Counter
-from typing import Any
 
 import regex
+from msgspec import Struct
 
 from asrflow.text.settings import TextSettings
 
@@ -12,6 +12,18 @@ _HAS_SIGN = regex.compile(f"[{_SIGNS}]").search
 _TOKEN = regex.compile(rf"[-–−.]?[{_SIGNS}]++(?:[^\s\w]?[{_SIGNS}]++)*+(?:[-:]\p{{Ll}}{{1,3}}\b)?")
 _MOST_KINDS_KEPT = 10_000
 _EXAMPLES = 5
+
+
+class Unspelt(Struct):
+    count: int = 0
+    examples: list[str] = []
+
+    def describe(self, subject: str) -> str:
+        return (
+            f"{subject} has numbers or signs that are not spelt out, and stay as written: "
+            f"{self.count:,}, such as {'  '.join(self.examples)}. `asrflow text` shows "
+            "them in context. Set text.language, or add text.regex_replacements."
+        )
 
 
 class UnspeltNumbers:
@@ -34,17 +46,5 @@ class UnspeltNumbers:
                 self.tokens[token] += 1
         return found
 
-    def metrics(self) -> dict[str, Any]:
-        examples = [token[:30] for token, _ in self.tokens.most_common(_EXAMPLES)]
-        return {"count": self.total, "examples": examples}
-
-
-def describe_unspelt(metrics: dict[str, Any], subject: str) -> str | None:
-    """From a stage's metrics, which in older artifacts lack this count."""
-    if not (unspelt := metrics.get("unspelt")) or not unspelt["count"]:
-        return None
-    return (
-        f"{subject} has numbers or signs that are not spelt out, and stay as written: "
-        f"{unspelt['count']:,}, such as {'  '.join(unspelt['examples'])}. `asrflow text` shows "
-        "them in context. Set text.language, or add text.regex_replacements."
-    )
+    def metrics(self) -> Unspelt:
+        return Unspelt(self.total, [token[:30] for token, _ in self.tokens.most_common(_EXAMPLES)])

@@ -5,7 +5,6 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,8 @@ class BandwidthSample:
         candidates = self._rows + rows[:: max(len(rows) // _ROWS_SAMPLED, 1)]
         self._rows = heapq.nsmallest(_ROWS_SAMPLED, candidates, key=lambda row: row.audio_id)
 
-    def metrics(self, merge_folder: Path) -> dict[str, Any]:
+    def measure(self, merge_folder: Path) -> tuple[int | None, float]:
+        """The median bandwidth, and the share of the rows that are narrow-band."""
         found = []
         for row in (Row.from_record(json.loads(row.record), merge_folder) for row in self._rows):
             seconds = min(row.duration, _SECONDS_SAMPLED)
@@ -50,7 +50,5 @@ class BandwidthSample:
                 audio = replace(row, offset=middle, duration=seconds).load_audio()
                 if row.text and (hertz := bandwidth_of(audio)):
                     found.append(hertz)
-        return {
-            "bandwidth_hz": round(sorted(found)[len(found) // 2]) if found else None,
-            "narrow_band": sum(hertz <= _NARROW_HZ for hertz in found) / max(len(found), 1),
-        }
+        median = round(sorted(found)[len(found) // 2]) if found else None
+        return median, sum(hertz <= _NARROW_HZ for hertz in found) / max(len(found), 1)

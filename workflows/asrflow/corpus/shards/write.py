@@ -17,6 +17,7 @@ from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.audio.convert import require_space, write_flac
+from asrflow.corpus.metrics import ShardMetrics
 from asrflow.corpus.shards.read import INDEX, INDEX_NAME, tar_name
 from asrflow.io.audio.file import AudioError
 from asrflow.io.rows import SAMPLE_RATE, Row
@@ -27,7 +28,7 @@ _Encoded = tuple[int, dict[str, Any], bytes]
 
 def write_shards(
     manifest: Path, seconds: float, folder: Path, rows_per_shard: int, workers: int
-) -> dict[str, Any]:
+) -> ShardMetrics:
     with manifest.open("rb") as file:
         starts = np.cumsum(np.fromiter(chain([0], map(len, file)), np.int64))
     rows = len(starts) - 1
@@ -54,7 +55,7 @@ def write_shards(
     }
     (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata))
     size = sum((folder / tar_name(shard)).stat().st_size for shard in range(len(shards)))
-    return {"shards": len(shards), "rows": rows, "hours": seconds / 3600, "bytes": size}
+    return ShardMetrics(len(shards), rows, seconds / 3600, size)
 
 
 def _write_shard(

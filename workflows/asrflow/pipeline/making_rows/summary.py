@@ -1,16 +1,17 @@
 """What is printed of the rows that a stage made."""
 
 from asrflow.base.console import format_seconds, say, say_table, short_path, warn
+from asrflow.corpus.metrics import amount
 from asrflow.corpus.records import Broken
 from asrflow.data_engine.manifests import REJECTED_FILE
-from asrflow.pipeline.stages.merge import amount
 from asrflow.store.artifact import Artifact
 
 
 def headline(artifact: Artifact) -> str:
     metrics = artifact.metrics
     given = format_seconds(3600 * metrics["hours_in"])
-    return f"{amount(metrics)}, of {given} in {metrics['inputs']:,} recordings"
+    kept = amount(metrics["rows"], metrics["hours"])
+    return f"{kept}, of {given} in {metrics['inputs']:,} recordings"
 
 
 def summarise(artifact: Artifact) -> None:

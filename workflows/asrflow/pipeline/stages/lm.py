@@ -19,7 +19,7 @@ from asrflow.pipeline.held_out import merge_inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
-from asrflow.text.unspelt import UnspeltNumbers, describe_unspelt
+from asrflow.text.unspelt import UnspeltNumbers
 
 if TYPE_CHECKING:
     from asrflow.lm.building import Part
@@ -197,8 +197,8 @@ class _Building:
             if not part.sentences:
                 warn(f"lm.text: {part.name} has no sentence outside dev and test, so adds nothing.")
         metrics = {"held_out_lines": held_out_lines, "unspelt": unspelt.metrics()}
-        if warning := describe_unspelt(metrics, "lm.text"):
-            warn(warning)
+        if unspelt.total:
+            warn(unspelt.metrics().describe("lm.text"))
         return [part for part in parts if part.sentences], {"sentences": sentences, **metrics}
 
     def _sentences(self, split: str, on_read: Callable[[int], None] | None = None) -> Iterator[str]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrflow.base.console import format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
+from asrflow.corpus.metrics import MergeMetrics, amount
 from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import PARENT_DOMAIN, CorpusSettings, Source, is_of_parent_domain
 from asrflow.corpus.summary import print_summary, warn_of_surprises
@@ -17,7 +17,7 @@ from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
-from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.artifact import Artifact, Job
 from asrflow.store.store import Store
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def job_for(run: "Run", corpus: CorpusSettings) -> Job:
     converts = not (run.config.shard.enabled and corpus.train)
     converted_audio = ConvertedAudio(run.store.folder / "converted", run.cache_dir, workers)
 
-    def build(folder: Path) -> Metrics:
+    def build(folder: Path) -> MergeMetrics:
         from asrflow.corpus.merge import MergePlan, merge
 
         plan = MergePlan(
@@ -159,14 +159,9 @@ def _content(scans: list[Scan]) -> dict[str, str]:
     return content
 
 
-def amount(facts: Metrics) -> str:
-    """Of a split or a source."""
-    return f"{facts['rows']:,} rows, {format_seconds(3600 * facts['hours'])}"
-
-
 def _headline(merge: Artifact) -> str:
-    splits = (split for split in SPLITS if merge.metrics[split]["rows"])
-    return "; ".join(f"{split} {amount(merge.metrics[split])}" for split in splits)
+    splits = MergeMetrics.of(merge).splits.items()
+    return "; ".join(f"{name} {amount(s.rows, s.hours)}" for name, s in splits if s.rows)
 
 
 STAGE = Stage(
@@ -175,7 +170,7 @@ STAGE = Stage(
     example="corpus.train=a.json,b.csv corpus.test=test.json text=en",
     prepare=prepare,
     headline=_headline,
-    summarise=lambda merge: print_summary(merge.metrics, merge.path),
+    summarise=lambda merge: print_summary(MergeMetrics.of(merge), merge.path),
     settings=("corpus", "text"),
     is_quick=True,
     linked_from="manifests",

@@ -3,44 +3,34 @@
 from pathlib import Path
 
 from asrflow.base.console import say, say_table
+from asrflow.corpus.metrics import MergeMetrics, ShardMetrics
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import worker_count
-from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.artifact import Artifact, Job
 
 VERSION = 1
 
 
 def prepare(run: Run) -> Job:
     merge, settings = run.need("merge"), run.config.shard
-    train = merge.metrics["train"]
+    train = MergeMetrics.of(merge).train
 
-    def build(folder: Path) -> Metrics:
+    def build(folder: Path) -> ShardMetrics:
         from asrflow.corpus.shards.write import write_shards
 
         manifest, workers = merged_manifest(merge.path, "train"), worker_count(run.config.corpus)
-        return write_shards(
-            manifest, train["hours"] * 3600, folder, settings.rows_per_shard, workers
-        )
+        return write_shards(manifest, train.hours * 3600, folder, settings.rows_per_shard, workers)
 
-    content = {"train rows": train["digest"]}
+    content = {"train rows": train.digest}
     return Job("shard", VERSION, {"shard": settings.keyed()}, content, build, {"merge": merge})
 
 
 def summarise(artifact: Artifact) -> None:
-    metrics = artifact.metrics
-    say_table(
-        ("shards", "rows", "hours", "size"),
-        [
-            (
-                f"{metrics['shards']:,}",
-                f"{metrics['rows']:,}",
-                f"{metrics['hours']:,.2f}",
-                f"{metrics['bytes'] / 1e6:,.1f} MB",
-            )
-        ],
-    )
+    made = ShardMetrics.of(artifact)
+    row = f"{made.shards:,}", f"{made.rows:,}", f"{made.hours:,.2f}", f"{made.bytes / 1e6:,.1f} MB"
+    say_table(("shards", "rows", "hours", "size"), [row])
     say(f"For stock NeMo, {artifact.path / 'metadata.yaml'} has the train_ds settings.")
 
 
@@ -49,7 +39,7 @@ STAGE = Stage(
     description="write the training audio as tar shards",
     example="corpus.train=train.json shard.rows_per_shard=5000",
     prepare=prepare,
-    headline=lambda shard: f"{shard.metrics['shards']:,} shards",
+    headline=lambda shard: f"{ShardMetrics.of(shard).shards:,} shards",
     summarise=summarise,
     needs=("merge",),
     settings=("shard",),
