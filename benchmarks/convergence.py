@@ -23,6 +23,7 @@ from asrflow.config.compose import compose_config
 from asrflow.config.overrides import quoted
 from asrflow.config.recipe import CorpusFacts
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.run import Run
 from asrflow.scoring.errors import count_errors
@@ -91,7 +92,7 @@ def main() -> None:
     run = Run(compose_config(["model=conformer_ctc_small", root, *parser.parse_args().overrides]))
     history = read_json_lines(run.need("train").path / "history.jsonl")
     merge = run.need("merge")
-    config = resolve_training(run.config, CorpusFacts.of(merge.metrics["train"])).config
+    config = resolve_training(run.config, CorpusFacts.of(MergeMetrics.of(merge).train)).config
     stock = StockCurve(config, list(read_rows(merged_manifest(merge.path, "dev"))))
     train_nemo(run, stock, tuned=True, fitted_schedule=True)
     say(f"\n{config.model.size}; {describe_machine()}.\n")

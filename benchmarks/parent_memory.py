@@ -25,6 +25,7 @@ from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import quoted
 from asrflow.config.recipe import CorpusFacts
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.pipeline.run import Run
 
 _LAYERS, _WIDTH = 24, 1024
@@ -36,7 +37,7 @@ def three_layers() -> AcousticModel:
     shape = f"model.encoder.d_model={_WIDTH}", "model.encoder.n_layers=3"
     with tempfile.TemporaryDirectory() as root:
         run = Run(compose_config(["model=fastconformer_ctc_large", *shape, f"root={quoted(root)}"]))
-        facts = CorpusFacts.of(run.need("merge").metrics["train"])
+        facts = CorpusFacts.of(MergeMetrics.of(run.need("merge")).train)
         network = resolve_training(run.config, facts).network
         return AcousticModel.build(network, run.need("tokenizer").path)
 

@@ -17,6 +17,7 @@ from asrflow.base.console import note, say, say_table
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import quoted
 from asrflow.config.recipe import CorpusFacts
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.pipeline.run import Run
 from benchmarks.measure import describe_machine, measure
 
@@ -29,7 +30,7 @@ Figures = dict[str, float]
 
 def shared_by_all_sides(run: Run, steps: int) -> list[str]:
     """The overrides that give each side the same audio in a step, and no validation between."""
-    facts = CorpusFacts.of(run.need("merge").metrics["train"])
+    facts = CorpusFacts.of(MergeMetrics.of(run.need("merge")).train)
     return [
         f"batch.seconds={STOCK_BATCH_SIZE * facts.seconds / facts.rows:.2f}",
         f"trainer.max_steps={steps}",
@@ -98,7 +99,7 @@ def main() -> None:
         plain = "model=conformer_ctc_small", "model.optim.name=adamw", "trainer.interctc_weight=0"
         overrides = [*plain, *arguments.overrides, f"root={quoted(scratch)}"]
         run = Run(compose_config(overrides))
-        facts = CorpusFacts.of(run.need("merge").metrics["train"])
+        facts = CorpusFacts.of(MergeMetrics.of(run.need("merge")).train)
         run.need("tokenizer")
         overrides += shared_by_all_sides(run, WARM_UP_STEPS + arguments.steps)
         results: dict[str, list[Figures]] = {side: [] for side in SIDES}

@@ -25,6 +25,7 @@ from asrflow.base.parallel import usable_cores
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.run import Run
 from benchmarks.training import STOCK_BATCH_SIZE, WARM_UP_STEPS
@@ -108,7 +109,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool, fitted_schedule: bool = Fals
     With `fitted_schedule`, the rate, the warm-up, the decay and the clipping are those of the run.
     """
     merge = run.need("merge")
-    facts = CorpusFacts.of(merge.metrics["train"])
+    facts = CorpusFacts.of(MergeMetrics.of(merge).train)
     resolved = resolve_training(run.config, facts)
     config = resolved.config
     on_gpu = config.trainer.accelerator != "cpu" and torch.cuda.is_available()

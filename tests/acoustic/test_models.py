@@ -6,6 +6,7 @@ from asrflow.base.errors import UserError
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
+from asrflow.corpus.metrics import MergeMetrics
 from tests.support.demo_model import MODEL
 
 
@@ -26,7 +27,7 @@ def test_sizes_have_the_published_number_of_parameters(
 
     from asrflow.acoustic.model.model import AcousticModel
 
-    facts = CorpusFacts.of(trained.merge.metrics["train"])
+    facts = CorpusFacts.of(MergeMetrics.of(trained.merge).train)
     network = resolve_training(compose_config([f"model={size}"]), facts).network
     # NeMo works out a layer's size with a tensor, which needs a value. The weights need none.
     monkeypatch.setattr(torch, "tensor", partial(torch.tensor, device="cpu"))

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any, Self
 
 from asrflow.base.settings import Choice
+from asrflow.corpus.metrics import SourceMetrics, SplitMetrics
 
 # (below this many hours, value)
 _SIZES = (
@@ -44,11 +45,10 @@ class CorpusFacts:
     """How often an epoch serves a second of it."""
 
     @classmethod
-    def of(cls, split: Mapping[str, Any], sources: Sequence[Mapping[str, Any]] = ()) -> Self:
-        hours = [source["hours"] for source in sources]
-        weight = fmean([source["weight"] or 1 for source in sources], hours) if sources else 1.0
-        alphabet = len(split["alphabet"])
-        return cls(split["hours"], split["rows"], split["characters"], alphabet, weight)
+    def of(cls, split: SplitMetrics, sources: Sequence[SourceMetrics] = ()) -> Self:
+        hours = [source.hours for source in sources]
+        weight = fmean([source.weight or 1 for source in sources], hours) if sources else 1.0
+        return cls(split.hours, split.rows, split.characters, len(split.alphabet), weight)
 
     @property
     def seconds(self) -> float:

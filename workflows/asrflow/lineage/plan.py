@@ -17,6 +17,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import Config, typed_config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.lineage.reasons import changed_rows, reasons_against
 from asrflow.pipeline.estimate import Estimate, estimate_training, facts_of, listed_facts
 from asrflow.pipeline.graph import stage_named, stages_towards
@@ -136,7 +137,11 @@ class _Planner:
     @cached_property
     def _is_worth_rehearsing(self) -> bool:
         earlier = self._earlier("merge")
-        if self._exact or earlier is None or earlier.metrics["train"]["rows"] > MOST_ROWS_REHEARSED:
+        if (
+            self._exact
+            or earlier is None
+            or MergeMetrics.of(earlier).train.rows > MOST_ROWS_REHEARSED
+        ):
             return self._exact
         scans = scan_corpus(self._run, self._run.config.corpus)[1]
         return sum(len(scan.facts) for scan in scans) <= MOST_ROWS_REHEARSED

@@ -14,6 +14,7 @@ from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SPLITS
 from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
@@ -149,7 +150,10 @@ def _missing_sources(merge: Artifact) -> list[str]:
 
 def _same_corpus_elsewhere(store: Store, merge: Artifact) -> Artifact | None:
     for other in reversed(store.artifacts("merge")):
-        is_same = all(other.metrics[s]["digest"] == merge.metrics[s]["digest"] for s in SPLITS)
+        is_same = all(
+            MergeMetrics.of(other).splits[s].digest == MergeMetrics.of(merge).splits[s].digest
+            for s in SPLITS
+        )
         if is_same and not _missing_sources(other):
             return store.checked(other)
     return None

@@ -1,12 +1,14 @@
 """What a training will take on GPUs, worked out before its corpus is merged."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from asrflow.acoustic.gpus import gpus_fed_by
 from asrflow.acoustic.training.distributed.placement import asked_devices
 from asrflow.base.errors import UserError
 from asrflow.config.recipe import CorpusFacts
 from asrflow.corpus.listed import listed_training_set
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.merge import with_manifests
 from asrflow.pipeline.stages.train import resolved_for
@@ -31,8 +33,8 @@ class Estimate:
 
 
 def facts_of(merge: Artifact) -> CorpusFacts:
-    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
-    return CorpusFacts.of(merge.metrics["train"], sources)
+    metrics = MergeMetrics.of(merge)
+    return CorpusFacts.of(metrics.train, metrics.sources_of("train"))
 
 
 def listed_facts(run: Run) -> CorpusFacts | None:
@@ -44,7 +46,13 @@ def listed_facts(run: Run) -> CorpusFacts | None:
         listed = listed_training_set(corpus, run.config.text.language)
     except (UserError, OSError):
         return None
-    return CorpusFacts.of(*listed) if listed else None
+    if not listed:
+        return None
+    split, sources = listed
+    weight = fmean([s["weight"] or 1 for s in sources], [s["hours"] for s in sources])
+    return CorpusFacts(
+        split["hours"], split["rows"], split["characters"], len(split["alphabet"]), weight
+    )
 
 
 def estimate_training(run: Run, facts: CorpusFacts, steps_done: int = 0) -> Estimate:

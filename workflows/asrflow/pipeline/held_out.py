@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SPLITS
 from asrflow.pipeline.stages.merge import job_for, with_manifests
 from asrflow.store.artifact import Artifact, Job
@@ -61,8 +62,7 @@ def _job_for_one_split(run: "Run", split: str) -> Job:
 
 
 def rows_left_out(merge: Artifact, split: str) -> int:
-    sources = (source for source in merge.metrics["sources"] if source["split"] == split)
-    return sum(sum(source["rejected"].values()) for source in sources)
+    return sum(sum(s.rejected.values()) for s in MergeMetrics.of(merge).sources_of(split))
 
 
 def merge_inputs(merges: Mapping[str, Artifact]) -> dict[str, Artifact]:

@@ -1,11 +1,13 @@
 """`parent_domain.train`: rows that fill a share of each epoch, however many there are."""
 
 from dataclasses import replace
-from typing import Any
+
+from msgspec import structs
 
 from asrflow.base.errors import UserError
 from asrflow.config.recipe import CorpusFacts
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics, SourceMetrics
 from asrflow.corpus.settings import is_of_parent_domain
 from asrflow.store.artifact import Artifact
 
@@ -19,16 +21,16 @@ def refuse_domain_without_parent(config: Config) -> None:
         )
 
 
-def training_mix(merge: Artifact, share: float) -> tuple[CorpusFacts, list[dict[str, Any]]]:
+def training_mix(merge: Artifact, share: float) -> tuple[CorpusFacts, list[SourceMetrics]]:
     """The facts that `auto` goes by, which are the corpus's own, and the weighted sources."""
-    train = merge.metrics["train"]
-    sources = [source for source in merge.metrics["sources"] if source["split"] == "train"]
-    mixed = [source for source in sources if is_of_parent_domain(source["name"])]
+    metrics = MergeMetrics.of(merge)
+    train, sources = metrics.train, metrics.sources_of("train")
+    mixed = [source for source in sources if is_of_parent_domain(source.name)]
     if not mixed:
         return CorpusFacts.of(train, sources), sources
     own = [source for source in sources if source not in mixed]
-    hours, rows = (train[what] - sum(s[what] for s in mixed) for what in ("hours", "rows"))
-    served = sum(source["hours"] * (source["weight"] or 1) for source in mixed)
+    hours, rows = train.hours - sum(s.hours for s in mixed), train.rows - sum(s.rows for s in mixed)
+    served = sum(source.hours * (source.weight or 1) for source in mixed)
     if not rows or not served:
         raise UserError(
             f"no rows of {'parent_domain.train' if rows else 'corpus.train'} are left to train on. "
@@ -39,5 +41,5 @@ def training_mix(merge: Artifact, share: float) -> tuple[CorpusFacts, list[dict[
     whole = facts.mean_weight / (1 - share)
     facts = replace(facts, hours=hours, rows=rows, characters=characters, mean_weight=whole)
     scale = share * whole * hours / served
-    weighted = [s | {"weight": float(f"{scale * (s['weight'] or 1):.3g}")} for s in mixed]
+    weighted = [structs.replace(s, weight=float(f"{scale * (s.weight or 1):.3g}")) for s in mixed]
     return facts, [*own, *weighted]

@@ -16,6 +16,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.compose import shipped_values
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.parents.parent import Parent
 from asrflow.store.artifact import Artifact
@@ -116,8 +117,8 @@ def _other_language(run: "Run", parent: Parent) -> str | None:
 
 
 def _by_fit(run: "Run", parent: Parent, merge: Artifact) -> Inheritance:
-    wish, train = run.config.tokenizer.from_parent, merge.metrics["train"]
-    step = math.ceil(train["rows"] / _SAMPLED_ROWS)
+    wish, train = run.config.tokenizer.from_parent, MergeMetrics.of(merge).train
+    step = math.ceil(train.rows / _SAMPLED_ROWS)
     with merged_manifest(merge.path, "train").open("rb") as file:
         rows = [*map(json.loads, islice(file, 0, None, step))]
     files = tokenizer_files_in_nemo(parent.path)
@@ -125,7 +126,7 @@ def _by_fit(run: "Run", parent: Parent, merge: Artifact) -> Inheritance:
     if tokenizer.kind == "word" and wish != "keep":
         return _replaced("its pieces are whole words")
     counts = Counter("".join(row["text"] for row in rows))
-    missing = {c: counts[c] for c in missing_characters(tokenizer, train["alphabet"])}
+    missing = {c: counts[c] for c in missing_characters(tokenizer, train.alphabet)}
     lacks = format_characters(dict(Counter(missing).most_common()))
     choice = Choice(SETTING, "keep", f"its {len(tokenizer.pieces):,} pieces cover the text")
     if missing and wish == "keep":

@@ -10,6 +10,7 @@ from asrflow.base.console import note, say, short_path, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json_lines
 from asrflow.corpus.audio.stream import Recording
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.records import Broken, Objection
 from asrflow.data_engine.manifests import row_of, write_manifests
 from asrflow.data_engine.records import InputAudio, Reason, Segment
@@ -122,7 +123,7 @@ def _count_trained_on(merge: Artifact | None, inputs: Inputs) -> int:
     if merge is None:
         return 0
     if any(each.key == merge.key for each in inputs.artifacts.values()):
-        return merge.metrics["train"]["rows"]
+        return MergeMetrics.of(merge).train.rows
     training = (row["audio_id"] for row in read_json_lines(merged_manifest(merge.path, "train")))
     return len({each.audio_id for each in inputs.audio}.intersection(training))
 

@@ -11,6 +11,7 @@ from asrflow.base.console import format_rate, note, progress, say, say_table, wa
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, read_json_lines
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.nemo_copy import tokenizer_type
 from asrflow.io.rows import merged_manifest
 from asrflow.lm.own_arpa import arpa_words, check_word_model, copy_arpa
@@ -68,7 +69,10 @@ def prepare(run: Run) -> Job:
     # Test is read only to keep its sentences out of the further text.
     merges |= run.held_out("dev", "test") if settings.text else run.held_out("dev")
     inputs = merge_inputs(merges)
-    content = {f"{name} text": merge.metrics[name]["text_digest"] for name, merge in merges.items()}
+    content = {
+        f"{name} text": MergeMetrics.of(merge).splits[name].text_digest
+        for name, merge in merges.items()
+    }
     keyed = {"lm": settings.keyed()}
     if settings.text:
         content["lm.text"] = digest_json([digest_file(text.path) for text in settings.text])
@@ -85,13 +89,15 @@ def prepare(run: Run) -> Job:
         tokenizer_source, content["tokenizer"] = tokenizer.path, tokenizer.digest(name)
 
     characters = sum(estimate_characters(text.path) for text in settings.text)
-    characters += merges["train"].metrics["train"]["characters"] if "train" in merges else 0
+    characters += MergeMetrics.of(merges["train"]).train.characters if "train" in merges else 0
     pruning = choose_pruning(characters)
     choices, prune = (
         ([pruning], pruning.value) if settings.prune == "auto" else ([], settings.prune)
     )
     keyed["lm"]["prune"] = prune
-    alphabet = "".join(merge.metrics[split]["alphabet"] for split, merge in merges.items())
+    alphabet = "".join(
+        MergeMetrics.of(merge).splits[split].alphabet for split, merge in merges.items()
+    )
     by_character = keyed["lm"]["by_character"] = is_unspaced(config.text.language, alphabet)
     work = _Building(config, merges, tokenizer_source, characters, prune, by_character)
     return Job("lm", VERSION, keyed, content, work.build, inputs, choices)
@@ -177,7 +183,9 @@ class _Building:
 
         held_out = {*self._sentences("dev"), *self._sentences("test")}
         on_disk = sum(text.path.stat().st_size for text in settings.text)
-        train = self.merges["train"].metrics["train"]["characters"] if "train" in self.merges else 0
+        train = (
+            MergeMetrics.of(self.merges["train"]).train.characters if "train" in self.merges else 0
+        )
         with progress("preparing the LM's text", on_disk + train, "bytes") as bar:
             further = [
                 FurtherText([text.path], normalise, held_out, bar.advance) for text in settings.text

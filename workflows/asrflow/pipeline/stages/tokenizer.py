@@ -14,6 +14,7 @@ from asrflow.base.files import cached_json, digest_file, digest_json
 from asrflow.base.settings import Choice
 from asrflow.config.auto import sized_model
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
+from asrflow.corpus.metrics import MergeMetrics, SplitMetrics
 from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.vocabulary import Inheritance, tokenizer_line
@@ -51,7 +52,7 @@ def prepare(run: Run) -> Job:
 def _building_job(run: Run) -> Job:
     merge, settings = run.need("merge"), run.config.tokenizer
     digests = [digest_file(path) for path in settings.data_file]
-    request, choices = _resolve(run, merge.metrics["train"], digests)
+    request, choices = _resolve(run, MergeMetrics.of(merge).train, digests)
 
     def build(folder: Path) -> Metrics:
         from asrflow.tokenizer.blocks import TextInput
@@ -73,15 +74,17 @@ def _building_job(run: Run) -> Job:
     }
     if digests:
         keyed["text"] = run.config.text.keyed()
-    content = {"training text": merge.metrics["train"]["text_digest"]}
+    content = {"training text": MergeMetrics.of(merge).train.text_digest}
     content |= {f"tokenizer.data_file {n}": digest for n, digest in enumerate(digests, 1)}
     version = VERSION_WITH_DATA_FILE if digests else VERSION
     return Job("tokenizer", version, keyed, content, build, {"merge": merge}, choices)
 
 
-def _resolve(run: Run, train: Metrics, digests: list[str]) -> tuple[TokenizerRequest, list[Choice]]:
+def _resolve(
+    run: Run, train: SplitMetrics, digests: list[str]
+) -> tuple[TokenizerRequest, list[Choice]]:
     settings = run.config.tokenizer
-    spoken = set(train["alphabet"])
+    spoken = set(train.alphabet)
     if settings.kind == "wpe" and settings.lower_case and any(map(str.isupper, spoken)):
         raise UserError(
             "tokenizer.lower_case=true: NeMo loads WordPiece cased, so the capitals in the "
@@ -170,7 +173,7 @@ def _inheriting_job(run: Run, inherited: Inheritance) -> Job:
 
 def _content_of(files: dict[str, bytes], merge: Artifact) -> dict[str, str]:
     content = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    return content | {"training text": merge.metrics["train"]["text_digest"]}
+    return content | {"training text": MergeMetrics.of(merge).train.text_digest}
 
 
 def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
@@ -198,12 +201,12 @@ def _fit(run: Run, folder: Path, split: str) -> dict[str, Any] | None:
     from asrflow.tokenizer.measure import measure_fit
 
     merge = run.need("merge")
-    if not merge.metrics[split]["rows"]:
+    if not MergeMetrics.of(merge).splits[split].rows:
         return None
     fit = measure_fit(folder, merged_manifest(merge.path, split), run.config.tokenizer.workers)
     if split != "train":
         del fit["rare_pieces"], fit["samples"]
-    return {"digest": merge.metrics[split]["digest"], **fit}
+    return {"digest": MergeMetrics.of(merge).splits[split].digest, **fit}
 
 
 def _refresh(run: Run, artifact: Artifact) -> Artifact:
@@ -219,11 +222,11 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
             "reason": inherited.choice.reason,
         }
     for split in SPLITS:
-        now = run.need("merge").metrics[split]
-        if not now["rows"]:
+        now = MergeMetrics.of(run.need("merge")).splits[split]
+        if not now.rows:
             metrics[split] = None
-        elif (metrics[split] or {}).get("digest") != now["digest"]:
-            cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now['digest']}.json"
+        elif (metrics[split] or {}).get("digest") != now.digest:
+            cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now.digest}.json"
             metrics[split] = cached_json(cached, partial(_fit, run, artifact.path, split))
     return artifact.with_metrics(metrics)
 

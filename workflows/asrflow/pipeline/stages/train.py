@@ -16,6 +16,7 @@ from asrflow.base.settings import Choice
 from asrflow.config.auto import Resolved, resolve_training
 from asrflow.config.recipe import CorpusFacts, Start
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.continuing import Continuation
@@ -43,22 +44,19 @@ def prepare(run: Run) -> Job:
     if config.shard.enabled and run.builds:
         inputs["shard"] = run.need("shard")
 
-    weights = {s["name"]: s["weight"] for s in sources if s["weight"] not in (None, 1)}
-    by_cer = is_unspaced(config.text.language, merge.metrics["train"]["alphabet"])
+    weights = {s.name: s.weight for s in sources if s.weight not in (None, 1)}
+    by_cer = is_unspaced(config.text.language, MergeMetrics.of(merge).train.alphabet)
     settings = _keyed_settings(resolved, by_cer)
     is_sentencepiece = "tokenizer.model" in tokenizer.files
     content = {
-        "train set": merge.metrics["train"]["digest"],
-        "dev set": merge.metrics["dev"]["digest"],
+        "train set": MergeMetrics.of(merge).train.digest,
+        "dev set": MergeMetrics.of(merge).dev.digest,
         "tokenizer": tokenizer.digest("tokenizer.model" if is_sentencepiece else "vocab.txt"),
     }
     if weights:
         # By place, since a source's name may come from its path.
         settings["source_weights"] = [
-            [
-                source["weight"] or 1.0,
-                source["rows"] - source.get("moved_to_dev", 0) - source.get("moved_to_test", 0),
-            ]
+            [source.weight or 1.0, source.rows - source.moved_to_dev - source.moved_to_test]
             for source in sources
         ]
     augment = config.augment

@@ -9,6 +9,7 @@ from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS
 from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json, read_json_lines
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.decoding.last_lm import remember
@@ -49,15 +50,15 @@ def prepare(run: Run) -> Job:
     content = {"model": model.digest}
     inputs = merge_inputs(merges)
     for split, merge in merges.items():
-        content[split] = merge.metrics[split]["digest"]
+        content[split] = MergeMetrics.of(merge).splits[split].digest
         content[f"{split} labels"] = _digest_labels(merge, split)
-        if merge.metrics[split]["longest_seconds"] > LONGEST_WHOLE_ROW_SECONDS:
+        if MergeMetrics.of(merge).splits[split].longest_seconds > LONGEST_WHOLE_ROW_SECONDS:
             settings["chunking"] = asdict(config.decoding.chunking)
     if model.artifact:
         inputs["train"] = model.artifact
     else:
         settings["text"] = config.text.keyed()
-    if config.decoding.is_tuned and not merges["dev"].metrics["dev"]["rows"]:
+    if config.decoding.is_tuned and not MergeMetrics.of(merges["dev"]).dev.rows:
         raise UserError(
             f"decoding={config.decoding.strategy} chooses its weights on dev, and there is no dev "
             "set. Give corpus.dev=, or one number each for decoding.lm_weight, "
@@ -68,7 +69,7 @@ def prepare(run: Run) -> Job:
     content |= sources.content
     if domain := domain_merge(run):
         inputs[DOMAIN_MERGE] = domain
-        content[f"{PARENT_DOMAIN}.test"] = domain.metrics["test"]["digest"]
+        content[f"{PARENT_DOMAIN}.test"] = MergeMetrics.of(domain).test.digest
     parent, train = None, model.artifact
     if train and config.score_parent and (digest := train.content.get("init_from")):
         # Its file is needed only to build, so a finished evaluation outlasts it.

@@ -11,6 +11,7 @@ from asrflow.acoustic.decoding.batching import batches, bounded_part
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.decoding.devices import replica_devices
@@ -49,7 +50,9 @@ class Evaluation:
 
     @property
     def by_character(self) -> bool:
-        alphabet = "".join(merge.metrics[split]["alphabet"] for split, merge in self.merges.items())
+        alphabet = "".join(
+            MergeMetrics.of(merge).splits[split].alphabet for split, merge in self.merges.items()
+        )
         return is_unspaced(self.config.text.language, alphabet)
 
     def build(self, folder: Path) -> Metrics:

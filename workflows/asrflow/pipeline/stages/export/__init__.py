@@ -9,6 +9,7 @@ from asrflow.base.console import say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.base.settings import Choice
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.card import graph_table, served_table
 from asrflow.export.compatibility import export_obstacle
 from asrflow.export.nemo_copy import model_config
@@ -54,7 +55,7 @@ def prepare(run: Run) -> Job:
         content["part of the model"] = "encoder and CTC head"
     if merges := run.held_out(*HELD_OUT):
         inputs |= merge_inputs(merges)
-        content["dev"] = merges["dev"].metrics["dev"]["digest"]
+        content["dev"] = MergeMetrics.of(merges["dev"]).dev.digest
 
     if model.artifact or config.lm.text or config.corpus.train or own_arpa(config):
         inputs["lm"] = run.need("lm")
@@ -127,7 +128,7 @@ def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
     if config.export.language_code == "auto":
         choices.append(choose_language_code(language))
     if config.export.decoder == "auto":
-        alphabet = model.merge.metrics["train"]["alphabet"] if model.merge else ""
+        alphabet = MergeMetrics.of(model.merge).train.alphabet if model.merge else ""
         if not has_lm:
             decoder, reason = "greedy", "there is no word LM"
         elif is_unspaced(language, alphabet) and not own_arpa(config):

@@ -9,6 +9,7 @@ from asrflow.base.console import format_rate
 from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.settings import UNTUNED, ExportSettings, FlashlightSettings
 from asrflow.pipeline.decoding.latency import latency_table
 from asrflow.pipeline.evaluations import leading_rate, score_variants, tuned_values
@@ -36,7 +37,9 @@ class Served:
 
     @classmethod
     def of(cls, run: Run, settings: ExportSettings, merges: Mapping[str, Artifact]) -> Self:
-        sets = {split for split, merge in merges.items() if merge.metrics[split]["rows"]}
+        sets = {
+            split for split, merge in merges.items() if MergeMetrics.of(merge).splits[split].rows
+        }
         is_flashlight, decoding = settings.decoder == "flashlight", run.config.decoding
         values = settings.flashlight.model_dump() if is_flashlight else {}
         to_choose = [name for name, value in values.items() if value == "auto"]
