@@ -57,16 +57,12 @@ def test_not_even_force_replaces_a_folder(tmp_path):
         OutputFiles(tmp_path / "cache", force=True).write(tmp_path, "text")
 
 
-def test_a_file_known_by_its_content_is_replaced_only_while_it_has_no_receipt(tmp_path):
-    outputs = OutputFiles(tmp_path / "cache", is_ours_without_receipt=lambda path: True)
-    (path := tmp_path / "report.html").write_text("old")
-    outputs.write(path, "new")
-    path.write_text("new, with notes")
-    with pytest.raises(UserError, match="has changed"):
-        outputs.write(path, "newer")
+def test_a_damaged_receipt_is_as_good_as_none(tmp_path):
+    outputs = OutputFiles(tmp_path / "cache")
+    outputs.write(path := tmp_path / "report.html", "old")
     next(outputs.cache_dir.glob("outputs/*")).write_bytes(bytes(40))
-    outputs.write(path, "newer")
-    assert path.read_text() == "newer"
+    with pytest.raises(UserError, match="no record of writing it"):
+        outputs.write(path, "new")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import pytest
 
+from asrflow import doctor as health
 from asrflow.acoustic.diagnostics import Driver, Gpu, TorchFacts
 from asrflow.acoustic.training.distributed import launch
-from asrflow.workspace import doctor as health
-from asrflow.workspace.doctor import GB
+from asrflow.doctor import GB
 
 A100 = Gpu("A100", 80 * GB, has_bf16=True, error=None)
 

@@ -7,7 +7,7 @@ import pytest
 
 from asrflow.io.rows import Row
 from asrflow.report.content import Content, Mistake, Table
-from asrflow.report.page import is_report, render_report
+from asrflow.report.page import render_report
 
 
 @pytest.fixture
@@ -36,10 +36,3 @@ def test_words_recognised_in_a_row_with_no_text_are_insertions_and_stay_text(by_
     assert page.count('<span class="inserted"') == 2  # One is the legend's.
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
-
-
-def test_a_report_is_told_from_other_pages(tmp_path):
-    page, file = render_report(Content("größe", "", None)), tmp_path / "report.html"
-    for text, verdict in {page: True, f"{page}\nMy notes": False, "<html></html>": False}.items():
-        file.write_text(text)
-        assert is_report(file) == verdict

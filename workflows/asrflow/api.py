@@ -15,11 +15,15 @@ from typing import Any
 
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.settings import absolute
-from asrflow.config.compose import compose_config, compose_single_run
+from asrflow.config.compose import compose_config
 from asrflow.config.overrides import files_and_overrides, quoted
+from asrflow.config.scaffold import init_workspace
 from asrflow.config.schema import Config
+from asrflow.doctor import doctor
+from asrflow.export.riva.tools import obtain_riva_tools
 from asrflow.lineage.diff import differences
 from asrflow.lineage.plan import Step, make_plan
+from asrflow.lineage.report import write_report
 from asrflow.lineage.reproduce import reproduce
 from asrflow.lineage.tree import shown
 from asrflow.lineage.upkeep.gc import collect_garbage
@@ -27,10 +31,10 @@ from asrflow.lineage.upkeep.verify import verify_store
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.text_preview import preview_text
 from asrflow.pipeline.transcribe import transcribe
-from asrflow.pipeline.unfinished import finish, resumed_run, snapshot
+from asrflow.pipeline.unfinished import snapshot
 from asrflow.pipeline.work import WHOLE_RUN, Work
 from asrflow.scoring.files import score_files
-from asrflow.slurm.requeue import leading
+from asrflow.slurm.requeue import complete_here, resume_here
 from asrflow.slurm.status import run_statuses
 from asrflow.slurm.submit import submit_one
 from asrflow.store.artifact import Artifact
@@ -38,10 +42,6 @@ from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
 from asrflow.sweep.run import run_sweep
 from asrflow.text.normalise import Normaliser
-from asrflow.workspace.doctor import doctor
-from asrflow.workspace.report import write_report
-from asrflow.workspace.riva_tools import obtain_riva_tools
-from asrflow.workspace.scaffold import init_workspace
 
 __all__ = ["Artifact", "AsrflowError", "Config", "Step", "UserError", "Workspace"]
 
@@ -69,9 +69,7 @@ class Workspace:
     ) -> Results:
         """`asrflow NAME`, for any stage. `model` is `--from`, for those that take it."""
         work = Work.of(name, self._words(overrides), _ref(model), force)
-        run = work.new_run(compose_single_run(work.overrides, self._config_dir))
-        with leading(run.config):
-            return _results(run.complete(work.targets))
+        return _results(complete_here(work, self._config_dir))
 
     def merge(self, *overrides: str) -> Results:
         return self.stage("merge", *overrides)
@@ -112,9 +110,7 @@ class Workspace:
 
     def resume(self, *overrides: str, run: str = LATEST) -> Results:
         """Finish the unfinished run with this key or name."""
-        resumed, training = resumed_run(self.config(*overrides), run, overrides)
-        with leading(resumed.config):
-            return _results(finish(resumed, training))
+        return _results(resume_here(self.config(*overrides), run, overrides))
 
     def transcribe(
         self,

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from asrflow.acoustic.training.distributed import meeting
-from asrflow.workspace.doctor import check_ranks
+from asrflow.doctor import check_ranks
 from tests.support.cluster import ASRFLOW, is_alive, started, watch
 from tests.support.training import small_job
 from tests.support.waiting import wait_until
@@ -133,7 +133,7 @@ def test_killing_one_process_ends_the_other_and_every_rank(
 
 @pytest.mark.slow
 def test_doctor_sums_over_the_nodes_of_a_launch(monkeypatch, tmp_path, on_node):
-    check = "import asrflow.workspace.doctor as d; assert not [*d.check_ranks(d.Path())]"
+    check = "import asrflow.doctor as d; assert not [*d.check_ranks(d.Path())]"
     with started(sys.executable, "-c", check, env=os.environ | on_node(1)) as second:
         become(monkeypatch, on_node(0))
         [found] = check_ranks(tmp_path)

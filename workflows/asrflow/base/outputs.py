@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +19,6 @@ class OutputFiles:
 
     cache_dir: Path
     force: bool = False
-    is_ours_without_receipt: Callable[[Path], bool] | None = None
-    """Recognises, by its content, a file from before receipts were kept."""
 
     def check(self, path: Path) -> None:
         """Refuse now what `write` would refuse after the work."""
@@ -37,8 +34,6 @@ class OutputFiles:
             if written == digest_file(path).encode():
                 return
             problem = "has changed since asrflow wrote it"
-        elif self.is_ours_without_receipt and self.is_ours_without_receipt(path):
-            return
         else:
             problem = "exists, and this workspace has no record of writing it"
         raise UserError(f"{path} {problem}. Name another path, or replace it with --force.")

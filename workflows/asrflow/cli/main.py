@@ -26,32 +26,32 @@ class Command(NamedTuple):
 
 
 _WITHOUT_A_STAGE = {
-    "run": Command("stages", "every stage, through export", "corpus.train=train.json text=en"),
-    "resume": Command("resume", "finish an interrupted run", "first trainer.devices=2"),
+    "run": Command("runs", "every stage, through export", "corpus.train=train.json text=en"),
+    "resume": Command("runs", "finish an interrupted run", "first trainer.devices=2"),
     "transcribe": Command("transcribe", "turn audio files into text", "--srt subtitles talk.mp3"),
-    "score": Command("score", "score hypotheses against references", "references.tsv system.tsv"),
-    "text": Command("text", "show what normalisation does to a corpus", "train.json text=en"),
-    "plan": Command("plan", "say what would be reused or built, and why", "--for run seed=1"),
-    "list": Command("listing", "list the workspace's artifacts", "train"),
-    "show": Command("show", "show an artifact and what made it", "first"),
-    "diff": Command("diff", "compare two artifacts", "first second"),
-    "reproduce": Command("reproduce", "rebuild an artifact from its record, and compare", "first"),
-    "verify": Command("verify", "re-hash artifacts and report damage", "first"),
-    "gc": Command("gc", "show, or delete, what nothing needs", "--forget first --delete"),
-    "submit": Command("submit", "send a run to Slurm and return", "slurm.partition=gpu"),
-    "status": Command("status", "show unfinished runs", "--follow"),
-    "snapshot": Command("snapshot", "turn a checkpoint into a .nemo file", "first -o early.nemo"),
-    "report": Command("report", "write an HTML report", "first -o first.html"),
-    "doctor": Command("doctor", "check this machine", "root=experiments"),
-    "init": Command("init", "start a new workspace", "experiments"),
-    "riva-tools": Command("riva_tools", "install NVIDIA's writer of .riva files", "--reinstall"),
+    "score": Command("texts", "score hypotheses against references", "references.tsv system.tsv"),
+    "text": Command("texts", "show what normalisation does to a corpus", "train.json text=en"),
+    "plan": Command("runs", "say what would be reused or built, and why", "--for run seed=1"),
+    "list": Command("artifacts", "list the workspace's artifacts", "train"),
+    "show": Command("artifacts", "show an artifact and what made it", "first"),
+    "diff": Command("artifacts", "compare two artifacts", "first second"),
+    "reproduce": Command("artifacts", "rebuild an artifact from its record, and compare", "first"),
+    "verify": Command("artifacts", "re-hash artifacts and report damage", "first"),
+    "gc": Command("artifacts", "show, or delete, what nothing needs", "--forget first --delete"),
+    "submit": Command("runs", "send a run to Slurm and return", "slurm.partition=gpu"),
+    "status": Command("runs", "show unfinished runs", "--follow"),
+    "snapshot": Command("runs", "turn a checkpoint into a .nemo file", "first -o early.nemo"),
+    "report": Command("artifacts", "write an HTML report", "first -o first.html"),
+    "doctor": Command("setting_up", "check this machine", "root=experiments"),
+    "init": Command("setting_up", "start a new workspace", "experiments"),
+    "riva-tools": Command("setting_up", "install NVIDIA's writer of .riva files", "--reinstall"),
 }
 
 
 def commands() -> dict[str, Command]:
     from asrflow.pipeline.graph import stages  # Commands such as `score` start faster without it.
 
-    of_stages = {name: Command("stages", s.description, s.example) for name, s in stages().items()}
+    of_stages = {name: Command("runs", s.description, s.example) for name, s in stages().items()}
     return of_stages | _WITHOUT_A_STAGE
 
 
@@ -63,9 +63,10 @@ def command_parser(name: str) -> argparse.ArgumentParser:
         description=f"{command.description}\n\nexample:\n  asrflow {name} {command.example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.set_defaults(command=name, execute=module.execute)
+    stem = name.replace("-", "_") if name in _WITHOUT_A_STAGE else "run"
+    parser.set_defaults(command=name, execute=getattr(module, f"{stem}_command"))
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    module.add_arguments(parser)
+    getattr(module, f"{stem}_arguments")(parser)
     return parser
 
 

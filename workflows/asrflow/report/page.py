@@ -2,10 +2,8 @@
 
 import base64
 import io
-import re
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import jinja2
 import soundfile
@@ -18,15 +16,6 @@ from asrflow.report.content import Content, Mistake, Table
 from asrflow.scoring.errors import GAP, align
 
 LONGEST_AUDIO_SECONDS = 30
-_OPENING = re.compile(
-    rb'\s*<!doctype html>.* \xc2\xb7 asrflow</title>\n<link rel="icon"', re.DOTALL
-)
-
-
-def is_report(path: Path) -> bool:
-    """Whether the file begins and ends as a page from `render_report` does."""
-    with path.open("rb") as file:
-        return bool(_OPENING.match(file.read(4096))) and path.read_bytes().endswith(b"</html>")
 
 
 def template(name: str) -> jinja2.Template:

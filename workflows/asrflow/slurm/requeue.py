@@ -1,15 +1,32 @@
-"""Putting a job back in Slurm's queue when its time runs out."""
+"""Running stages in this process, whose job goes back in Slurm's queue if its time runs out."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note, warn
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import WARNING_SIGNALS, Interrupted, handling, interrupt
+from asrflow.config.compose import compose_single_run
 from asrflow.config.schema import Config
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.unfinished import finish, resumed_run
+from asrflow.pipeline.work import Work
 from asrflow.slurm.client import ask_slurm
+
+
+def complete_here(work: Work, config_dir: Path | None) -> Run:
+    run = work.new_run(compose_single_run(work.overrides, config_dir))
+    with leading(run.config):
+        return run.complete(work.targets)
+
+
+def resume_here(asked: Config, ref: str, overrides: Sequence[str]) -> Run:
+    run, training = resumed_run(asked, ref, overrides)
+    with leading(run.config):
+        return finish(run, training)
 
 
 @contextmanager

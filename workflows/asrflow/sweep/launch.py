@@ -1,26 +1,28 @@
 """Where trials run: here, one after another; under Slurm; or with another of Hydra's launchers."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.plugins.launcher import Launcher
 from omegaconf import DictConfig
 
 from asrflow.base.console import note
+from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
-from asrflow.sweep import on_slurm
-from asrflow.sweep.child import execute_in_child
-from asrflow.sweep.settings import describe_settings
-from asrflow.sweep.trial import Trial
+from asrflow.slurm.polling import JobPoller
+from asrflow.slurm.record import ENDED, JobState, QueuedRun, Submission, resource_settings
+from asrflow.slurm.submit import submit, with_launcher_settings
+from asrflow.store.changes import format_value
+from asrflow.sweep.leaderboard import settings_of
+from asrflow.sweep.trial import Trial, execute_in_child
 
 _IN_PLACE = ("hydra.job.chdir=false", "hydra.output_subdir=null")
-
-
-def refuse_unlaunchable(configs: Sequence[Config], launcher: Launcher) -> None:
-    if _is_submitit(launcher, "slurm"):
-        on_slurm.refuse_mixed_resources(configs)
+_LONGEST_PAUSE_SECONDS = 30
 
 
 def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str]) -> None:
@@ -28,13 +30,15 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
     # Hydra loads its plugins afresh, so their classes are not the ones that an import gives.
     if type(launcher).__name__ == "BasicLauncher":
         for index, trial in enumerate(trials):
-            settings = describe_settings(trial.overrides, swept)
-            waiting = len(trials) - index - 1
-            note(f"Trial {trial.number}: {settings}" + (f" ({waiting} to follow)" * bool(waiting)))
+            settings = settings_of(trial.overrides)
+            words = [f"{key}={format_value(settings.get(key))}" for key in swept or settings]
+            if waiting := len(trials) - index - 1:
+                words.append(f"({waiting} to follow)")
+            note(f"Trial {trial.number}: {' '.join(words)}")
             execute_in_child(trial)
             trial.artifacts()  # The next trial takes its name, and `gc` may run meanwhile.
     elif _is_submitit(launcher, "slurm"):
-        on_slurm.launch_trials(trials, launcher)
+        _launch_on_slurm(trials, launcher)
     else:
         if _is_submitit(launcher, "local"):
             _share_cores(trials)
@@ -62,3 +66,55 @@ def _share_cores(trials: list[Trial]) -> None:
             ranks = max(trainer["devices"], 1) if isinstance(trainer["devices"], int) else 1
             trainer["threads"] = max(1, usable_cores() // (len(trials) * ranks))
             trial.save()
+
+
+def refuse_unlaunchable(configs: Sequence[Config], launcher: Launcher) -> None:
+    if not _is_submitit(launcher, "slurm"):
+        return
+    settings = [resource_settings(config) for config in configs]
+    for key in dict.fromkeys(key for one in settings for key in one):
+        if len(values := dict.fromkeys(str(one.get(key)) for one in settings)) > 1:
+            raise UserError(
+                f"a Slurm sweep asks for the same resources for every trial, but {key} is "
+                f"{' and '.join(values)}. Devices and nodes do not change which model is built: "
+                "give one value, or run one sweep for each."
+            )
+
+
+def _launch_on_slurm(trials: Sequence[Trial], launcher: Any) -> None:
+    """The launcher's own `launch` is not called. It would hold GPUs for every stage, give up at
+    the first killed trial, and wait for ever where Slurm keeps no accounts."""
+    runs = [
+        QueuedRun(with_launcher_settings(trial.config, launcher.params), trial.work)
+        for trial in trials
+    ]
+    waiting = list(zip(trials, submit(runs), strict=True))
+    note("Waiting. The jobs go on if this command is stopped, and running it again finds them.")
+    told: dict[int, str] = {}
+    started, poller = time.monotonic(), JobPoller()
+    while waiting:
+        time.sleep(min(1 + (time.monotonic() - started) / 20, _LONGEST_PAUSE_SECONDS))
+        jobs = poller.states([submission for _, submission in waiting])
+        for (trial, submission), job in zip(list(waiting), jobs, strict=True):
+            if told.get(trial.number) != job.state:
+                told[trial.number] = job.state
+                note(f"Trial {trial.number}: job {job.job_id}, {job.state}.")
+            if job.state in ENDED:
+                waiting.remove((trial, submission))
+                _settle(trial, submission, job)
+
+
+def _settle(trial: Trial, submission: Submission, job: JobState) -> None:
+    if job.state != "finished":
+        trial.fail(f"{job.detail} (log: {job.log})")
+        return
+    queued = submission.read_run()
+    try:
+        if (run := queued.work.finished_run(queued.config)) is None:
+            raise AsrflowError("its input has changed since its job ran")
+    except AsrflowError as error:
+        trial.fail(str(error))
+        return
+    for stage in run.results.keys() & submission.outcome()["built"]:
+        run.results[stage] = replace(run.results[stage], reused=False)
+    trial.succeed(run)

@@ -2,26 +2,25 @@
 
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from asrflow.base.console import format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing, write_json
-from asrflow.pipeline.evaluations import (
-    compare_evaluations,
-    describe_decoding,
-    leading_rate,
-)
+from asrflow.pipeline.evaluations import compare_evaluations, describe_decoding, leading_rate
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.store import Store
-from asrflow.sweep.settings import differing_keys, settings_of
-from asrflow.sweep.trial import TRIAL_FILE, read_result
+from asrflow.sweep.trial import TRIAL_FILE, TrialResult, read_result
 
 SWEEP_FILE = "sweep.json"
 CSV_FILE = "leaderboard.csv"
@@ -102,8 +101,17 @@ class Leaderboard:
         return {**row, "seconds": entry.seconds, "error": entry.error}
 
 
+class _Sweep(msgspec.Struct):
+    targets: list[str]
+    created: str
+
+
+def _read_sweep(folder: Path) -> _Sweep:
+    return msgspec.convert(read_json(folder / SWEEP_FILE), _Sweep)
+
+
 def read_leaderboard(folder: Path, store: Store) -> Leaderboard:
-    targets = read_json(folder / SWEEP_FILE)["targets"]
+    targets = _read_sweep(folder).targets
     entries = [_read_entry(trial, targets, store) for trial in _trial_folders(folder)]
     keys = differing_keys(entry.settings for entry in entries)
     evaluations = [entry.artifacts["evaluate"] for entry in entries if entry.scores("dev")]
@@ -120,14 +128,14 @@ def begin_sweep(folder: Path, targets: Sequence[str]) -> None:
 
 def newest_sweep(root: Path, artifact: Artifact, or_later: bool = False) -> Path | None:
     """The last sweep with a trial that gave this artifact, `or_later` one that scored models."""
-    records = {path.parent: read_json(path) for path in root.glob(f"sweeps/*/{SWEEP_FILE}")}
-    for folder, record in sorted(records.items(), key=lambda item: item[1]["created"])[::-1]:
-        if or_later and "evaluate" in record["targets"] and record["created"] > artifact.created:
+    sweeps = {path.parent: _read_sweep(path.parent) for path in root.glob(f"sweeps/*/{SWEEP_FILE}")}
+    for folder, sweep in sorted(sweeps.items(), key=lambda item: item[1].created)[::-1]:
+        if or_later and "evaluate" in sweep.targets and sweep.created > artifact.created:
             return folder
-        if artifact.stage in record["targets"]:
-            results = filter(None, map(read_result, _trial_folders(folder)))
-            if any(r["stages"].get(artifact.stage, {}).get("key") == artifact.key for r in results):
-                return folder
+        if artifact.stage in sweep.targets:
+            for result in filter(None, map(read_result, _trial_folders(folder))):
+                if (made := result.stages.get(artifact.stage)) and made.key == artifact.key:
+                    return folder
     return None
 
 
@@ -138,25 +146,25 @@ def _trial_folders(sweep: Path) -> list[Path]:
 
 def _read_entry(folder: Path, targets: list[str], store: Store) -> Entry:
     entry = Entry(int(folder.name), settings_of(read_json(folder / TRIAL_FILE)["overrides"]))
-    result = read_result(folder) or {"error": "it has not finished"}
-    if result["error"] is not None:
-        return replace(entry, error=result["error"])
+    result = read_result(folder) or TrialResult("it has not finished", {})
+    if result.error is not None:
+        return replace(entry, error=result.error)
     artifacts = {}
-    for stage, facts in result["stages"].items():
+    for stage, facts in result.stages.items():
         try:
-            found = store.find(stage, facts["key"])
+            found = store.find(stage, facts.key)
         except UserError as error:
             return replace(entry, error=str(error))
         if found is None:
-            return replace(entry, error=f"{stage}/{facts['key']} is no longer in the store")
+            return replace(entry, error=f"{stage}/{facts.key} is no longer in the store")
         # A reused tokenizer was measured anew on the trial's own corpus.
-        artifacts[stage] = found.with_metrics(facts["metrics"])
+        artifacts[stage] = found.with_metrics(facts.metrics)
     evaluation = artifacts.get("evaluate")
     return replace(
         entry,
         artifacts=artifacts,
         decoding=describe_decoding(store, evaluation) if evaluation else None,
-        reused={stage: facts["reused"] for stage, facts in result["stages"].items()},
+        reused={stage: facts.reused for stage, facts in result.stages.items()},
         seconds=round(sum(artifacts[stage].seconds for stage in targets), 3),
     )
 
@@ -183,3 +191,58 @@ def _inert(cell: Any) -> Any:
     text = format_value(cell, digits=12)
     is_risky = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
     return f"'{text}" if is_risky else text
+
+
+def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each trial."""
+    rate = board.rate.upper()
+    is_scored = "evaluate" in board.targets
+    scores = [f"dev {rate} (95 % interval)", "gap to best", f"test {rate}"] if is_scored else []
+    if names_decoding := is_scored and board.mixes_decodings:
+        scores.append("scored with")
+    header = ["trial", *board.keys, *scores, "time", board.targets[0]]
+    rows = []
+    for entry in board.entries:
+        row = [str(entry.number), *(format_value(entry.settings.get(key)) for key in board.keys)]
+        if entry.error is not None:
+            rows.append([*row, "failed", *[""] * (len(header) - len(row) - 1)])
+            continue
+        if is_scored:
+            test = format_rate(entry.scores("test").get(board.rate))
+            row += [with_interval(entry.scores("dev"), board.rate), _gap(board, entry), test]
+        if names_decoding:
+            row.append(entry.decoding or "-")
+        rows.append(
+            [*row, format_seconds(entry.seconds or 0), entry.artifacts[board.targets[0]].key]
+        )
+    return header, rows
+
+
+def with_interval(scores: dict[str, Any], rate: str) -> str:
+    text = format_rate(scores.get(rate))
+    if interval := scores.get(f"{rate}_interval"):
+        return f"{text} ({100 * interval[0]:.2f} to {100 * interval[1]:.2f})"
+    return text
+
+
+def _gap(board: Leaderboard, entry: Entry) -> str:
+    gap = board.gap(entry)
+    if gap is None:
+        return "-"
+    if entry is board.entries[0]:
+        return "best"
+    if entry.p_value is None:
+        return f"{100 * gap:+.2f}, on other references"
+    verdict = "significant" if entry.significant else "not significant"
+    return f"{100 * gap:+.2f}, {verdict} (p={entry.p_value:.2g})"
+
+
+def settings_of(overrides: Sequence[str]) -> dict[str, Any]:
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def differing_keys(trials: Iterable[dict[str, Any]]) -> list[str]:
+    all_settings = list(trials)
+    keys = dict.fromkeys(key for settings in all_settings for key in settings)
+    return [key for key in keys if len({repr(each.get(key)) for each in all_settings}) > 1]

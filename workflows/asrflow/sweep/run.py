@@ -32,9 +32,10 @@ from asrflow.sweep.leaderboard import (
     SWEEP_FILE,
     Leaderboard,
     begin_sweep,
+    differing_keys,
     read_leaderboard,
+    settings_of,
 )
-from asrflow.sweep.settings import differing_keys, settings_of
 from asrflow.sweep.trial import Trial
 
 

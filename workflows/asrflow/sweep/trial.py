@@ -1,22 +1,39 @@
-"""One trial of a sweep: a folder with its frozen config, and later its result."""
+"""One trial of a sweep: a folder with its frozen config and its result, and its own process."""
 
+import signal
+import subprocess
+import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json, write_json
-from asrflow.base.signals import Interrupted
+from asrflow.base.signals import STOP_SIGNALS, Interrupted, describe_exit, die_with_parent, handling
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
-from asrflow.store.artifact import Artifact
+from asrflow.store.artifact import Artifact, Metrics
 from asrflow.store.store import Store
 
 TRIAL_FILE = "trial.json"
 RESULT_FILE = "result.json"
+
+
+class _Made(msgspec.Struct):
+    key: str
+    reused: bool
+    metrics: Metrics
+
+
+class TrialResult(msgspec.Struct):
+    error: str | None
+    stages: dict[str, _Made]
+    """Without paths, since the workspace may move."""
 
 
 @dataclass(frozen=True)
@@ -60,28 +77,72 @@ class Trial:
             self.fail(f"{type(error).__name__}: {error}")
 
     def succeed(self, run: Run) -> None:
-        stages = run.as_json()
-        for facts in stages.values():
-            del facts["path"]  # the workspace may move
-        write_json(self.folder / RESULT_FILE, {"error": None, "stages": stages})
+        stages = msgspec.convert(run.as_json(), dict[str, _Made])
+        write_json(self.folder / RESULT_FILE, msgspec.to_builtins(TrialResult(None, stages)))
 
     def fail(self, message: str) -> None:
         note(f"Trial {self.number} failed: {message}")
-        write_json(self.folder / RESULT_FILE, {"error": message, "stages": {}})
+        write_json(self.folder / RESULT_FILE, msgspec.to_builtins(TrialResult(message, {})))
 
-    def result(self) -> dict[str, Any] | None:
+    def result(self) -> TrialResult | None:
         return read_result(self.folder)
 
     def artifacts(self) -> dict[str, Artifact | None]:
         """What it gave, by stage. From now on `gc` leaves these alone while we run."""
-        stages = (self.result() or {}).get("stages", {})
-        return {
-            stage: Store(self.config.root).find(stage, facts["key"])
-            for stage, facts in stages.items()
-        }
+        stages = result.stages if (result := self.result()) else {}
+        return {name: Store(self.config.root).find(name, made.key) for name, made in stages.items()}
 
 
-def read_result(folder: Path) -> dict[str, Any] | None:
-    """A trial's `error` and the keys of its `stages`; None until it has ended."""
+def read_result(folder: Path) -> TrialResult | None:
+    """None until the trial has ended."""
     path = folder / RESULT_FILE
-    return read_json(path) if path.is_file() else None
+    return msgspec.convert(read_json(path), TrialResult) if path.is_file() else None
+
+
+class SweepStopped(AsrflowError):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_status = 128 + signal_number
+
+    def __str__(self) -> str:
+        return "the sweep was stopped. The same command does what is left."
+
+
+def execute_in_child(trial: Trial) -> None:
+    """In a process of its own, a trial can be killed, or run out of memory, alone.
+
+    A stop signal is passed on, so that it saves, and then ends the sweep.
+    """
+    command = [sys.executable, "-P", "-m", __name__, str(trial.folder)]
+    received = []
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        child.send_signal(number)
+
+    # In a session of its own, Ctrl-C reaches the child once: through us.
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child,
+        handling(STOP_SIGNALS, pass_on),
+    ):
+        status = child.wait()
+    if received:
+        raise SweepStopped(received[0])
+    if trial.result() is None:
+        trial.fail(f"its process {describe_exit(status)}")
+
+
+def _main(folder: Path) -> int:
+    die_with_parent(sys.stdin.fileno())
+    try:
+        Trial.load(folder).execute()
+    except Interrupted as interruption:
+        note(str(interruption))
+        return 128 + interruption.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(_main(Path(sys.argv[1])))

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from asrflow.base.console import note, say
 from asrflow.base.errors import UserError
-from asrflow.cli.arguments import add_model_argument
-from asrflow.cli.commands import Outcome
+from asrflow.cli.commands import Outcome, add_config_dir, add_model_argument
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import files_and_overrides
 from asrflow.pipeline.decoding.live import transcribe_stream
@@ -26,7 +25,7 @@ from asrflow.text.subtitles import Word, join_texts, within
 _PIPE = "-"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def transcribe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "words",
         nargs="+",
@@ -34,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="audio files, folders, manifests, tables or - for a pipe, and settings like root=DIR",
     )
     add_model_argument(parser, takes_hugging_face=True)
-    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
+    add_config_dir(parser)
     parser.add_argument("--names", action="store_true", help="print FILE<TAB>text")
     parser.add_argument("--srt", type=Path, metavar="DIR", help="write subtitles into this folder")
     parser.add_argument(
@@ -56,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def execute(arguments: argparse.Namespace) -> Outcome:
+def transcribe_command(arguments: argparse.Namespace) -> Outcome:
     paths, overrides = files_and_overrides(arguments.words)
     asked = compose_config(overrides, arguments.config_dir)
     if is_piped := _PIPE in arguments.words:

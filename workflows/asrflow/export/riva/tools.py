@@ -15,6 +15,7 @@ from platformdirs import user_data_path
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.files import read_json, write_json
+from asrflow.store.lease import lease
 
 FOLDER_VARIABLE = "ASRFLOW_RIVA_TOOLS"
 NVIDIA_PACKAGES = {"nvidia-eff": "0.6.7", "nvidia-eff-tao-encryption": "0.1.10"}
@@ -80,6 +81,27 @@ def find_tools() -> RivaTools | None:
     tools = RivaTools(folder, versions)
     is_ours = isinstance(versions, dict) and versions.keys() == NVIDIA_PACKAGES.keys()
     return tools if is_ours and tools.python.exists() else None
+
+
+def obtain_riva_tools(python: str | None, reinstall: bool) -> dict[str, Any]:
+    """Installs them once, however many processes ask."""
+    note(LICENCE_NOTICE)
+    tools = found = None if reinstall else _current_tools()
+    if tools is None:
+        with lease(tools_folder() / ".lock", "installing the Riva tools"):
+            installed_meanwhile = None if reinstall else _current_tools()
+            tools = installed_meanwhile or install_tools(python)
+    return {
+        "path": str(tools.folder),
+        "versions": tools.versions,
+        "licences": [str(path) for path in tools.licences()],
+        "reused": found is not None,
+    }
+
+
+def _current_tools() -> RivaTools | None:
+    tools = find_tools()
+    return tools if tools and tools.versions == NVIDIA_PACKAGES else None
 
 
 def install_tools(python: str | None = None) -> RivaTools:

@@ -1,20 +1,60 @@
-"""`asrflow text`: what normalisation does to a corpus, before any training."""
+"""Commands that read text and run no model: `score` and `text`."""
 
 import argparse
 import textwrap
 import unicodedata
-from pathlib import Path
 
 from asrflow.base.console import say, say_table
-from asrflow.cli.commands import Outcome
+from asrflow.cli.commands import Outcome, add_config_dir
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import files_and_overrides
-from asrflow.pipeline.text_preview import preview_text
+from asrflow.scoring.transcripts import FORMATS
+from asrflow.text.normalise import Normaliser
 
 _MOST_CHARACTERS_SHOWN = 200
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def score_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] REFERENCE HYPOTHESIS [HYPOTHESIS_B] [text.KEY=VALUE ...]"
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="FILE",
+        help="id<TAB>text, a table, Kaldi text, sclite trn, or a manifest (text, pred_text)",
+    )
+    parser.add_argument(
+        "--format",
+        choices=FORMATS,
+        help="of every file (default: detect it); `lines` has no ids and goes line by line",
+    )
+    parser.add_argument(
+        "--normalise",
+        action="store_true",
+        help="normalise both sides as for training; text.* settings say how",
+    )
+
+
+def score_command(arguments: argparse.Namespace) -> Outcome:
+    from asrflow.scoring.files import score_files
+    from asrflow.scoring.tables import format_analysis, format_comparison, format_scores
+
+    files, overrides = files_and_overrides(arguments.words)
+    text = compose_config(overrides).text
+    normalise = Normaliser(text) if arguments.normalise else None
+    result = score_files(files, arguments.format, normalise, text.language)
+    by_character = result["leading_rate"] == "cer"
+    if "b" in result:
+        systems = {f"A: {files[1]}": result, f"B: {files[2]}": result["b"]}
+        details = format_comparison("A", "B", result["comparison"], by_character)
+    else:
+        systems, details = {str(files[1]): result}, format_analysis("errors", result, by_character)
+    say(format_scores("system", systems, by_character))
+    if details:
+        say(f"\n{details}")
+    return Outcome(result)
+
+
+def text_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] [FILE ...] [KEY=VALUE ...]"
     parser.add_argument(
         "words",
@@ -22,13 +62,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="manifests, tables, corpus folders or plain text (default: the configured corpus)",
     )
-    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of further configs")
+    add_config_dir(parser)
     parser.add_argument(
         "--top", type=int, default=20, metavar="N", help="rows in each table (default: 20)"
     )
 
 
-def execute(arguments: argparse.Namespace) -> Outcome:
+def text_command(arguments: argparse.Namespace) -> Outcome:
+    from asrflow.pipeline.text_preview import preview_text
+
     paths, overrides = files_and_overrides(arguments.words)
     result = preview_text(compose_config(overrides, arguments.config_dir), paths, arguments.top)
     say(
@@ -66,4 +108,6 @@ def _say_characters(title: str, counts: dict[str, int]) -> None:
 
 def _visible(character: str) -> str:
     kind = unicodedata.category(character)[0]
-    return f"U+{ord(character):04X}" if kind in "CZ" else "◌" * (kind == "M") + character
+    if kind in "CZ":
+        return f"U+{ord(character):04X}"
+    return f"◌{character}" if kind == "M" else character

@@ -120,9 +120,8 @@ def check_ranks(root: Path) -> Iterator[Check]:
     else:
         if ranks:
             nodes = place.nodes if (place := launched_process()) else 1
-            yield Check(
-                "ranks", "ok", f"a sum over {ranks} ranks on {nodes} node{'s' * (nodes > 1)}"
-            )
+            where = f"{nodes} nodes" if nodes > 1 else "1 node"
+            yield Check("ranks", "ok", f"a sum over {ranks} ranks on {where}")
 
 
 def check_workspace(root: Path) -> Iterator[Check]:

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +29,7 @@ def init_workspace(root: Path) -> dict[str, Any]:
 def _write(path: Path, template: str) -> bool:
     if path.exists() or path.is_symlink():
         return False
-    text = (resources.files("asrflow.workspace") / "templates" / template).read_text(
-        encoding="utf-8"
-    )
+    text = (Path(__file__).parent / "templates" / template).read_text(encoding="utf-8")
     python = shlex.quote(sys.executable).replace("$", "$$").replace("#", r"\#")
     with replacing(path) as scratch:
         scratch.write_text(text.replace("@PYTHON@", python), encoding="utf-8")

@@ -12,6 +12,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
 from asrflow.io.rows import SPLITS, merged_manifest, read_rows
+from asrflow.lineage.limits import model_limits
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
 from asrflow.pipeline.decoding.latency import latency_table, rates_by_latency
 from asrflow.pipeline.evaluations import (
@@ -21,17 +22,22 @@ from asrflow.pipeline.evaluations import (
     scored_rows,
 )
 from asrflow.pipeline.held_out import HELD_OUT
-from asrflow.pipeline.limits import model_limits
 from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
-from asrflow.report.page import is_report, render_report
+from asrflow.report.page import render_report
 from asrflow.scoring.errors import count_row
 from asrflow.scoring.tables import phrase_table
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
-from asrflow.sweep.leaderboard import SWEEP_FILE, Leaderboard, newest_sweep, read_leaderboard
-from asrflow.sweep.table import leaderboard_table, with_interval
+from asrflow.sweep.leaderboard import (
+    SWEEP_FILE,
+    Leaderboard,
+    leaderboard_table,
+    newest_sweep,
+    read_leaderboard,
+    with_interval,
+)
 
 MISTAKES_FOR_EACH_SET = 10
 
@@ -40,7 +46,7 @@ def write_report(store: Store, ref: str | None, output: Path | None, force: bool
     output = (output or store.root / "report.html").absolute()
     if output.is_dir() or output.resolve().is_relative_to(store.folder.resolve()):
         raise UserError(f"--output {output}: name a file, outside {store.folder}.")
-    outputs = OutputFiles(store.root / "cache", force, is_ours_without_receipt=is_report)
+    outputs = OutputFiles(store.root / "cache", force)
     outputs.check(output)
     artifact, sweep = _subject(store, ref)
     outputs.write(output, render_report(content := report_content(store, artifact, sweep)))

@@ -1,1 +1,0 @@
-"""What concerns a workspace or a machine as a whole: setting up, checking, and reports."""
