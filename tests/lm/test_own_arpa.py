@@ -4,7 +4,7 @@ import pytest
 
 from asrflow.base.errors import UserError
 from asrflow.lm.arpa import spell_tokens
-from asrflow.lm.own_arpa import check_word_model, copy_arpa
+from asrflow.lm.own_arpa import arpa_words, check_word_model, copy_arpa
 from tests.support.export import ARPA
 
 
@@ -21,7 +21,8 @@ from tests.support.export import ARPA
 )
 def test_an_arpa_file_is_copied_in_plain_form(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    assert copy_arpa(tmp_path / name, tmp_path / "copy") == ["die", "brücke", "Café"]
+    copy_arpa(tmp_path / name, tmp_path / "copy")
+    assert arpa_words(tmp_path / name) == ["die", "brücke", "Café"]
     assert (tmp_path / "copy").read_bytes() == ARPA.encode()
 
 

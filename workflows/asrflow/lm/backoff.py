@@ -1,7 +1,8 @@
 """A backoff n-gram model in flat arrays, which scores many words at once."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
@@ -9,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import read_sizes
-from asrflow.lm.kneser_ney import Floats, Order
+from asrflow.lm.arpa import Entry, numbers_of, read_entries, read_unigrams
+from asrflow.lm.kneser_ney import Floats, SmoothedNgrams
 
 Nodes = NDArray[np.int64]
 
 ROOT = 0
-_LINES_AT_ONCE = 2**16
 
 
 class BackoffModel:
@@ -31,7 +31,7 @@ class BackoffModel:
         self._ends = [1]
 
     @classmethod
-    def of(cls, vocabulary: Sequence[bytes], orders: Sequence[Order]) -> Self:
+    def of(cls, vocabulary: Sequence[bytes], orders: Sequence[SmoothedNgrams]) -> Self:
         model, nodes = cls(vocabulary), np.array([ROOT])
         for order in orders:
             kept = order.kept
@@ -43,38 +43,25 @@ class BackoffModel:
 
     @classmethod
     def read(cls, arpa: Path) -> Self:
-        """From a file as `lmplz` or `copy_arpa` writes it."""
-        with arpa.open("rb") as file:
-            entries = (line[:-1].split(b"\t") for line in file if b"\t" in line)
-            sizes = [size for size in read_sizes(arpa) if size]
-            unigrams = list(islice(entries, sizes[0]))
-            model = cls([entry[1] for entry in unigrams])
-            for length, size in enumerate(sizes, start=1):
-                section = iter(unigrams) if length == 1 else islice(entries, size)
-                parts = zip(*model._parse(section, length), strict=True)
-                model.add_order(*(np.concatenate(part) for part in parts))
+        model = cls([word.encode() for word in read_unigrams(arpa)])
+        for order, batches in groupby(read_entries(arpa), key=itemgetter(0)):
+            if parts := [model._nodes_of(entries, order) for _, entries in batches if entries]:
+                model.add_order(*map(np.concatenate, zip(*parts, strict=True)))
         return model
 
-    def _parse(
-        self, entries: Iterator[list[bytes]], length: int
-    ) -> Iterator[tuple[Nodes, Floats, Floats]]:
-        while rows := list(islice(entries, _LINES_AT_ONCE)):
-            words = self.word_ids(b" ".join([row[1] for row in rows]).split(b" "))
-            words, nodes = words.reshape(-1, length), np.full(len(rows), ROOT)
-            is_whole = (words >= 0).all(axis=1)
-            for column in words.T[:-1]:
-                nodes, found = self._find(node_keys(nodes, column))
-                is_whole &= found
-            if not is_whole.all():
-                raise UserError(
-                    f"the ARPA file has {rows[int(is_whole.argmin())][1].decode()!r} without its "
-                    "words or its context, and KenLM cannot read it. Write it again."
-                )
-            yield (
-                node_keys(nodes, words[:, -1]),
-                np.array([float(row[0]) for row in rows]),
-                np.array([float(row[2]) if len(row) > 2 else 0.0 for row in rows]),
+    def _nodes_of(self, entries: list[Entry], order: int) -> tuple[Nodes, Floats, Floats]:
+        words = self.word_ids(" ".join([entry[1] for entry in entries]).encode().split(b" "))
+        words, nodes = words.reshape(-1, order), np.full(len(entries), ROOT)
+        is_whole = (words >= 0).all(axis=1)
+        for column in words.T[:-1]:
+            nodes, found = self._find(node_keys(nodes, column))
+            is_whole &= found
+        if not is_whole.all():
+            raise UserError(
+                f"the ARPA file has {entries[int(is_whole.argmin())][1]!r} without its "
+                "words or its context, and KenLM cannot read it. Write it again."
             )
+        return node_keys(nodes, words[:, -1]), *numbers_of(entries)
 
     def word_ids(self, words: Iterable[bytes]) -> Nodes:
         """-1 for a word that the model lacks."""
@@ -129,12 +116,12 @@ class BackoffModel:
             found, nodes = self.follow(np.where(is_start, ROOT, np.roll(nodes, 1)), words)
         return found[~is_start]
 
-    def as_orders(self) -> list[Order]:
+    def as_orders(self) -> list[SmoothedNgrams]:
         orders, first_context = [], ROOT
         for span in self.spans:
             contexts, words = split_keys(self.keys[span])
             orders.append(
-                Order(
+                SmoothedNgrams(
                     (contexts - first_context).astype(np.int32),
                     words.astype(np.int32),
                     np.ones(len(words), bool),

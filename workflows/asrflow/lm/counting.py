@@ -29,7 +29,7 @@ class Ngrams:
     count: NDArray[np.uint32]
 
 
-class _Table:
+class _NgramCounter:
     """N-grams of one order, numbered as they first appear, and found by (context, last word)."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ def count_ngrams(
     vocabulary: defaultdict[bytes, int] = defaultdict(count().__next__)
     for special in SPECIAL_WORDS:
         vocabulary[special.encode()]
-    tables = [_Table() for _ in range(order - 1)]
+    tables = [_NgramCounter() for _ in range(order - 1)]
     # Chunks grow with the tables, since every chunk rewrites them.
     while chunk := text.read(max(chunk_bytes, len(tables[-1].keys) // 4)) + text.readline():
         # As bytes: `str.split` would also cut at the code points that stand for some tokens.
@@ -106,7 +106,7 @@ def _windows(stream: Indices, order: int) -> Indices:
     return windows[windows[:, -1] != START]
 
 
-def _count_windows(windows: Indices, tables: list[_Table]) -> None:
+def _count_windows(windows: Indices, tables: list[_NgramCounter]) -> None:
     words = np.ascontiguousarray(windows[:, -1])
     # By position, the number of the n-gram that ends there, for the order last counted.
     numbers = tables[0].add(windows[:, -2], words, words)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from asrflow.base.console import note, progress, warn
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.lm.arpa import read_sizes, write_arpa
+from asrflow.lm.arpa import read_sizes, write_model
 from asrflow.lm.backoff import BackoffModel
 from asrflow.lm.counting import count_ngrams
-from asrflow.lm.kneser_ney import Order, smooth
+from asrflow.lm.kneser_ney import SmoothedNgrams, smooth
 from asrflow.lm.settings import LmSettings
 
 # lmplz sorts on disk what does not fit. Left alone it claims most of the machine, which is more
@@ -32,17 +32,13 @@ def estimate_model(estimator: str, text: Path, order: int, prune: Sequence[int])
     return BackoffModel.read(arpa)
 
 
-def _smoothed(text: Path, order: int, prune: Sequence[int]) -> tuple[list[bytes], list[Order]]:
+def _smoothed(
+    text: Path, order: int, prune: Sequence[int]
+) -> tuple[list[bytes], list[SmoothedNgrams]]:
     counting = progress(f"counting {text.stem}", text.stat().st_size, "bytes")
     with text.open("rb") as file, counting as bar:
         vocabulary, counted = count_ngrams(file, order, bar.advance)
     return vocabulary, smooth(counted, prune)
-
-
-def write_model(arpa: Path, vocabulary: Sequence[bytes], orders: Sequence[Order]) -> None:
-    kept = sum(int(order.kept.sum()) for order in orders)
-    with progress(f"writing {arpa.name}", kept, "n-grams") as bar:
-        write_arpa(arpa, vocabulary, orders, bar.advance)
 
 
 def estimate_lmplz(text: Path, arpa: Path, order: int, prune: Sequence[int]) -> None:

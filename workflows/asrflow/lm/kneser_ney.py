@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 
 @dataclass
-class Order:
+class SmoothedNgrams:
     """One order of a backoff model. `context` points into the order below."""
 
     context: Indices
@@ -25,9 +25,9 @@ class Order:
     log_backoff: NDArray[np.float32] | None = None
 
 
-def smooth(counted: list[Ngrams], prune: Sequence[int]) -> list[Order]:
+def smooth(counted: list[Ngrams], prune: Sequence[int]) -> list[SmoothedNgrams]:
     """The model for these counts. The list is emptied on the way, to free its memory."""
-    orders: list[Order] = []
+    orders: list[SmoothedNgrams] = []
     # Below the unigrams lies the uniform distribution over every word but <s>.
     lower = np.array([1 / (len(counted[0].word) - 1)])
     while counted:
@@ -44,7 +44,9 @@ def smooth(counted: list[Ngrams], prune: Sequence[int]) -> list[Order]:
         lower = share
         if orders:
             orders[-1].log_backoff = np.log10(backoff).astype(np.float32)
-        orders.append(Order(ngrams.context, ngrams.word, kept, np.log10(lower).astype(np.float32)))
+        orders.append(
+            SmoothedNgrams(ngrams.context, ngrams.word, kept, np.log10(lower).astype(np.float32))
+        )
     orders[0].log_probability[START] = -99
     # NeMo cannot read an order with no n-grams, which very short sentences would leave.
     while not orders[-1].kept.any():

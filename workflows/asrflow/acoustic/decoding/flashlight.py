@@ -1,9 +1,9 @@
 """The decoder that Riva serves with: flashlight's search over a lexicon and a word n-gram."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -22,6 +22,7 @@ from asrflow.acoustic.chatter import native_chatter
 from asrflow.acoustic.decoding.search import Hypothesis, LexiconWord, Search
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.errors import UserError
+from asrflow.lm.arpa import Entry, read_entries, read_sizes, read_unigrams, write_entries
 from asrflow.text.boost import Phrase
 
 # What a phrase of weight 1 adds to the LM's log10 probability.
@@ -29,9 +30,6 @@ _BOOST = 5.0
 _UNKNOWN = "<unk>"
 # Some tools give <unk> no probability, or one of -99, which no boost would make up for.
 _LOWEST_UNKNOWN = -7.0
-_SECTION = re.compile(r"\\(\d+)-grams:")
-_UNIGRAM_COUNT = re.compile(r"ngram\s+1\s*=\s*(\d+)")
-_SEPARATOR = re.compile(r"[ \t]+")
 
 Spellings = dict[str, list[int]]
 
@@ -164,36 +162,19 @@ def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> f
     """
     shift = max(0.0, max(boosts.values()) - _BOOST)
 
-    def raised(log_probability: float, boost: float) -> float:
+    def raised(entry: Entry) -> Entry:
+        value, words, backoff = entry
+        if not ((boost := boosts.get(words.rpartition(" ")[2], 0.0)) or shift):
+            return entry
         usual = min(boost, _BOOST)
-        return min(0.0, min(0.0, log_probability + usual) + boost - usual - shift)
+        return str(min(0.0, min(0.0, float(value) + usual) + boost - usual - shift)), words, backoff
 
-    unigrams = {}
-    for order, fields, _ in _entries(source):
-        if order > 1:
-            break
-        if fields and (fields[1] in boosts or fields[1] == _UNKNOWN):
-            unigrams[fields[1]] = float(fields[0])
+    unigrams, sizes = read_unigrams(source), read_sizes(source)
     unknown = max(unigrams.get(_UNKNOWN, -math.inf), _LOWEST_UNKNOWN)
-    new = [word for word in boosts if word not in unigrams]
-    with target.open("w", encoding="utf-8") as file:
-        for order, fields, line in _entries(source):
-            if fields and ((boost := boosts.get(fields[order], 0.0)) or shift):
-                line = f"{raised(float(fields[0]), boost)}{line[len(fields[0]) :]}"
-            elif not order and (count := _UNIGRAM_COUNT.match(line)):
-                line = f"ngram 1={int(count[1]) + len(new)}"
-            elif line == "\\1-grams:":
-                line += "".join(f"\n{raised(unknown, boosts[word])}\t{word}" for word in new)
-            file.write(line + "\n")
+    new = [(str(unknown), word, "") for word in boosts if word not in unigrams]
+    batches = (
+        (order, [*map(raised, entries)])
+        for order, entries in chain([(1, new)], read_entries(source))
+    )
+    write_entries(target, [sizes[0] + len(new), *sizes[1:]], batches)
     return shift
-
-
-def _entries(arpa: Path) -> Iterator[tuple[int, list[str], str]]:
-    """Each line, after the order of its section and, if it is an n-gram, its fields."""
-    order = 0
-    with arpa.open(encoding="utf-8", newline="\n") as file:
-        for line in (raw.removesuffix("\n") for raw in file):
-            is_marker = line.startswith("\\")
-            if is_marker and (section := _SECTION.match(line)):
-                order = int(section[1])
-            yield order, _SEPARATOR.split(line) if order and line and not is_marker else [], line

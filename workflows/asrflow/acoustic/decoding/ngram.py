@@ -5,9 +5,9 @@ longer than tuning the weights, and `transcribe` would wait for it at every star
 """
 
 import math
-import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,13 +19,10 @@ from nemo.collections.asr.parts.submodules.ngram_lm import (
 from nemo.collections.asr.parts.submodules.ngram_lm.ngram_lm_batched import SuffixTreeStorage
 from numpy.typing import NDArray
 
-from asrflow.base.parallel import batched
-from asrflow.lm.arpa import read_sizes
+from asrflow.lm.arpa import Entry, numbers_of, read_entries, read_sizes
 
 _START, _END, _UNKNOWN = -1, -2, -3
 _MARKERS = {"<s>": _START, "</s>": _END, "<unk>": _UNKNOWN}
-_SECTION = re.compile(r"\\(\d+)-grams:")
-_LINES_AT_ONCE = 100_000
 
 
 class _Ngrams(NamedTuple):
@@ -95,22 +92,15 @@ def _add_longer(tree: SuffixTreeStorage, ngrams: _Ngrams) -> None:
 
 
 def _sections(arpa: Path) -> Iterator[_Ngrams]:
-    with arpa.open(encoding="utf-8", newline="\n") as file:
-        for line in file:
-            if section := _SECTION.match(line):
-                batches = batched(takewhile("\n".__ne__, file), _LINES_AT_ONCE)
-                parts = [_parse("".join(lines), int(section[1])) for lines in batches]
-                yield _Ngrams(*map(np.concatenate, zip(*parts, strict=True)))
+    for order, batches in groupby(read_entries(arpa), key=itemgetter(0)):
+        parts = [_as_arrays(entries, order) for _, entries in batches if entries]
+        yield _Ngrams(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _parse(lines: str, order: int) -> _Ngrams:
+def _as_arrays(entries: list[Entry], order: int) -> _Ngrams:
     """With each marker as one character too, the symbols stand at every other place."""
+    words = " ".join([entry[1] for entry in entries])
     for marker, symbol in _MARKERS.items():
-        lines = lines.replace(marker, chr(symbol + DEFAULT_TOKEN_OFFSET))
-    rows = [tuple(line.split("\t")) for line in lines.removesuffix("\n").split("\n")]
-    characters = np.array([row[1] for row in rows]).view(np.int32).reshape(-1, 2 * order - 1)
-    return _Ngrams(
-        characters[:, ::2] - DEFAULT_TOKEN_OFFSET,
-        np.array([float(row[0]) for row in rows]) * math.log(10),
-        np.array([float(row[2]) if row[2:] else 0.0 for row in rows]) * math.log(10),
-    )
+        words = words.replace(marker, chr(symbol + DEFAULT_TOKEN_OFFSET))
+    symbols = np.array([words[::2]]).view(np.int32).reshape(-1, order) - DEFAULT_TOKEN_OFFSET
+    return _Ngrams(symbols, *(numbers * math.log(10) for numbers in numbers_of(entries)))
