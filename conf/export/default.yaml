@@ -4,7 +4,6 @@ check_rows: 200      # dev rows to compare them on
 
 language_code: auto  # what Riva's clients ask for; auto follows text.language
 decoder: auto        # flashlight where there is a word LM, else greedy
-word_arpa: null      # as lm.arpa, but never mixed with lm.text
 flashlight:          # auto: as `decoding=riva` tunes it on dev
   lm_weight: auto
   word_insertion_score: auto

@@ -3,6 +3,7 @@
 import pytest
 
 from asrflow.api import UserError, Workspace
+from asrflow.base.bundle import CONF_DIR
 from asrflow.base.settings import dotted_items
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
@@ -58,8 +59,13 @@ def test_a_record_that_does_not_know_the_files_takes_all_that_the_workspace_sets
     write_conf(trained_copy, "workspace.yaml", "export: {opset: 15}\ncorpus: {test: /new.json}")
     config = pinned(trained_copy)
     assert (config.export.opset, str(config.corpus.test[0].path)) == (15, "/new.json")
-    write_conf(trained_copy, "workspace.yaml", "corpus: {train: /other.json, test: /new.json}")
-    assert pinned(trained_copy).corpus.test[0].path.name == "test.json"
+
+
+def test_a_copied_file_that_lacks_a_setting_is_refused(tmp_path):
+    lines = (CONF_DIR / "trainer" / "default.yaml").read_text().splitlines(keepends=True)
+    write_conf(tmp_path, "trainer/default.yaml", "".join(x for x in lines if "interctc" not in x))
+    with pytest.raises(UserError, match=r"trainer\.interctc_weight is missing.*copy that file"):
+        compose_config([f"root={tmp_path}"])
 
 
 def test_keys_that_say_how_to_work_are_accepted_beside_from(trained):

@@ -53,7 +53,7 @@ def test_a_model_from_elsewhere_with_the_users_dev_set_and_lm(tmp_path, cli, no_
     (tmp_path / "own.arpa").write_text(ARPA)
     command = (
         *("export", "--json", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace"),
-        *(f"corpus.dev={DEMO_DIR / 'dev.json'}", f"export.word_arpa={tmp_path}/own.arpa"),
+        *(f"corpus.dev={DEMO_DIR / 'dev.json'}", f"lm.arpa={tmp_path}/own.arpa"),
         *("text.language=de", "export.check_rows=5", *QUICK, "name='<b>x|y'"),
     )
     result = cli(*command)
@@ -76,7 +76,7 @@ def test_a_convolutional_model_that_writes_characters(tmp_path, cli):
     (tmp_path / "own.arpa").write_text(ARPA)
     built = cli(
         *("export", "--json", "--from", tmp_path / "quartz.nemo", f"root={tmp_path}/workspace"),
-        f"export.word_arpa={tmp_path}/own.arpa",
+        f"lm.arpa={tmp_path}/own.arpa",
     ).json["export"]
     folder = Path(built["path"])
     assert (built["metrics"]["ms_per_timestep"], built["metrics"]["longest_seconds"]) == (20, None)
@@ -97,7 +97,7 @@ def test_a_hybrid_model_is_exported_through_its_ctc_head(trained, tmp_path, cli,
     result = cli(
         *("export", "--json", "--from", tmp_path / "hybrid.nemo", f"root={tmp_path}/workspace"),
         f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}",
-        *(f"export.word_arpa={tmp_path}/own.arpa", *QUICK),
+        *(f"lm.arpa={tmp_path}/own.arpa", *QUICK),
     )
     folder, clips = Path(result.json["export"]["path"]), [row.load_audio() for row in rows]
     expected = [hypothesis.text for hypothesis in ctc.transcribe(clips, verbose=False)]

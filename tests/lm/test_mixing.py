@@ -6,7 +6,6 @@ import pytest
 
 from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
-from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
 from asrflow.lm.arpa import perplexity
 from asrflow.lm.backoff import BackoffModel
@@ -107,9 +106,7 @@ def test_the_settings_take_bare_paths_and_weights_and_record_them_so(tmp_path):
     config = compose_config([f"lm.text=[{tmp_path}/a,{{path:{tmp_path}/b,weight:3}}]"])
     record = config.model_dump(mode="json")
     assert record["lm"]["text"] == [f"{tmp_path}/a", {"path": f"{tmp_path}/b", "weight": 3}]
-    for name in ("train_weight", "pool", "arpa"):
-        del record["lm"][name]
-    assert typed_config(recorded_values(record)).lm == config.lm
+    assert typed_config(record).lm == config.lm
     record["lm"] |= {"train_weight": None, "pool": True, "arpa": None}
     with pytest.raises(UserError, match="takes no weights"):
         typed_config(record)

@@ -19,8 +19,6 @@ from asrflow.base.console import format_rate
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file, read_json_lines
 from asrflow.config.compose import compose_config
-from asrflow.config.recorded import recorded_values
-from asrflow.config.schema import typed_config
 from asrflow.export import client
 from asrflow.export.nemo_copy import model_config
 from asrflow.export.onnx_folder import external_weights
@@ -253,49 +251,14 @@ def test_the_int8_graph_is_smaller_and_has_its_own_score(exported):
     assert all(entry in small.metadata_props for entry in large.metadata_props)
 
 
-def test_the_values_that_an_earlier_release_recorded_unasked_are_tuned(exported):
-    record = exported.config.model_dump(mode="json")
-    record["export"]["flashlight"] = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 7}
-    assert recorded_values(record)["export"]["flashlight"] == record["export"]["flashlight"]
-    for name in ("precision", "streaming_seconds", "written_form"):
-        del record["export"][name]
-    for values in (record, recorded_values(record)):
-        assert list(typed_config(values).export.flashlight.model_dump().values()) == [
-            "auto",
-            "auto",
-            7,
-        ]
-
-
-def test_the_cards_examples_run(exported, tmp_path, monkeypatch, capsys):
-    folder = shutil.copytree(exported.need("export").path, tmp_path / "published")
-    row = demo_rows(1)[0]
-    soundfile.write(folder / "speech.wav", row.load_audio(), 16000)
-    monkeypatch.chdir(folder)
-    examples = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
-    assert len(examples) == 3
-    for example in examples:
-        exec(example, {})
-        assert count_errors([row.text], capsys.readouterr().out.splitlines()[-1:]).cer < 0.3
-    for flag in ("--greedy", "--int8"):
-        assert count_errors([row.text], run_client(folder, flag, "speech.wav")).cer < 0.1
-
-
-def test_past_the_tolerance_nothing_is_published(root, cli):
-    result = cli("export", f"root={root}", *QUICK, "export.tolerance=1e-9")
-    assert result.status == 1
-    assert "export.tolerance=1e-09" in result.err
-    assert exports_in(root) == []
-
-
 @pytest.mark.parametrize(
     ("override", "message"),
     [
         ("export.opset=11", "export.opset=11"),
         ("export.language_code='de; ls'", "language tag"),
-        ("export.word_arpa=absent.arpa", "absent.arpa: there is no such file"),
+        ("lm.arpa=absent.arpa", "absent.arpa: there is no such file"),
         ("export.flashlight.beam_size=2000", "can be scored up to"),
-        (f"export.word_arpa={DEMO_DIR / 'dev.json'}", "takes an ARPA file"),
+        (f"lm.arpa={DEMO_DIR / 'dev.json'}", "takes an ARPA file"),
     ],
     ids=["opset", "language", "no ARPA", "beam", "not ARPA"],
 )
@@ -314,8 +277,8 @@ def test_what_changes_the_key(exported, root, tmp_path, monkeypatch, no_tools):
 
     for name in ("one.arpa", "same.arpa"):
         (tmp_path / name).write_text(ARPA)
-    own = key(f"export.word_arpa={tmp_path}/one.arpa", *unscored)
-    assert own == key(f"export.word_arpa={tmp_path}/same.arpa", *unscored)
+    own = key(f"lm.arpa={tmp_path}/one.arpa", *unscored)
+    assert own == key(f"lm.arpa={tmp_path}/same.arpa", *unscored)
     usual = exported.need("export").key
     assert usual == key("export.language_code=de-DE", "export.decoder=flashlight")
     assert len({usual, own, key("export.opset=19"), key(*unscored)}) == 4

@@ -5,12 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
 from asrflow.store.artifact import Job
-from asrflow.store.integrity import sealed
 from tests.support.scoring import rows_of, write_manifest
 
 
@@ -52,16 +50,6 @@ def test_the_recorded_config_is_the_start_and_groups_can_be_chosen(own, tmp_path
     assert (config.lm.word_order, config.lm.token_order) == (2, 5)
     assert (config.decoding.strategy, config.decoding.beam_size) == ("beam_lm", 3)
     assert config.corpus.train[0].path == own.train
-
-
-def test_a_record_from_another_release_gets_todays_defaults(own):
-    record = read_json(own.path / "artifact.json")
-    del record["config"]["decoding"], record["config"]["lm"]["token_order"]
-    record["config"]["lm"]["retired"] = True
-    write_json(own.path / "artifact.json", sealed(record))
-    config, today = pin(own.root).config, compose_config()
-    assert (config.decoding, config.lm.token_order) == (today.decoding, today.lm.token_order)
-    assert config.lm.word_order == 2
 
 
 def test_cfg_job_prints_the_pinned_config(cli, own):

@@ -1,17 +1,14 @@
 """`asrflow resume`, and the rest of a workspace that format 1 left with work in progress."""
 
 import os
-import pickle
 import shutil
 import signal
 
 import pytest
 
 from asrflow.api import UserError, Workspace
-from asrflow.base.files import read_json
 from asrflow.base.settings import Choice
 from asrflow.config import recipe
-from asrflow.slurm.record import Submission
 from asrflow.store.lease import lease
 from asrflow.store.store import Store
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
@@ -86,20 +83,3 @@ def test_what_cannot_be_resumed(old, tmp_path):
     shutil.rmtree(old.root / "artifacts" / "tokenizer")
     with pytest.raises(UserError, match=r"reads tokenizer/\w+, which is no longer in"):
         old.resume()
-
-
-@pytest.mark.slow
-def test_jobs_that_format_1_queued_still_start(old, monkeypatch):
-    """Each job's script has submitit call what its pickle names."""
-    for job_id in "123":
-        [file] = old.root.glob(f"slurm/*/{job_id}_submitted.pkl")
-        call = pickle.loads(file.read_bytes())
-        monkeypatch.setenv("SLURM_JOB_ID", job_id)
-        with pytest.raises(SystemExit) as ended:
-            call.function(*call.args)
-        assert not ended.value.code, read_json(file.with_name("outcome.json"))
-    assert [each.outcome()["state"] for each in Submission.all_in(old.root)] == ["finished"] * 2
-    assert old.get("queued").record["settings"]["seed"] == 1
-    scores = old.get("evaluate/latest")
-    assert scores.metrics["decoding"]["strategy"] == "beam_lm"
-    assert scores.record["inputs"]["train"]["key"] == old.get("first").key

@@ -49,11 +49,3 @@ def test_its_model_scores_new_audio(cli, root):
     test = f"corpus.test={root.parent / 'data' / 'train.json'}"
     scores = cli("evaluate", "--from", "first", f"root={root}", test, "--json").json["evaluate"]
     assert scores["metrics"]["test"]["rows_trained_on"] == 2
-
-
-def test_a_setting_that_the_record_lacks_takes_its_default(root):
-    train = resolve(Store(root), "first")
-    config = train.record["config"]
-    older = {key: value for key, value in config.items() if key != "slurm"} | {"dropped_since": 1}
-    values = recorded_values(older)
-    assert typed_config(values).slurm.partition is None

@@ -7,8 +7,7 @@ from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
 from asrflow.text.normalise import Normaliser
 from asrflow.text.scripts import is_unspaced
-from asrflow.text.settings import TextSettings
-from tests.text.normalisers import normaliser, preset
+from tests.text.normalisers import normaliser
 
 
 @pytest.mark.parametrize(
@@ -171,7 +170,6 @@ def test_a_users_rules_add_to_the_presets_and_come_first():
 
 
 def test_a_preset_whose_rules_stand_in_the_users_keys_still_serves():
-    """As in the records of earlier versions, and in workspaces' copies of their files."""
     earlier = {
         "language": "en",
         "replacements": [["%", " percent "]],
@@ -185,8 +183,3 @@ def test_a_preset_whose_rules_stand_in_the_users_keys_still_serves():
         "mister li five thousand dollars two dollars three percent",
     )
     assert normaliser("en", **earlier)(written) == expected
-    values = preset("default").model_dump(exclude=set(TextSettings.earlier_behaviours())) | earlier
-    values |= {"lower_case": True, "remove_punctuation": True}
-    recorded = TextSettings.model_validate(values)
-    assert Normaliser(recorded)(written) == expected
-    assert recorded.keyed() == values

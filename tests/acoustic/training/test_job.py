@@ -8,7 +8,6 @@ import pytest
 import soundfile
 from pydantic import ValidationError
 
-from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.files import read_json_lines
 from asrflow.base.settings import dotted_items
@@ -44,16 +43,6 @@ def test_a_job_takes_auto_only_where_the_hardware_decides(job_with):
     }  # fmt: skip
 
 
-def test_a_job_of_an_earlier_release_still_opens(small):
-    stored = small.model_dump(mode="json")
-    del stored["optim"]["name"], stored["trainer"]["interctc_weight"]
-    del stored["trainer"]["fast_cpu_layers"]
-    stored["augment"]["gain_db"] = [6, -10]
-    job = TrainJob.model_validate(stored)
-    assert (job.optim.name, job.trainer.interctc_weight) == ("adamw", 0)
-    assert job.trainer.fast_cpu_layers
-
-
 def test_the_switch_for_the_fast_layers_enters_the_key_only_when_off(small, tmp_path):
     stock = frozen_job(*small_job(tmp_path, "trainer.fast_cpu_layers=false"))
     assert "fast_cpu_layers" not in small.keyed["settings"]["trainer"]
@@ -62,7 +51,7 @@ def test_the_switch_for_the_fast_layers_enters_the_key_only_when_off(small, tmp_
 
 @pytest.mark.parametrize("key", ["gain_db", "noise_snr_db"])
 def test_a_reversed_range_is_refused_before_any_work(cli, tmp_path, key):
-    words = [f"augment.{key}=[6,-10]", "augment.noise_manifest=noises.json"]
+    words = [f"augment.{key}=[6,-10]"]
     result = cli("train", f"root={tmp_path / 'workspace'}", *words)
     assert result.status == 2
     assert result.err == (

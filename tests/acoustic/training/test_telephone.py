@@ -1,19 +1,10 @@
 import numpy as np
 import pytest
 
-from asrflow.acoustic.settings import AugmentSettings
 from asrflow.acoustic.training.data.augment import Augmenter
 from asrflow.acoustic.training.data.telephone import CODECS, through_telephone
+from asrflow.config.compose import compose_config
 from asrflow.corpus.audio.bandwidth import bandwidth_of
-
-EARLIER = {
-    "speeds": [1.0],
-    "max_delay_seconds": 0.04,
-    "gain_db": [-10, 6],
-    "noise_manifest": None,
-    "noise_probability": 0.5,
-    "noise_snr_db": [5, 30],
-}
 
 
 def chord(samples, level=0.2):
@@ -34,8 +25,11 @@ def test_a_call_keeps_the_length_and_the_voice_band_alone(codec, level):
 
 
 def test_the_seed_decides_which_rows_are_calls_and_the_others_stay_as_they_were():
-    off, on = AugmentSettings(**EARLIER), AugmentSettings(**EARLIER, telephone_probability=0.5)
-    assert off.keyed().keys() == EARLIER.keys() - {"noise_manifest"}
+    off, on = (
+        compose_config(["augment.speeds=[1.0]", f"augment.telephone_probability={share}"]).augment
+        for share in (0, 0.5)
+    )
+    assert "telephone_probability" not in off.keyed()
     assert on.keyed() == off.keyed() | {"telephone_probability": 0.5}
 
     def rows(settings, seeds):

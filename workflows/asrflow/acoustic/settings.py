@@ -8,13 +8,11 @@ from pydantic import (
     AfterValidator,
     Field,
     StrictBool,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from asrflow.base.settings import (
-    AddedLater,
     Auto,
     Count,
     Fraction,
@@ -53,6 +51,7 @@ class PreprocessorSettings(Settings):
 
 
 class EncoderSettings(Settings):
+    SECTION = "model.encoder"
     n_layers: PositiveInt | Auto
     d_model: PositiveInt | Auto
     n_heads: PositiveInt | Auto
@@ -62,9 +61,9 @@ class EncoderSettings(Settings):
     subsampling_conv_channels: PositiveInt | Literal[-1, "auto"]
     self_attention_model: Literal["rel_pos", "abs_pos"]
     att_context_size: Context | Annotated[list[Context], Field(min_length=1)] | Auto
-    att_context_style: Annotated[Literal["regular", "chunked_limited"], AddedLater("regular")]
-    causal_downsampling: Annotated[StrictBool, AddedLater(False)]
-    conv_context_size: Annotated[Literal["causal"] | None, AddedLater(None)]
+    att_context_style: Literal["regular", "chunked_limited"]
+    causal_downsampling: StrictBool
+    conv_context_size: Literal["causal"] | None
     xscaling: bool | Auto
     untie_biases: bool
     conv_kernel_size: PositiveInt | Auto
@@ -112,7 +111,8 @@ class ScheduleSettings(Settings):
 
 
 class OptimSettings(Settings):
-    name: Annotated[Literal["adamw", "muon", "auto"], AddedLater("adamw")]
+    SECTION = "model.optim"
+    name: Literal["adamw", "muon", "auto"]
     lr: Positive | Auto
     betas: tuple[BelowOne, BelowOne]
     weight_decay: NonNegative | Auto
@@ -136,25 +136,26 @@ class ModelSettings(Settings):
 
 
 class TrainerSettings(Settings):
+    SECTION = "trainer"
     max_steps: PositiveInt | Auto
     # It enters the key as the steps that it comes to.
-    max_epochs: Annotated[Positive | None, AddedLater(None), Unkeyed()]
+    max_epochs: Annotated[Positive | None, Unkeyed()]
     val_check_interval: PositiveInt | Auto
     gradient_clip_val: NonNegative
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
     early_stopping_patience: PositiveInt | None
     freeze_encoder_steps: Count | Auto
-    freeze_layers: Annotated[Count, AddedLater(0)]
-    interctc_weight: Annotated[BelowOne | Auto, AddedLater(0.0)]
-    norm_statistics: Annotated[Literal["running", "batch"], AddedLater("batch")]
-    feature_mean: Annotated[Number | None, AddedLater(None)]
-    fast_cpu_layers: Annotated[StrictBool, AddedLater(True)]
-    compile: Annotated[StrictBool | Auto, AddedLater("auto"), Unkeyed()]
-    recompute_activations: Annotated[StrictBool | Auto, AddedLater("auto"), Unkeyed()]
+    freeze_layers: Count
+    interctc_weight: BelowOne | Auto
+    norm_statistics: Literal["running", "batch"]
+    feature_mean: Number | None
+    fast_cpu_layers: StrictBool
+    compile: Annotated[StrictBool | Auto, Unkeyed()]
+    recompute_activations: Annotated[StrictBool | Auto, Unkeyed()]
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda"], Unkeyed()]
     devices: Annotated[PositiveInt | Literal["auto", -1], Unkeyed()]
     num_nodes: Annotated[PositiveInt, Unkeyed()]
-    hang_minutes: Annotated[Positive, AddedLater(5.0), Unkeyed()]
+    hang_minutes: Annotated[Positive, Unkeyed()]
     threads: Annotated[PositiveInt | Auto, Unkeyed()]
     log_every_n_steps: Annotated[PositiveInt, Unkeyed()]
     wandb_project: Annotated[str | None, Unkeyed()]
@@ -166,29 +167,25 @@ class TrainerSettings(Settings):
 
 
 class BatchSettings(Settings):
+    SECTION = "batch"
     seconds: Positive | Auto
-    scale: Annotated[Positive, AddedLater(1.0), Unkeyed()]
+    scale: Annotated[Positive, Unkeyed()]
     buckets: PositiveInt
     device_seconds: Annotated[Positive | Auto, Unkeyed()]
     workers: Annotated[Count | Auto, Unkeyed()]
 
 
 class AugmentSettings(Settings):
+    SECTION = "augment"
     speeds: Annotated[list[Annotated[Positive, Field(ge=0.5, le=2)]], Field(min_length=1)] | Auto
     max_delay_seconds: Fraction
     gain_db: Range
     noise_manifest: Annotated[UserPath | None, Unkeyed()]
     noise_probability: Fraction
-    noise_snr_db: tuple[Number, Number]
-    telephone_probability: Annotated[Fraction, AddedLater(0.0)]
-    unmasked_steps: Annotated[Count | Auto, AddedLater(0)]
-    distortion: Annotated[Annotated[NonNegative, Field(le=3)] | Auto, AddedLater(0.0)]
-
-    @field_validator("noise_snr_db")
-    @classmethod
-    def _is_a_range_if_used(cls, ends: tuple[float, float], info: ValidationInfo) -> object:
-        # With no noises it was never read, so a finished model's record may have it reversed.
-        return _lowest_first(ends) if info.data.get("noise_manifest") else ends
+    noise_snr_db: Range
+    telephone_probability: Fraction
+    unmasked_steps: Count | Auto
+    distortion: Annotated[NonNegative, Field(le=3)] | Auto
 
 
 class CheckpointSettings(Settings):
@@ -227,22 +224,23 @@ class Window:
 
 
 class DecodingSettings(Settings):
+    SECTION = "decoding"
     strategy: Literal["greedy", "beam_lm", "riva"]
     lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
     insertion_bonus: Annotated[list[Number], Field(min_length=1), OneOrMany]
     beam_size: BeamSize | Annotated[list[BeamSize], Field(min_length=1)]
     tuning_seconds: Positive
     # An evaluation's key has the phrases themselves, with their weights.
-    boost: Annotated[UserPath | None, AddedLater(None), Unkeyed()]
-    boost_weight: Annotated[NonNegative, Field(le=HIGHEST_WEIGHT), AddedLater(1.0), Unkeyed()]
-    streaming: Annotated[StrictBool, AddedLater(False)]
-    lookahead_ms: Annotated[Count | None, AddedLater(None)]
-    max_seconds: Annotated[Positive | None, AddedLater(None)]
+    boost: Annotated[UserPath | None, Unkeyed()]
+    boost_weight: Annotated[NonNegative, Field(le=HIGHEST_WEIGHT), Unkeyed()]
+    streaming: StrictBool
+    lookahead_ms: Count | None
+    max_seconds: Positive | None
     chunk_seconds: Annotated[Number, Field(ge=2), Unkeyed()]
     overlap_seconds: Annotated[NonNegative, Unkeyed()]
     cut_at_pauses: Annotated[StrictBool, Unkeyed()]
     batch_seconds: Annotated[Positive, Unkeyed()]
-    workers: Annotated[PositiveInt | Auto, AddedLater("auto"), Unkeyed()]
+    workers: Annotated[PositiveInt | Auto, Unkeyed()]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), Unkeyed()]
 
     @model_validator(mode="after")

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from asrflow.base.migrate import ADDED
 
 Auto = Literal["auto"]
 
@@ -39,44 +41,23 @@ class Unkeyed:
     """Marks a setting that stays out of keys: how work is carried out, or where a file lies."""
 
 
-@dataclass(frozen=True)
-class AddedLater:
-    """Marks a setting added after a release: at `earlier_behaviour` it stays out of keys."""
-
-    earlier_behaviour: Any
-
-
 class Settings(BaseModel):
     """One section of the config. Fields have no defaults: those stand in `conf/`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    SECTION: ClassVar[str | None] = None
+    """Its name in the table of settings that stay out of keys at one value, `migrate.ADDED`."""
 
     @classmethod
-    def earlier_behaviours(cls) -> dict[str, Any]:
-        """For each setting that was added later, the value that stands for its absence."""
-        return {
-            name: mark.earlier_behaviour
-            for name, field in cls.model_fields.items()
-            for mark in field.metadata
-            if isinstance(mark, AddedLater)
-        }
-
-    @classmethod
-    def from_earlier_release(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """A record, a run in progress or a user's own config file may lack a newer setting."""
-        return {**cls.earlier_behaviours(), **values}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_earlier_releases(cls, values: Any) -> Any:
-        return cls.from_earlier_release(values) if isinstance(values, dict) else values
+    def unkeyed_values(cls) -> dict[str, Any]:
+        return ADDED[cls.SECTION] if cls.SECTION else {}
 
     def keyed(self) -> dict[str, Any]:
         """The settings that decide a stage's result, as JSON values."""
         dumped = self.model_dump(mode="json")
         kept = {}
         for name, field in type(self).model_fields.items():
-            if Unkeyed() in field.metadata or AddedLater(dumped[name]) in field.metadata:
+            if Unkeyed() in field.metadata or (name, dumped[name]) in self.unkeyed_values().items():
                 continue
             value = getattr(self, name)
             if isinstance(value, list) and value and isinstance(value[0], Settings):

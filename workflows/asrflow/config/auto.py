@@ -140,13 +140,15 @@ def sized_model(
 ) -> tuple[ModelSettings, list[Choice]]:
     """The model with the encoder of `model.size`, or else of the size that suits these facts."""
     raw, choices = config.model_dump(mode="json"), []
-    named = config.conf_files and config.model.size in config.conf_files.models
+    named, unsized = config.model.size in config.conf_files.models, model_preset(config, "auto")
     if named and config.model.size != "auto" and "auto" in raw["model"]["encoder"].values():
-        _take_size(raw["model"], _preset(config, "auto"), _preset(config, config.model.size))
+        _take_size(
+            raw["model"], model_preset(config, "auto"), model_preset(config, config.model.size)
+        )
     if facts and "auto" in raw["model"]["encoder"].values():
         size = recipe.choose_size(facts, config.model.published_only, config.effort)
         choices.append(size)
-        _take_size(raw["model"], _preset(config, "auto"), _preset(config, size.value))
+        _take_size(raw["model"], unsized, model_preset(config, size.value))
         if unset := [name for name, value in raw["model"]["encoder"].items() if value == "auto"]:
             raise UserError(
                 f"conf/model/{size.value}.yaml gives model.encoder.{unset[0]} no value."
@@ -157,9 +159,8 @@ def sized_model(
     return typed_config(raw).model, choices
 
 
-def _preset(config: Config, size: str) -> dict[str, Any]:
-    own = config.conf_files.models.get(size) if config.conf_files else None
-    return own or shipped_values(f"model/{size}")["model"]
+def model_preset(config: Config, size: str) -> dict[str, Any]:
+    return config.conf_files.models.get(size) or shipped_values(f"model/{size}")["model"]
 
 
 def _take_size(asked: dict[str, Any], unsized: dict[str, Any], sized: dict[str, Any]) -> None:
@@ -179,9 +180,8 @@ def _reshapes_output(encoder: dict[str, Any]) -> bool:
 def _inherit(
     config: Config, section: str, asked: dict[str, Any], parent: dict[str, Any]
 ) -> dict[str, Any]:
-    defaults, values = _preset(config, "auto")[section], dict(parent)
+    defaults, values = model_preset(config, "auto")[section], dict(parent)
     free = (*_FREE_WHEN_FINE_TUNING, *(_FREE_WHEN_STREAMING if _streams(config) else ()))
-    defaults = type(getattr(config.model, section)).from_earlier_release(defaults)
     for name, value in asked.items():
         if value in (defaults[name], parent.get(name)):
             continue

@@ -31,7 +31,6 @@ WORKSPACE_FILE = "workspace.yaml"
 _UNKNOWN_KEY = re.compile(r"Could not (?:override|delete from config\.) '([^']+)'")
 
 _USER = "user"
-_LATER_SECTIONS = ("align", "label", "audit")
 
 OmegaConf.register_new_resolver("demo_dir", lambda: str(DEMO_DIR), replace=True)
 
@@ -129,8 +128,7 @@ def hydra_section(overrides: Sequence[str], config_dir: Path | None) -> dict[str
 
 def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
     """A composed config as `typed_config` takes it."""
-    # A workspace may hold its own config.yaml, from before these sections.
-    values = {name: shipped_values()[name] for name in _LATER_SECTIONS} | _plain(composed)
+    values = _plain(composed)
     # A record holds [] for the demo, so the settings themselves cannot refuse it.
     if values.get("corpus", {}).get("train") == []:
         raise UserError("corpus.train is empty. Name a corpus, or leave it out for the demo.")
@@ -147,8 +145,7 @@ def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
 
 def file_values(config: Config) -> dict[str, Any]:
     """By dotted key, what the config's files give with no overrides."""
-    own = config.conf_files.values if config.conf_files else None
-    return own or dict(dotted_items(shipped_values()))
+    return config.conf_files.values or dict(dotted_items(shipped_values()))
 
 
 def _named_size(hydra: Hydra, composed: DictConfig) -> list[str]:

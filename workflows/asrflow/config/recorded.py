@@ -1,23 +1,21 @@
-"""The config in an artifact's record, read by a release that may have more settings."""
+"""The config in a record, and what a later command changes of it."""
 
 import copy
-from collections.abc import Mapping
-from functools import reduce
-from operator import getitem
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asrflow.base.settings import Settings
-from asrflow.config.compose import shipped_values
-from asrflow.config.schema import Config
+from asrflow.base.settings import Settings, dotted_items
+from asrflow.config.compose import file_values, shipped_values
+from asrflow.config.schema import Config, typed_config
 
 
 def recorded_values(config: Mapping[str, Any], *keyed: Mapping[str, Any]) -> dict[str, Any]:
-    """A recorded config for `typed_config`. A setting added since takes its earlier behaviour.
+    """A copy of a recorded config, for `typed_config`.
 
     Each `auto` takes the value that it has in the `keyed` settings of a record, since the rules
     may have changed.
     """
-    values = _completed(Config, copy.deepcopy(config), ())
+    values = copy.deepcopy(dict(config))
     for settings in keyed:
         if values["init_from"] and "model" in settings:
             # That encoder is the parent's, and may have values that no setting can hold.
@@ -26,31 +24,43 @@ def recorded_values(config: Mapping[str, Any], *keyed: Mapping[str, Any]) -> dic
     return values
 
 
-def _sections(section: type[Settings]) -> dict[str, type[Settings]]:
-    kinds = {name: field.annotation for name, field in section.model_fields.items()}
-    return {n: k for n, k in kinds.items() if isinstance(k, type) and issubclass(k, Settings)}
-
-
-def _completed(
-    section: type[Settings], recorded: Mapping[str, Any], path: tuple[str, ...]
-) -> dict[str, Any]:
-    values, recorded, sections = {}, section.from_earlier_release(recorded), _sections(section)
-    for name in section.model_fields:
-        if name in sections:
-            values[name] = _completed(sections[name], recorded.get(name, {}), (*path, name))
-        elif name in recorded:
-            values[name] = recorded[name]
-        else:
-            # Only a setting that is in no key can be new without a mark, so any value will do.
-            values[name] = copy.deepcopy(reduce(getitem, (*path, name), shipped_values()))
-    return values
-
-
 def _pin_auto(section: type[Settings], values: dict[str, Any], keyed: Mapping[str, Any]) -> None:
-    # A setting that came to its earlier behaviour is left out of the key.
-    keyed, sections = {**section.earlier_behaviours(), **keyed}, _sections(section)
-    for name in values.keys() & keyed.keys():
-        if name in sections:
-            _pin_auto(sections[name], values[name], keyed[name])
+    keyed = {**section.unkeyed_values(), **keyed}
+    for name in section.model_fields.keys() & keyed.keys():
+        kind = section.model_fields[name].annotation
+        if isinstance(kind, type) and issubclass(kind, Settings):
+            _pin_auto(kind, values[name], keyed[name])
         elif values[name] == "auto":
             values[name] = keyed[name]
+
+
+def overlaid(config: Config, other: Config, keys: Sequence[str]) -> Config:
+    """`config` with the other's values for these dotted keys."""
+    values, wanted = config.model_dump(mode="json"), other.model_dump(mode="json")
+    for key in keys:
+        _copy_value(key.split("."), wanted, values)
+    return typed_config(values)
+
+
+def _copy_value(path: Sequence[str], source: dict[str, Any], target: dict[str, Any]) -> None:
+    name, *rest = path
+    if rest and isinstance(source.get(name), dict) and isinstance(target.get(name), dict):
+        _copy_value(rest, source[name], target[name])
+    elif name in source:
+        target[name] = source[name]
+
+
+def edited_keys(recorded: Config, asked: Config) -> list[str]:
+    """The settings to which `conf/` has given another value since the record was made."""
+    then, now = file_values(recorded), file_values(asked)
+    shipped, theirs, ours = (
+        dict(dotted_items(values))
+        for values in (shipped_values(), recorded.settings(), asked.settings())
+    )
+    return sorted(
+        key
+        for key in now.keys() & then.keys()
+        if now[key] != then[key] and ours.get(key) != theirs.get(key)
+        # A default that has become `auto` since is nobody's edit.
+        if not now[key] == shipped.get(key) == "auto"
+    )

@@ -15,7 +15,7 @@ from asrflow.acoustic.settings import (
     TrainerSettings,
 )
 from asrflow.base.errors import UserError
-from asrflow.base.settings import AddedLater, Count, Positive, Settings, UserPath, dotted_items
+from asrflow.base.settings import Count, Positive, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
 from asrflow.corpus.settings import CorpusSettings, ParentDomainSettings, ShardSettings
 from asrflow.data_engine.settings import AlignSettings, AuditSettings, LabelSettings
@@ -33,15 +33,19 @@ HOW_IT_RUNS = (
     *("batch.workers", "batch.device_seconds"),
     *("checkpoint.every_n_steps", "checkpoint.every_n_minutes", "checkpoint.keep_last"),
 )
+_MISSING = (
+    " is missing. Give it a value. If your conf/ has a copy of one of asrflow's files, copy that "
+    "file anew."
+)
 
 
 class ConfFiles(Settings):
     """What the config files said when a config was composed. It travels with a queued run."""
 
-    values: dict[str, Any] | None
+    values: dict[str, Any] | None = None
     """With no overrides, by dotted key; None for asrflow's own. A model's record has them in
     full, so that a later command can tell which were edited."""
-    models: dict[str, dict[str, Any]]
+    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """The sizes that `model=auto` can take, where they are not simply asrflow's own."""
 
 
@@ -51,12 +55,10 @@ class Config(Settings):
     seed: Annotated[Count, Field(lt=2**32)]
     data_dir: UserPath | None
     init_from: str | None
-    continue_from: Annotated[str | None, AddedLater(None)]
-    score_parent: Annotated[StrictBool, AddedLater(False)]
-    parent_domain: Annotated[
-        ParentDomainSettings, AddedLater({"train": [], "share": 0.25, "test": []})
-    ]
-    effort: Annotated[Annotated[Positive, Field(le=1000)], AddedLater(1.0)]
+    continue_from: str | None
+    score_parent: StrictBool
+    parent_domain: ParentDomainSettings
+    effort: Annotated[Positive, Field(le=1000)]
     corpus: CorpusSettings
     text: TextSettings
     shard: ShardSettings
@@ -73,7 +75,7 @@ class Config(Settings):
     label: LabelSettings
     audit: AuditSettings
     slurm: SlurmSettings
-    conf_files: Annotated[ConfFiles | None, AddedLater(None), Field(repr=False)]
+    conf_files: ConfFiles = Field(default_factory=ConfFiles, repr=False)
 
     def settings(self) -> dict[str, Any]:
         """As JSON values, under the keys that overrides use."""
@@ -116,7 +118,7 @@ def _explain(error: ValidationError, raw: dict[str, Any]) -> Iterator[str]:
         if problem["type"] == "extra_forbidden":
             yield f"there is no setting {key}. {suggest(key, dict(dotted_items(raw)))}"
         elif problem["type"] == "missing":
-            yield f"{key}.{problem['loc'][-1]}".lstrip(".") + " is missing; give it a value."
+            yield f"{key}.{problem['loc'][-1]}".lstrip(".") + _MISSING
         else:
             expected = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
             subject = key if isinstance(found, dict) else f"{key}={found!r}"

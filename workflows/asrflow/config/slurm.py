@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool
 
-from asrflow.base.settings import AddedLater, Auto, Count, Positive, PositiveInt, Settings
+from asrflow.base.settings import Auto, Count, Positive, PositiveInt, Settings
 
 
 def _one_line(text: str) -> str:
@@ -39,5 +39,5 @@ class SlurmSettings(Settings):
     max_requeues: Count
     setup: list[str]
     additional_parameters: dict[OptionName, StrictBool | Line]
-    srun_args: Annotated[list[Line], AddedLater([])]
+    srun_args: list[Line]
     container: ContainerSettings

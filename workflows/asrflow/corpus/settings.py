@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from asrflow.base.settings import (
-    AddedLater,
     Auto,
     Fraction,
     NonNegative,
@@ -32,13 +31,14 @@ PARENT_DOMAIN = "parent_domain"
 class Source(Settings):
     """One manifest or corpus folder. A bare path leaves every other field null."""
 
+    SECTION = "source"
     path: UserPath
     format: Format | None
     name: Name | None
     weight: Positive | None
     audio_root: UserPath | None
     encoding: str | None
-    tiers: Annotated[Annotated[list[Name], Field(min_length=1), OneOrMany] | None, AddedLater(None)]
+    tiers: Annotated[list[Name], Field(min_length=1), OneOrMany] | None
     ref: Annotated[Annotated[str, Field(coerce_numbers_to_str=True)] | None, Unkeyed()]
     """An artifact in place of a path. The merge stage puts its manifest into `path`."""
 
@@ -84,6 +84,7 @@ class ParentDomainSettings(Settings):
 
 
 class CorpusSettings(Settings):
+    SECTION = "corpus"
     train: Sources
     dev: Sources
     test: Sources
@@ -98,8 +99,8 @@ class CorpusSettings(Settings):
     drop_duplicates: StrictBool
     dev_fraction: Annotated[Positive, Field(le=0.5)]
     dev_max_hours: Positive
-    test_fraction: Annotated[NonNegative, Field(le=0.5), AddedLater(0.0)]
-    test_max_hours: Annotated[Positive, AddedLater(5.0)]
+    test_fraction: Annotated[NonNegative, Field(le=0.5)]
+    test_max_hours: Positive
     workers: Annotated[PositiveInt | Auto, Unkeyed()]
 
     @model_validator(mode="before")

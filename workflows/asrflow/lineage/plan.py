@@ -15,7 +15,6 @@ from typing import Literal
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder
 from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
-from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import Config, typed_config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.lineage.reasons import changed_rows, reasons_against
@@ -116,7 +115,7 @@ class _Planner:
         earlier = self._earlier(stage)
         if earlier is None:
             return Step(stage, "build", None, ["it has never been built here"])
-        configs = typed_config(recorded_values(earlier.config)), self._run.config
+        configs = typed_config(earlier.config), self._run.config
         own = [{name: c.keyed().get(name) for name in stage_named(stage).settings} for c in configs]
         reasons = [str(change) for change in changes(*own)]
         training = self._steps.get("train") if "train" in stage_named(stage).needs else None

@@ -139,7 +139,7 @@ def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:
 
 def _corpus_of(merge: Artifact) -> dict[str, Any]:
     """A merge for scoring reads fewer sources than its config names."""
-    return recorded_values(merge.config)["corpus"] | merge.settings["corpus"]
+    return merge.config["corpus"] | merge.settings["corpus"]
 
 
 def _missing_sources(merge: Artifact) -> list[str]:
@@ -168,8 +168,7 @@ def _changed_sources(merge: Artifact, job: Job) -> list[str]:
 def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
     if missing := _missing_sources(merge):
         return missing
-    values = recorded_values(merge.config)
-    run = Run(typed_config({**values, "root": scratch, "corpus": _corpus_of(merge)}))
+    run = Run(typed_config({**merge.config, "root": scratch, "corpus": _corpus_of(merge)}))
     try:
         return _changed_sources(merge, merge_stage.job_for(run, run.config.corpus))
     except UserError as error:

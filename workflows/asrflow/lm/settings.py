@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, field_validator, model_serializer, model_validator
 
 from asrflow.base.settings import (
-    AddedLater,
     Auto,
     Count,
     OneOrMany,
@@ -40,10 +39,11 @@ class LmText(Settings):
 
 
 class LmSettings(Settings):
+    SECTION = "lm"
     text: Annotated[list[LmText], OneOrMany, Unkeyed()]
-    train_weight: Annotated[Positive | None, AddedLater(None)]
-    pool: Annotated[StrictBool, AddedLater(False)]
-    arpa: Annotated[UserPath | None, AddedLater(None), Unkeyed()]
+    train_weight: Positive | None
+    pool: StrictBool
+    arpa: Annotated[UserPath | None, Unkeyed()]
     token_order: Annotated[PositiveInt, Field(ge=2, le=10)]
     # KenLM, which reads the word model in Riva, is built for orders up to 6.
     word_order: Annotated[PositiveInt, Field(ge=2, le=6)]

@@ -46,7 +46,7 @@ def score_variants(evaluation: Artifact, split: str) -> dict[str, Metrics]:
 def lm_sources(lm: Artifact) -> str:
     """The names of the user's files that it was built from."""
     config = lm.config
-    files = [*config["lm"]["text"], config["lm"].get("arpa") or config["export"]["word_arpa"]]
+    files = [*config["lm"]["text"], config["lm"]["arpa"]]
     paths = (file["path"] if isinstance(file, dict) else file for file in files if file)
     return ", ".join(Path(path).name for path in paths) or "the training text"
 

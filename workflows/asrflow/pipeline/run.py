@@ -177,7 +177,7 @@ class Run:
             rows = [(choice.key, choice.value, choice.reason) for choice in job.choices]
             note(format_table((f"auto, for {job.stage}", "value", "why"), rows) + "\n")
         recorded = self.config.model_dump(mode="json")
-        if job.stage == "train" and self.config.conf_files:
+        if job.stage == "train":
             recorded["conf_files"]["values"] = file_values(self.config)
         return self.store.obtain(job, recorded)
 

@@ -11,6 +11,7 @@ from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, write_json
+from asrflow.base.migrate import FORMAT_VERSION
 from asrflow.base.settings import Choice, dotted_items
 from asrflow.export.compatibility import export_obstacle
 from asrflow.pipeline.run import Run
@@ -34,6 +35,7 @@ def training_job(
             _mention_unfinished_runs(run.config.root, job)
         left_out = write_row_index(job, run.config.corpus.max_bad_fraction)
         begun_with = {
+            "format_version": FORMAT_VERSION,
             "version": version,
             "targets": run.targets,
             "config": run.config.model_dump(mode="json"),

@@ -7,14 +7,14 @@ from typing import Any
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder, unfinished_runs
+from asrflow.base import migrate
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json
 from asrflow.base.settings import Choice
 from asrflow.config.overrides import is_within, override_key
-from asrflow.config.recorded import recorded_values
+from asrflow.config.recorded import overlaid
 from asrflow.config.schema import HOW_IT_RUNS, Config, typed_config
-from asrflow.pipeline.pinned import overlaid
 from asrflow.pipeline.run import Run, StageResult
 from asrflow.pipeline.training import RUN_FILE, training_job
 from asrflow.store.artifact import Artifact, Job
@@ -50,14 +50,14 @@ def resumed_run(asked: Config, ref: str, overrides: Sequence[str]) -> tuple[Run,
         )
     store = Store(asked.root)
     folder = _run_to_resume(store, ref)
-    job = read_json(folder.job_file)
+    job = migrate.job(read_json(folder.job_file))
     inputs = {
         "init_from" if stage == "train" else stage: _input(store, folder, stage, key)
         for stage, key in job["inputs"].items()
     }
-    has_record = (folder.path / RUN_FILE).exists()
-    begun = read_json(folder.path / RUN_FILE) if has_record else _as_format_1_began(job, inputs)
-    config = overlaid(typed_config(recorded_values(begun["config"])), asked, ("root", *keys))
+    stored = read_json(file) if (file := folder.path / RUN_FILE).exists() else None
+    begun = migrate.run(stored, job, {label: each.config for label, each in inputs.items()})
+    config = overlaid(typed_config(begun["config"]), asked, ("root", *keys))
     run = Run(config)
     run.targets = begun["targets"] or ("train", "evaluate")
     run.results = {stage: StageResult(inputs[stage]) for stage in inputs if stage != "init_from"}
@@ -97,21 +97,6 @@ def _input(store: Store, folder: RunFolder, stage: str, key: str) -> Artifact:
             "Put it back, or give the run's settings to `asrflow train`."
         )
     return found
-
-
-def _as_format_1_began(job: dict[str, Any], inputs: dict[str, Artifact]) -> dict[str, Any]:
-    """Such a run kept no config. Its job and the records of its inputs add up to one."""
-    values = recorded_values(inputs["merge"].config)
-    values |= {
-        key: job[key] for key in ("name", "seed", "trainer", "batch", "augment", "checkpoint")
-    }
-    values["tokenizer"] = inputs["tokenizer"].config["tokenizer"]
-    values["init_from"] = inputs["init_from"].label if "init_from" in inputs else job["init_from"]
-    values["model"]["optim"] = job["optim"]
-    for section in ("spec_augment", *(() if job["init_from"] else ("preprocessor", "encoder"))):
-        own, built = values["model"][section], job["network"][section]
-        own |= {name: built[name] for name in own.keys() & built.keys()}
-    return {"version": 1, "targets": (), "config": values, "choices": []}
 
 
 def _moved_to(root: Path, job: dict[str, Any]) -> TrainJob:

@@ -1,10 +1,8 @@
 """What a command asks for, in a form that a queued job or a sweep's trial can keep."""
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from asrflow.base.bundle import CONF_DIR
 from asrflow.base.files import read_json, write_json
@@ -93,31 +91,5 @@ class Work:
 
     @classmethod
     def load(cls, folder: Path) -> "Work":
-        if not (folder / _WORK_FILE).exists():
-            return _from_format_1(folder / "work.pickle")
         work = read_json(folder / _WORK_FILE)
         return cls(tuple(work["targets"]), tuple(work["overrides"]), work["from"], work["force"])
-
-
-class _Format1Unpickler(pickle.Unpickler):
-    """Format 1 pickled a record and a function, from modules that are gone. Nothing is imported."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        return _Pickled
-
-
-class _Pickled:
-    def __init__(self, *arguments: object) -> None:
-        self.state: Any = None
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-def _from_format_1(path: Path) -> Work:
-    with path.open("rb") as file:
-        work, overrides = _Format1Unpickler(file).load()
-    # With `--from`, the function is a `partial` whose state has the REF as its one argument.
-    make_run = work.state["make_run"]
-    ref = make_run.state[1][0] if isinstance(make_run, _Pickled) else None
-    return Work(work.state["targets"], tuple(overrides), ref)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from asrflow.base import migrate
 from asrflow.base.files import digest_json, read_json, write_json
 from asrflow.base.settings import dotted_items
-from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
@@ -81,7 +81,7 @@ class Submission:
         queued.work.save(self.folder)
 
     def read_run(self) -> QueuedRun:
-        config = typed_config(recorded_values(self._read("config.json")))
+        config = typed_config(migrate.config(self._read("config.json")))
         return QueuedRun(config, Work.load(self.folder))
 
     def name(self) -> str:
@@ -101,11 +101,11 @@ class Submission:
         )
 
     def user_id(self) -> int:
-        """Whose jobs they are. Earlier releases did not write that down."""
-        return self.jobs().get("user_id", self.folder.stat().st_uid)
+        return self.jobs()["user_id"]
 
     def jobs(self) -> dict[str, Any]:
-        return self._read("jobs.json")
+        jobs = self._read("jobs.json")
+        return migrate.queued_jobs(jobs, self.folder.stat().st_uid) if jobs else {}
 
     def record(self, **facts: Any) -> None:
         """From inside a job: `train_key`, `is_trained`, the stages `built`, `state`, `error`."""

@@ -49,7 +49,7 @@ def submit_one(work: Work, config_dir: Path | None) -> dict[str, Any]:
     return {
         "job_id": jobs["train"],
         "prepare_job_id": jobs["prepare"],
-        "evaluate_job_id": jobs.get("evaluate"),
+        "evaluate_job_id": jobs["evaluate"],
         "path": str(submission.folder),
     }
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from asrflow.base import migrate
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json
 from asrflow.base.metrics import StageMetrics
 from asrflow.base.settings import Choice
 
-FORMAT_VERSION = 1
 RECORD_NAME = "artifact.json"
 KEY_LENGTH = 16
 
@@ -61,7 +61,7 @@ class Artifact(Input):
 
     path: Path
     record: dict[str, Any]
-    """All of them, as JSON values."""
+    """All of them, as JSON values in today's format."""
     stage_version: int
     created: str
     """In ISO format and UTC, so that it sorts."""
@@ -81,15 +81,15 @@ class Artifact(Input):
     def open(cls, path: Path) -> "Artifact":
         try:
             record = read_json(path / RECORD_NAME)
-            if (version := record["format_version"]) > FORMAT_VERSION:
+            if (version := record["format_version"]) > migrate.FORMAT_VERSION:
                 raise UserError(
                     f"{path} has format version {version}, and this asrflow reads up to "
-                    f"{FORMAT_VERSION}. Upgrade asrflow to use it."
+                    f"{migrate.FORMAT_VERSION}. Upgrade asrflow to use it."
                 )
-            return cls.of_record(path, record)
+            return cls.of_record(path, migrate.record(record))
         except FileNotFoundError as error:
             raise DamagedArtifact(path, f"{RECORD_NAME} is missing") from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedArtifact(path, f"{RECORD_NAME} cannot be read ({error})") from error
 
     @classmethod

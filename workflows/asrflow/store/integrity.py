@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.console import progress
-from asrflow.base.files import digest_file, digest_json, replacing, sync_to_disk
+from asrflow.base.files import digest_file, digest_json, read_json, replacing, sync_to_disk
 from asrflow.store.artifact import RECORD_NAME, Artifact, StoredFile
 
 ALWAYS_HASHED_BYTES = 256 * 2**20
@@ -35,7 +35,7 @@ def sealed(record: dict[str, Any]) -> dict[str, Any]:
 
 def find_damage(artifact: Artifact, rehash: bool = True) -> list[str]:
     """One line for each thing that is no longer as it was built."""
-    if _is_seal_broken(artifact.record):
+    if _is_seal_broken(artifact):
         return [f"{RECORD_NAME} has changed"]
     damage = [
         f"the link {name} is missing or points elsewhere"
@@ -78,7 +78,7 @@ def stray_files(artifact: Artifact) -> list[str]:
 
 def changed_files(artifact: Artifact, rehash: bool) -> list[str]:
     """Those of its own files and links that are there, but not as they were built."""
-    if _is_seal_broken(artifact.record):
+    if _is_seal_broken(artifact):
         return [RECORD_NAME]
     files, links, changed = artifact.files, artifact.links, []
     for name, path in _entries(artifact.path):
@@ -90,7 +90,8 @@ def changed_files(artifact: Artifact, rehash: bool) -> list[str]:
     return changed
 
 
-def _is_seal_broken(record: dict[str, Any]) -> bool:
+def _is_seal_broken(artifact: Artifact) -> bool:
+    record = read_json(artifact.path / RECORD_NAME)  # as it was sealed, not as it is migrated
     return _SEAL in record and sealed(record)[_SEAL] != record[_SEAL]
 
 

@@ -16,9 +16,9 @@ import msgspec
 from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.files import replacing, sync_to_disk, write_json
+from asrflow.base.migrate import FORMAT_VERSION
 from asrflow.store import integrity
 from asrflow.store.artifact import (
-    FORMAT_VERSION,
     KEY_LENGTH,
     RECORD_NAME,
     Artifact,

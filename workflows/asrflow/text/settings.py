@@ -5,22 +5,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
-from asrflow.base.settings import AddedLater, Auto, Settings
+from asrflow.base.settings import Auto, Settings
 
 Replacements = list[tuple[Annotated[str, Field(min_length=1)], str]]
 
 
 class TextSettings(Settings):
+    SECTION = "text"
     language: str | None
     unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"]
     lower_case: StrictBool | Auto
     remove_punctuation: StrictBool | Auto
     keep_characters: str
-    remove_tags: Annotated[StrictBool, AddedLater(False)]
+    remove_tags: StrictBool
     replacements: Replacements
     regex_replacements: list[tuple[str, str]]
-    preset_replacements: Annotated[Replacements, AddedLater([])]
-    preset_regex_replacements: Annotated[list[tuple[str, str]], AddedLater([])]
+    preset_replacements: Replacements
+    preset_regex_replacements: list[tuple[str, str]]
     numbers_to_words: StrictBool | Auto
     remove_cjk_spaces: StrictBool
     alphabet: Annotated[str, Field(min_length=1)] | None

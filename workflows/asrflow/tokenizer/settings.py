@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from asrflow.base.settings import (
-    AddedLater,
     Auto,
     Count,
     Number,
@@ -55,12 +54,11 @@ PathOrRef = Annotated[
 
 
 class TokenizerSettings(Settings):
+    SECTION = "tokenizer"
     kind: Kind
     dir: Annotated[PathOrRef | None, Unkeyed()]
     # What it comes to is in the key as the tokenizer's own content.
-    from_parent: Annotated[
-        Literal["auto", "keep", "extend", "replace"], AddedLater("replace"), Unkeyed()
-    ]
+    from_parent: Annotated[Literal["auto", "keep", "extend", "replace"], Unkeyed()]
     data_file: Annotated[list[UserPath], OneOrMany, Unkeyed()]
     vocab_size: Annotated[PositiveInt, Field(lt=2**31)] | Auto
     lower_case: StrictBool

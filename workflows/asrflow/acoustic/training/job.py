@@ -1,7 +1,7 @@
 """Everything that a training process needs, frozen, so that every rank trains the same thing."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,7 +13,7 @@ from asrflow.acoustic.settings import (
     ScheduleSettings,
     TrainerSettings,
 )
-from asrflow.base.settings import AddedLater, Settings
+from asrflow.base.settings import Settings
 
 
 class _Resolved(Settings):
@@ -29,7 +29,7 @@ class ResolvedSchedule(ScheduleSettings, _Resolved):
 
 
 class ResolvedOptim(OptimSettings, _Resolved):
-    name: Annotated[Literal["adamw", "muon"], AddedLater("adamw")]
+    name: Literal["adamw", "muon"]
     lr: float
     weight_decay: float
     sched: ResolvedSchedule
@@ -39,7 +39,7 @@ class ResolvedTrainer(TrainerSettings, _Resolved):
     max_steps: int
     val_check_interval: int
     freeze_encoder_steps: int
-    interctc_weight: Annotated[float, AddedLater(0.0)]
+    interctc_weight: float
 
 
 class ResolvedBatch(BatchSettings, _Resolved):
@@ -48,11 +48,8 @@ class ResolvedBatch(BatchSettings, _Resolved):
 
 class ResolvedAugment(AugmentSettings, _Resolved):
     speeds: list[float]
-    unmasked_steps: Annotated[int, AddedLater(0)]
-    distortion: Annotated[float, AddedLater(0.0)]
-    # In any order, since a job that an earlier release stored must still open.
-    gain_db: tuple[float, float]
-    noise_snr_db: tuple[float, float]
+    unmasked_steps: int
+    distortion: float
 
 
 class TrainJob(BaseModel):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.base import migrate
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, replacing, write_json
 
@@ -70,7 +71,7 @@ class RunFolder:
         write_json(self.job_file, job.model_dump(mode="json"))
 
     def read_job(self) -> TrainJob:
-        return TrainJob.model_validate(read_json(self.job_file))
+        return TrainJob.model_validate(migrate.job(read_json(self.job_file)))
 
     def write_progress(self, progress: RunProgress) -> None:
         write_json(self.progress_file, asdict(progress))

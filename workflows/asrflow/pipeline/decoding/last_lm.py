@@ -8,18 +8,17 @@ from pathlib import Path
 from asrflow.base.console import note, warn
 from asrflow.base.files import replacing
 from asrflow.config.overrides import is_within
-from asrflow.config.recorded import recorded_values
+from asrflow.config.recorded import edited_keys, overlaid
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.evaluations import lm_sources, tuned_values
-from asrflow.pipeline.pinned import edited_keys, overlaid
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 
 MADE_FOR_EXPORT = "made_for_export"
 """In the metrics of an evaluation that no user asked for."""
-_LM_KEYS = ("lm", "export.word_arpa")
-_LM_SOURCES = ("lm.text", "lm.arpa", "export.word_arpa")
+_LM_KEYS = ("lm",)
+_LM_SOURCES = ("lm.text", "lm.arpa")
 _SEARCH_KEYS = tuple(
     f"decoding.{name}"
     for name in ("strategy", "lm_weight", "insertion_bonus", "beam_size", "tuning_seconds")
@@ -53,7 +52,7 @@ def with_last_lm(
     without = overlaid(config, asked, ["decoding.strategy"]), None
     if (evaluation := _last_evaluation(store, model)) is None:
         return without
-    then = typed_config(recorded_values(evaluation.config))
+    then = typed_config(evaluation.config)
     given = [*typed_keys, *edited_keys(then, asked)]
     names_strategy = "decoding" in given or "decoding.strategy" in given
     if names_strategy and not asked.decoding.uses_lm:

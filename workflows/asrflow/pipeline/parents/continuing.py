@@ -9,12 +9,12 @@ from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.settings import dotted_items
+from asrflow.config.auto import model_preset
 from asrflow.config.compose import file_values, shipped_values
 from asrflow.config.overrides import is_within
 from asrflow.config.recipe import Start
-from asrflow.config.recorded import recorded_values
+from asrflow.config.recorded import edited_keys, overlaid, recorded_values
 from asrflow.config.schema import HOW_IT_RUNS, Config, typed_config
-from asrflow.pipeline.pinned import edited_keys, overlaid
 from asrflow.pipeline.refs import resolve_ref
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
@@ -114,8 +114,7 @@ def _start_anew(
     values: dict[str, Any], recorded: Config, asked: Config, keys: Sequence[str]
 ) -> None:
     """Leave the schedule to `auto`, and the architecture to the model's file."""
-    unsized = (recorded.conf_files and recorded.conf_files.models.get("auto")) or {}
-    unsized = unsized or shipped_values("model/auto")["model"]
+    unsized = model_preset(recorded, "auto")
     values["model"] |= {name: unsized[name] for name in ("size", "encoder", "preprocessor")}
     values["trainer"] |= dict.fromkeys(("max_steps", "val_check_interval"), "auto")
     values["trainer"] |= {"freeze_encoder_steps": "auto", "max_epochs": None}

@@ -31,20 +31,13 @@ _UNSPELLABLE_FILE = "unspellable.txt"
 _NAMED_WORDS = 5
 
 
-def own_arpa(config: Config) -> Path | None:
-    return config.lm.arpa or config.export.word_arpa
-
-
 def check_files(run: Run) -> None:
     config = run.config
     if missing := [text.path for text in config.lm.text if not text.path.is_file()]:
         raise UserError(f"lm.text: {missing[0]} is not a file. Give files with a sentence a line.")
-    if arpa := own_arpa(config):
-        if config.export.word_arpa not in (None, arpa):
-            raise UserError("lm.arpa and export.word_arpa name two word LMs. Give lm.arpa alone.")
+    if arpa := config.lm.arpa:
         if not arpa.is_file():
-            key = "lm.arpa" if config.lm.arpa else "export.word_arpa"
-            raise UserError(f"{key}={arpa}: there is no such file. Check the path.")
+            raise UserError(f"lm.arpa={arpa}: there is no such file. Check the path.")
         check_word_model(arpa)
     is_scored_by_subword = "evaluate" in run.targets and config.decoding.strategy == "beam_lm"
     if config.lm.arpa and not config.lm.text and is_scored_by_subword:
@@ -57,7 +50,7 @@ def prepare(run: Run) -> Job:
     from asrflow.lm.text import choose_pruning, estimate_characters
 
     config, settings = run.config, run.config.lm
-    model_file, arpa = run.model_file, own_arpa(config)
+    model_file, arpa = run.model_file, config.lm.arpa
     if model_file and not (settings.text or config.corpus.train or arpa):
         raise UserError(
             f"{model_file.path} was not trained in this workspace, so its training text is not "
@@ -80,7 +73,7 @@ def prepare(run: Run) -> Job:
         if settings.has_weights:
             keyed["lm"]["text_weights"] = [text.weight for text in settings.text]
     if arpa:
-        content["lm.arpa" if settings.arpa else "lm.arpa, unmixed"] = digest_file(arpa)
+        content["lm.arpa"] = digest_file(arpa)
     if model_file:
         tokenizer_source, content["model"] = model_file.path, model_file.digest
     else:
@@ -120,18 +113,18 @@ class _Building:
         from asrflow.lm.estimators import choose_estimator
         from asrflow.lm.text import spell_words
 
-        settings, arpa = self.config.lm, own_arpa(self.config)
+        settings, arpa = self.config.lm, self.config.lm.arpa
         estimator = choose_estimator(settings, self.characters)
         with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
             scratch = Path(scratch_name)
             tokenizer = self._tokenizer(scratch)
             spellings: dict[str, Callable[[str], str]] = {}
             # Beside lm.arpa alone, a model of the training text would pass for the user's own.
-            if tokenizer and (settings.text or ("train" in self.merges and not settings.arpa)):
+            if tokenizer and (settings.text or ("train" in self.merges and not arpa)):
                 spellings["tokens"] = lambda sentence: spell_tokens(tokenizer.encode(sentence))
             spellings["words"] = lambda sentence: spell_words(sentence, self.by_character)
             from_text = dict(spellings)
-            if arpa and not (settings.arpa and settings.text):
+            if arpa and not settings.text:
                 del from_text["words"]
             parts, metrics = self._write_texts(scratch, from_text)
             if arpa:
@@ -161,7 +154,7 @@ class _Building:
                 f"{source} has one tokenizer for each language, so a word has no one spelling and "
                 "no LM can be used with it. Leave out lm.text, lm.arpa and corpus.train."
             )
-        if kind == "char" and own_arpa(self.config):
+        if kind == "char" and self.config.lm.arpa:
             return None
         return tokenizer_from_nemo(source, scratch)
 
@@ -286,7 +279,7 @@ STAGE = Stage(
     summarise=summarise,
     needs=("merge", "tokenizer"),
     settings=("lm",),
-    file_settings=("lm.text", "lm.arpa", "export.word_arpa"),
+    file_settings=("lm.text", "lm.arpa"),
     from_model=True,
     check_before_training=check_files,
 )

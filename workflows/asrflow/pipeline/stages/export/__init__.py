@@ -25,7 +25,6 @@ from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.export.served import Served, spoken_language
-from asrflow.pipeline.stages.lm import own_arpa
 from asrflow.store.artifact import Artifact, Job, Metrics
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.written import WrittenForm, written_form_obstacle
@@ -57,7 +56,7 @@ def prepare(run: Run) -> Job:
         inputs |= merge_inputs(merges)
         content["dev"] = MergeMetrics.of(merges["dev"]).dev.digest
 
-    if model.artifact or config.lm.text or config.corpus.train or own_arpa(config):
+    if model.artifact or config.lm.text or config.corpus.train or config.lm.arpa:
         inputs["lm"] = run.need("lm")
         content["word LM"] = inputs["lm"].digest(ARPA_NAME)
     choices = _choices(run, model, has_lm="lm" in inputs)
@@ -131,7 +130,7 @@ def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
         alphabet = MergeMetrics.of(model.merge).train.alphabet if model.merge else ""
         if not has_lm:
             decoder, reason = "greedy", "there is no word LM"
-        elif is_unspaced(language, alphabet) and not own_arpa(config):
+        elif is_unspaced(language, alphabet) and not config.lm.arpa:
             decoder, reason = "greedy", "the text has no spaces, so the LM's words are characters"
         else:
             decoder, reason = "flashlight", "there is a word LM"

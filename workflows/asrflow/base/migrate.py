@@ -1,0 +1,133 @@
+"""From what an earlier release stored to what this one would have. No other file knows of those.
+
+Each function takes JSON values and returns new ones. Nothing on disk is rewritten, and a record's
+`settings` and `content` stay as they are, since its key was made from them.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+FORMAT_VERSION = 2
+
+Json = dict[str, Any]
+
+# By section, the settings that a record may lack, each with the value that stands for its absence.
+# At that value a setting stays out of keys, so that stored artifacts are still found.
+ADDED: dict[str, Json] = {
+    "": {
+        "continue_from": None,
+        "score_parent": False,
+        "parent_domain": {"train": [], "share": 0.25, "test": []},
+        "effort": 1.0,
+        "align": {"paths": [], "min_duration": 1.0, "max_duration": 20.0, "min_score": 0.65},
+        "label": {"paths": [], "min_duration": 1.0, "max_duration": 20.0, "min_score": "auto"},
+        "audit": {"paths": [], "min_score": "auto", "corrections": [], "page_rows": 50},
+    },
+    "corpus": {"test_fraction": 0.0, "test_max_hours": 5.0},
+    "source": {"tiers": None},
+    "text": {"remove_tags": False, "preset_replacements": [], "preset_regex_replacements": []},
+    "tokenizer": {"from_parent": "replace"},
+    "model.encoder": {
+        "att_context_style": "regular",
+        "causal_downsampling": False,
+        "conv_context_size": None,
+    },
+    "model.optim": {"name": "adamw"},
+    "trainer": {
+        "max_epochs": None,
+        "freeze_layers": 0,
+        "interctc_weight": 0.0,
+        "norm_statistics": "batch",
+        "feature_mean": None,
+        "fast_cpu_layers": True,
+        "compile": "auto",
+        "recompute_activations": "auto",
+        "hang_minutes": 5.0,
+    },
+    "batch": {"scale": 1.0},
+    "augment": {"telephone_probability": 0.0, "unmasked_steps": 0, "distortion": 0.0},
+    "lm": {"train_weight": None, "pool": False, "arpa": None},
+    "decoding": {
+        "boost": None,
+        "boost_weight": 1.0,
+        "streaming": False,
+        "lookahead_ms": None,
+        "max_seconds": None,
+        "workers": "auto",
+    },
+    "export": {"precision": "auto", "streaming_seconds": 60.0, "written_form": "auto"},
+    "slurm": {"srun_args": []},
+}
+# Before there was `auto`, these stood in every config, chosen or not.
+_UNCHOSEN_FLASHLIGHT = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}
+
+
+def record(stored: Json) -> Json:
+    """An artifact's `artifact.json`."""
+    return stored | {"format_version": FORMAT_VERSION, "config": config(stored["config"])}
+
+
+def config(stored: Json) -> Json:
+    """The config of a record, an unfinished run or a queued job."""
+    values = deepcopy(stored)
+    if "export" in values:
+        _move_lm_settings(values["lm"], values["export"])
+    _complete(values)
+    if conf_files := values.pop("conf_files", None):
+        values["conf_files"] = conf_files
+        for preset in conf_files["models"].values():
+            _complete({"model": preset})
+    return values
+
+
+def job(stored: Json) -> Json:
+    """An unfinished run's `job.json`."""
+    values = deepcopy(stored)
+    sections = {name: values[name] for name in ("trainer", "batch", "augment")}
+    _complete(sections | {"model": {"optim": values["optim"]}})
+    return values
+
+
+def run(stored: Json | None, job: Json, input_configs: Mapping[str, Json]) -> Json:
+    """Its `run.json`. Where it has none, the job and the configs of its inputs add up to one."""
+    if stored:
+        return stored | {"config": config(stored["config"])}
+    values = deepcopy(input_configs["merge"])
+    for key in ("name", "seed", "init_from", "trainer", "batch", "augment", "checkpoint"):
+        values[key] = job[key]
+    values["tokenizer"] = input_configs["tokenizer"]["tokenizer"]
+    if "train" in job["inputs"]:
+        values["init_from"] = f"train/{job['inputs']['train']}"
+    values["model"]["optim"] = job["optim"]
+    for section in ("spec_augment", *(() if job["init_from"] else ("preprocessor", "encoder"))):
+        own, built = values["model"][section], job["network"][section]
+        own |= {name: built[name] for name in own.keys() & built.keys()}
+    return {"version": 1, "targets": [], "config": values, "choices": []}
+
+
+def queued_jobs(stored: Json, owner_id: int) -> Json:
+    """A submission's `jobs.json`, which lies in a folder of that user."""
+    return {"evaluate": None, "user_id": owner_id} | stored
+
+
+def _complete(values: Json) -> None:
+    for path, added in ADDED.items():
+        section = values
+        for name in filter(None, path.split(".")):
+            section = section.get(name, {})
+        if section:
+            section |= {name: deepcopy(added[name]) for name in added if name not in section}
+    if augment := values.get("augment"):
+        augment |= {name: sorted(augment[name]) for name in ("gain_db", "noise_snr_db")}
+
+
+def _move_lm_settings(lm: Json, export: Json) -> None:
+    # Texts were pooled before they could be mixed.
+    lm.setdefault("pool", bool(lm["text"]))
+    word_arpa = export.pop("word_arpa", None)
+    lm["arpa"] = lm.get("arpa") or word_arpa
+    if "precision" not in export:
+        for name, unchosen in _UNCHOSEN_FLASHLIGHT.items():
+            if export["flashlight"][name] == unchosen:
+                export["flashlight"][name] = "auto"

@@ -1,1 +1,0 @@
-"""Jobs that were queued in format 1 start from here."""
