@@ -12,6 +12,7 @@ from contextlib import closing
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.layers.runner import LayerRunner
 from asrflow.acoustic.training.loss import summed_ctc_loss
@@ -39,7 +40,7 @@ def three_layers() -> AcousticModel:
         run = Run(compose_config(["model=fastconformer_ctc_large", *shape, f"root={quoted(root)}"]))
         facts = CorpusFacts.of(MergeMetrics.of(run.need("merge")).train)
         network = resolve_training(run.config, facts).network
-        return AcousticModel.build(network, run.need("tokenizer").path)
+        return ctc.build(network, run.need("tokenizer").path)
 
 
 def held_bytes(model: AcousticModel, layers: int, rows: int, recomputes: bool) -> int:

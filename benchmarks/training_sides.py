@@ -15,7 +15,7 @@ from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from omegaconf import OmegaConf
 
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.training import loop
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.acoustic.training.distributed.rank import fastest_precision
@@ -159,9 +159,7 @@ def train_nemo(run: Run, meter: Meter, tuned: bool, fitted_schedule: bool = Fals
         enable_progress_bar=False,
         use_distributed_sampler=False,
     )
-    model = AcousticModel.build(
-        resolved.network | {"optim": optim}, run.need("tokenizer").path
-    ).nemo
+    model = ctc.build(resolved.network | {"optim": optim}, run.need("tokenizer").path).nemo
     model.set_trainer(trainer)
     if tuned:
         loader["batch_duration"] = limit_for(float(config.batch.seconds), meter, model, loader)

@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 
+from asrflow.acoustic.heads import ctc
 from asrflow.base.errors import UserError
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
@@ -25,14 +26,12 @@ def test_sizes_have_the_published_number_of_parameters(
 ):
     import torch
 
-    from asrflow.acoustic.model.model import AcousticModel
-
     facts = CorpusFacts.of(MergeMetrics.of(trained.merge).train)
     network = resolve_training(compose_config([f"model={size}"]), facts).network
     # NeMo works out a layer's size with a tensor, which needs a value. The weights need none.
     monkeypatch.setattr(torch, "tensor", partial(torch.tensor, device="cpu"))
     with torch.device("meta"):
-        model = AcousticModel.build(network, trained.tokenizer.path)
+        model = ctc.build(network, trained.tokenizer.path)
     assert model.parameter_count / 1e6 == pytest.approx(millions, abs=0.6)
     assert model.encoder.subsampling_factor == subsampling
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 import pytest
 
+from asrflow.acoustic.heads import ctc
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 from asrflow.export.facts import ModelFacts
@@ -111,7 +112,6 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
     import sentencepiece
     import torch
 
-    from asrflow.acoustic.model.model import AcousticModel
     from asrflow.tokenizer.loading import add_missing_vocabularies, write_lines
 
     texts = [record["text"] for record in read_json_lines(DEMO_DIR / "dev.json")]
@@ -132,7 +132,7 @@ def small_conformer(folder, wordpiece=False, preprocessor=(), **encoder):
         add_missing_vocabularies(folder)
     torch.manual_seed(0)
     network = {"preprocessor": PREPROCESSOR | dict(preprocessor), "encoder": ENCODER | encoder}
-    return AcousticModel.build(network, folder).nemo.eval()
+    return ctc.build(network, folder).nemo.eval()
 
 
 def small_convolutional_model(labels=" abcdefghijklmnopqrstuvwxyz", sample_rate=16_000):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from omegaconf import OmegaConf
 
+from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.scoring.errors import ErrorCounts
@@ -34,11 +35,10 @@ def job_with(small, tmp_path):
 @pytest.fixture
 def model_with(job_with):
     """A real model with fresh weights, with other values for some keys of its network."""
-    from asrflow.acoustic.model.model import AcousticModel
 
     def make(*changes):
         job = job_with(*(f"network.{change}" for change in changes))
-        return AcousticModel.build(job.network, job.tokenizer_folder)
+        return ctc.build(job.network, job.tokenizer_folder)
 
     return make
 
@@ -52,7 +52,6 @@ def toy(monkeypatch):
     """
     import torch
 
-    from asrflow.acoustic.model.model import AcousticModel
     from asrflow.acoustic.training.validation import Validation, Validator
 
     toy, hop = SimpleNamespace(errors=[], blank_rows=0), 640
@@ -77,6 +76,6 @@ def toy(monkeypatch):
         counts = ErrorCounts(words, 9, character_errors=characters, characters=9)
         return Validation(counts, rows=5, blank_rows=toy.blank_rows)
 
-    monkeypatch.setattr(AcousticModel, "build", build)
+    monkeypatch.setattr(ctc, "build", build)
     monkeypatch.setattr(Validator, "validate", validate)
     return toy

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.training.run_folder import RunFolder
 from tests.support.training import before_each_step, result_of
 
@@ -27,20 +28,23 @@ def test_the_optimiser_gets_the_gradient_scaled_down_to_the_limit(job_with):
 
 
 @pytest.mark.parametrize(
-    ("path", "is_learnt"), [([0, 2, 2], True), ([2, 2, 0], False), ([0], True)]
+    ("tokens", "path", "is_learnt"),
+    [
+        ([0], [0, 2, 2], True),
+        ([0], [2, 2, 0], False),
+        ([0], [0], True),
+        ([0, 0], [0, 2, 0], True),
+        ([0, 0], [0, 2, 2, 0], False),
+    ],
 )
-def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(path, is_learnt):
+def test_the_last_frame_is_kept_for_the_blank_where_there_is_room(tokens, path, is_learnt):
     import torch
 
-    from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.loss import summed_ctc_loss
-
-    model = SimpleNamespace(
-        encode=lambda *_: (None, torch.tensor([len(path)])),
-        ctc_log_probs=lambda _: (30.0 * torch.eye(3)[path]).log_softmax(-1)[None],
-    )
-    one = torch.tensor([1])
-    loss = summed_ctc_loss(model, MicroBatch(None, None, torch.tensor([[0]]), one, one))
+    log_probs = (30.0 * torch.eye(3)[path]).log_softmax(-1)[None]
+    model = SimpleNamespace(ctc_log_probs=lambda _: log_probs)
+    # The padding after the tokens is no repeat of the last.
+    padded, length = torch.tensor([[*tokens, 0, 0]]), torch.tensor([len(tokens)])
+    loss = ctc.loss(model, None, torch.tensor([len(path)]), padded, length)
     assert (loss < 0.01) == is_learnt
 
 

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from asrflow.acoustic.settings import ModelSettings
 from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import load_tokenizer
 
-_MODULES = "nemo.collections.asr.modules"
+MODULES = "nemo.collections.asr.modules"
 
 
 def network_config(model: ModelSettings) -> dict[str, Any]:
     settings = model.keyed()
     return {
         "preprocessor": {
-            "_target_": f"{_MODULES}.AudioToMelSpectrogramPreprocessor",
+            "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
             "sample_rate": SAMPLE_RATE,
             "window_size": 0.025,
             "window_stride": 0.01,
@@ -27,11 +29,11 @@ def network_config(model: ModelSettings) -> dict[str, Any]:
             **settings["preprocessor"],
         },
         "spec_augment": {
-            "_target_": f"{_MODULES}.SpectrogramAugmentation",
+            "_target_": f"{MODULES}.SpectrogramAugmentation",
             **settings["spec_augment"],
         },
         "encoder": {
-            "_target_": f"{_MODULES}.ConformerEncoder",
+            "_target_": f"{MODULES}.ConformerEncoder",
             "feat_in": model.preprocessor.features,
             "feat_out": -1,
             "pos_emb_max_len": 5000,
@@ -40,23 +42,18 @@ def network_config(model: ModelSettings) -> dict[str, Any]:
     }
 
 
-def ctc_model_config(network: dict[str, Any], tokenizer_folder: Path) -> dict[str, Any]:
+def model_config(sections: dict[str, Any], tokenizer_folder: Path) -> DictConfig:
+    """The sections of a network and of its head, with those that every model has."""
     no_data = {"manifest_filepath": None, "sample_rate": SAMPLE_RATE, "batch_size": 16}
-    return {
+    config = {
         "sample_rate": SAMPLE_RATE,
-        "ctc_reduction": "mean_batch",
         "tokenizer": {
             "dir": str(tokenizer_folder).replace("${", r"\${"),
             "type": load_tokenizer(tokenizer_folder).nemo_type,
         },
-        **network,
-        "decoder": {
-            "_target_": f"{_MODULES}.ConvASRDecoder",
-            "feat_in": None,
-            "num_classes": -1,
-            "vocabulary": [],
-        },
+        **sections,
         # NeMo's `transcribe` and its fine-tuning scripts expect these sections.
         "train_ds": no_data | {"shuffle": True},
         "validation_ds": no_data | {"shuffle": False},
     }
+    return OmegaConf.create(config)

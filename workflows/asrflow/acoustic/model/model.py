@@ -4,22 +4,15 @@ import tarfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import soxr
 import torch
-from nemo.collections.asr.models import (
-    ASRModel,
-    EncDecCTCModel,
-    EncDecCTCModelBPE,
-    EncDecHybridRNNTCTCModel,
-)
-from omegaconf import OmegaConf
+from nemo.collections.asr.models import ASRModel, EncDecCTCModel, EncDecHybridRNNTCTCModel
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from yaml import YAMLError
 
-from asrflow.acoustic.model.config import ctc_model_config
 from asrflow.acoustic.model.ctc import CtcModel, find_device, long_enough
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
@@ -45,13 +38,6 @@ class AcousticModel(CtcModel):
         self._tokenizer = getattr(nemo, "tokenizer", None)
         self.is_wordpiece = getattr(nemo, "tokenizer_type", None) == "wpe"
         self._is_aggregate = getattr(nemo, "tokenizer_type", None) == "agg"
-
-    @classmethod
-    def build(cls, network: dict[str, Any], tokenizer_folder: Path) -> Self:
-        """With fresh weights, from NeMo's `preprocessor`, `spec_augment` and `encoder` sections."""
-        config = OmegaConf.create(ctc_model_config(network, tokenizer_folder))
-        with offline_wordpiece():
-            return cls(EncDecCTCModelBPE(config))
 
     @classmethod
     def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:

@@ -17,60 +17,43 @@ _UNKNOWN = "<unk>"
 _NEW_PIECE_HANDICAP = 2.0
 
 
-def initialise_from(nemo_path: Path, parent: ModelInfo, model: AcousticModel) -> str:
-    """Give `model` the weights in the parent's file, and say what became of the output layer."""
-    weights = weights_in(nemo_path)
+class ParentWeights:
+    def __init__(self, nemo_path: Path) -> None:
+        self.info = ModelInfo.of_file(nemo_path)
+        self._path, self._weights = nemo_path, weights_in(nemo_path)
+
+    def within(self, module: str) -> dict[str, Tensor]:
+        prefix, weights = f"{module}.", self._weights.items()
+        return {name.removeprefix(prefix): w for name, w in weights if name.startswith(prefix)}
+
+    def load(self, module: nn.Module, weights: Mapping[str, Tensor], part: str) -> None:
+        """`part` names the module to the user, if the weights do not fit it."""
+        wanted = {name: list(weight.shape) for name, weight in module.state_dict().items()}
+        found = {name: list(weight.shape) for name, weight in weights.items()}
+        if misfits := [name for name in wanted | found if wanted.get(name) != found.get(name)]:
+            first = misfits[0]
+            raise UserError(
+                f"{len(misfits):,} of the {part}'s weights in {self._path} do not fit its config. "
+                f"First: {first} is {found.get(first, 'missing')} in the file, and should be "
+                f"{wanted.get(first, 'absent')}. Save the model again with NeMo, without adapters, "
+                "or name another."
+            )
+        module.load_state_dict(weights)
+
+
+def transfer_encoder(parent: ParentWeights, model: AcousticModel) -> None:
+    """With the preprocessor. The head takes its own weights."""
     # The window and the filter bank. Early files also hold buffers that NeMo no longer has.
     own = model.nemo.preprocessor.state_dict()
-    stored = {name: w for name, w in _within(weights, "preprocessor").items() if name in own}
-    _load(model.nemo.preprocessor, own | stored, nemo_path, "preprocessor")
-    _load(model.encoder, _encoder_weights(weights, parent, model), nemo_path, "encoder")
-    if parent.head is None:
-        return "Starting from the given model's encoder, with a new output layer."
-    new = model.ctc_head.decoder_layers[0]
-    old = nn.Conv1d(new.in_channels, len(parent.pieces) + 1, 1, device="meta").to_empty(
-        device="cpu"
-    )
-    _load(old, _within(weights, f"{parent.head}.decoder_layers.0"), nemo_path, "output layer")
-    old_pieces = _spellings(parent.pieces, parent.tokenizer_type == "wpe")
-    pieces = _spellings(model.pieces, model.is_wordpiece)
-    kept = transfer_output_rows(old, old_pieces, new, pieces)
-    others = ", and the others start from the pieces that spelled them" * (kept < len(pieces))
-    return (
-        f"Starting from the given model: {kept:,} of {len(pieces):,} pieces keep their "
-        f"weights{others}."
-    )
-
-
-def _within(weights: Mapping[str, Tensor], module: str) -> dict[str, Tensor]:
-    prefix = f"{module}."
-    return {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
-
-
-def _load(module: nn.Module, weights: Mapping[str, Tensor], nemo_path: Path, part: str) -> None:
-    wanted = {name: list(weight.shape) for name, weight in module.state_dict().items()}
-    found = {name: list(weight.shape) for name, weight in weights.items()}
-    if misfits := [name for name in wanted | found if wanted.get(name) != found.get(name)]:
-        first = misfits[0]
-        raise UserError(
-            f"{len(misfits):,} of the {part}'s weights in {nemo_path} do not fit its config. "
-            f"First: {first} is {found.get(first, 'missing')} in the file, and should be "
-            f"{wanted.get(first, 'absent')}. Save the model again with NeMo, without adapters, "
-            "or name another."
-        )
-    module.load_state_dict(weights)
-
-
-def _encoder_weights(
-    weights: Mapping[str, Tensor], parent: ModelInfo, model: AcousticModel
-) -> dict[str, Tensor]:
+    stored = {name: w for name, w in parent.within("preprocessor").items() if name in own}
+    parent.load(model.nemo.preprocessor, own | stored, "preprocessor")
     # A self-supervised model that masks after its subsampling wraps that in a module of its own.
     found = {
         name.replace("pre_encode.pre_encode.", "pre_encode."): weight
-        for name, weight in _within(weights, "encoder").items()
+        for name, weight in parent.within("encoder").items()
         if not name.startswith("pre_encode.masking.")
     }
-    old, new = parent.network["encoder"], model.nemo.cfg.encoder
+    old, new = parent.info.network["encoder"], model.nemo.cfg.encoder
     if new.get("causal_downsampling") and not old.get("causal_downsampling"):
         _add_lowest_bin(found, model.encoder.pre_encode)
     if new.get("conv_context_size") == "causal" and old.get("conv_context_size") != "causal":
@@ -79,7 +62,7 @@ def _encoder_weights(
             ahead = context[1] if context else found[name].shape[-1] // 2
             # The tap on the present frame comes last, and those on the future are dropped.
             found[name] = nn.functional.pad(found[name], (ahead, -ahead))
-    return found
+    parent.load(model.encoder, found, "encoder")
 
 
 def _add_lowest_bin(weights: dict[str, Tensor], subsampling: nn.Module) -> None:
@@ -91,7 +74,7 @@ def _add_lowest_bin(weights: dict[str, Tensor], subsampling: nn.Module) -> None:
     weights[name] = nn.functional.pad(by_channel, (extra, 0)).flatten(1)
 
 
-def _spellings(pieces: Sequence[str], is_wordpiece: bool) -> list[str]:
+def spellings(pieces: Sequence[str], is_wordpiece: bool) -> list[str]:
     """The pieces in SentencePiece's spelling, so that any two kinds can be matched."""
     if not is_wordpiece:
         return [piece.replace(" ", WORD_START) for piece in pieces]

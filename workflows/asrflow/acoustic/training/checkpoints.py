@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.training.memory import is_out_of_memory
 from asrflow.acoustic.training.optimiser import restore_optimiser
 from asrflow.acoustic.training.run_folder import RunFolder
@@ -183,7 +183,7 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         names = files.keys() & TOKENIZER_FILES
         write_tokenizer({name: files[name] for name in names}, Path(scratch))
-        model = AcousticModel.build(content["network"], Path(scratch))
+        model = head_of(content["network"]).build(content["network"], Path(scratch))
         model.nemo.load_state_dict(content["state_dict"])
         model.save(output)
     return content["global_step"]

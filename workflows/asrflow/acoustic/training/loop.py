@@ -9,9 +9,10 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.gpus import triton_obstacle
-from asrflow.acoustic.model.info import ModelInfo, normalises_features
+from asrflow.acoustic.heads import head_of
+from asrflow.acoustic.model.info import normalises_features
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.model.transfer import initialise_from
+from asrflow.acoustic.model.transfer import ParentWeights, transfer_encoder
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.between_steps import BetweenSteps
 from asrflow.acoustic.training.checkpoints import RunState
@@ -99,15 +100,17 @@ def make_trainer(rank: Rank, folder: RunFolder) -> Trainer:
 def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     seed_everything_from(job.seed, device=rank.device)
     optim = in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
-    model = AcousticModel.build(job.network | {"optim": optim}, job.tokenizer_folder)
+    head = head_of(job.network)
+    model = head.build(job.network | {"optim": optim}, job.tokenizer_folder)
     # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
     model.encoder.sync_max_audio_length = False
     if rank.is_first and not resumes:
         expects_normalised = True
         if job.init_from:
-            parent = ModelInfo.of_file(job.init_from)
-            note(initialise_from(job.init_from, parent, model))
-            expects_normalised = normalises_features(parent.network)
+            parent = ParentWeights(job.init_from)
+            transfer_encoder(parent, model)
+            note(head.transfer(parent, model))
+            expects_normalised = normalises_features(parent.info.network)
         if job.trainer.feature_mean is not None and expects_normalised:
             CentredInput(model.encoder, job.trainer.feature_mean).to_raw()
     model.nemo.to(rank.device).train()

@@ -91,7 +91,7 @@ def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatc
         torch.full((rows,), samples, device=device),
         torch.zeros(rows, tokens, dtype=torch.long, device=device),
         torch.full((rows,), tokens, device=device),
-        torch.full((rows,), 2 * tokens - 1, device=device),
+        torch.zeros(rows, dtype=torch.long, device=device),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.model.info import frame_factor
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
@@ -15,7 +16,7 @@ from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.io.rows import SAMPLE_RATE, Row
-from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
+from asrflow.tokenizer.ctc_length import encoder_frames
 from asrflow.tokenizer.loading import load_tokenizer
 
 RowIndex = NDArray[Any]
@@ -70,6 +71,7 @@ def _same_manifest(job: TrainJob, folder: RunFolder) -> bool:
 
 def _entries(job: TrainJob, subsampling_factor: float) -> Iterator[tuple[float, ...]]:
     tokenizer, manifest, start = load_tokenizer(job.tokenizer_folder), job.train_manifest, 0
+    frames_needed = head_of(job.network).frames_needed
     with manifest.open("rb") as file, progress("Indexing", manifest.stat().st_size, "bytes") as bar:
         for line in file:
             record = json.loads(line)

@@ -35,7 +35,8 @@ class MicroBatch(NamedTuple):
     audio_lengths: torch.Tensor
     tokens: torch.Tensor
     token_lengths: torch.Tensor
-    frames_needed: torch.Tensor
+    rows: torch.Tensor
+    """Their numbers in the training manifest, from 0."""
 
     def split(self, most_samples: float) -> list["MicroBatch"]:
         """Into parts of at most this much padded audio, or of one row."""
@@ -127,11 +128,10 @@ class StepDataset:
             rng = np.random.default_rng([self._job.sampling_seed, step, number])
             waves.append(self._augmenter.apply(audio, speed, rng))
             tokens.append(ids)
-        needed = torch.tensor(self._index["frames_needed"][rows.numbers])
         padded, samples = _padded(waves, torch.float32)
         if self._rank.device.type == "cuda":
             padded = torch.nn.functional.pad(padded, (0, -padded.shape[1] % _GPU_LENGTH_STEP))
-        return MicroBatch(padded, samples, *_padded(tokens, torch.long), needed)
+        return MicroBatch(padded, samples, *_padded(tokens, torch.long), torch.tensor(rows.numbers))
 
 
 def _leave_signals_to_the_rank(_worker: int) -> None:
