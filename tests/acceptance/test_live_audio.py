@@ -11,8 +11,8 @@ import pytest
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.io.rows import SAMPLE_RATE, SPLITS, read_rows
-from asrflow.pipeline.decoding.latency import rates_by_latency
 from asrflow.scoring.errors import count_errors
+from asrflow.scoring.evaluation import EvaluationMetrics
 from benchmarks.onnx_clients import sherpa_streaming_texts
 
 pytestmark = pytest.mark.acceptance
@@ -42,7 +42,7 @@ def spoken(real_data):
 
 def test_the_caches_give_the_transcripts_of_whole_rows(made):
     scored = made["evaluate"]
-    print(rates_by_latency(scored.metrics))
+    print(EvaluationMetrics.of(scored).rates_by_latency())
     rows = list(read_json_lines(scored.path / "test.jsonl"))
     assert [row["pred_text"] for row in rows] == [row["offline_text"] for row in rows]
     assert len(scored.metrics["decoding"]["lookaheads"]) > 1

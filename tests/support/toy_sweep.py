@@ -14,8 +14,7 @@ from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.pipeline.graph import stages
-from asrflow.scoring.bootstrap import interval
-from asrflow.scoring.errors import count_rows, total
+from asrflow.scoring.analysis import ScoredRow, overall_scores
 from asrflow.store.artifact import Job
 
 ROWS = 100
@@ -62,13 +61,13 @@ def _train(config, folder):
 def _evaluate(config, folder):
     lr = 1e-3 if config.model.optim.lr == "auto" else config.model.optim.lr
     wrong = {"dev": 5 + 40 * abs(math.log10(lr / 1e-3)), "test": 50 - 10 * math.log10(lr / 1e-3)}
-    metrics = {"leading_rate": "wer"}
+    metrics = {"leading_rate": "wer", "decoding": {"strategy": "greedy"}}
     for split, count in wrong.items():
         texts = ["a x" if number < round(count) else "a b" for number in range(ROWS)]
         lines = (json.dumps({"text": "a b", "pred_text": text}) + "\n" for text in texts)
         (folder / f"{split}.jsonl").write_text("".join(lines))
-        rows = count_rows(["a b"] * ROWS, texts)
-        metrics[split] = total(rows).as_json() | {"wer_interval": interval(rows)}
+        scores = overall_scores([ScoredRow("", "a b", text) for text in texts])
+        metrics[split] = scores | {"by_source": {}, "rows_left_out": 0, "rows_trained_on": 0}
     return metrics
 
 

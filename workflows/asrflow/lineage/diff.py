@@ -7,14 +7,10 @@ from typing import Any
 
 from asrflow.base.console import warn
 from asrflow.lineage.tree import evaluations_of, lineage_by_stage
-from asrflow.pipeline.evaluations import (
-    compare_evaluations,
-    describe_decoding,
-    is_partial,
-    leading_rate,
-)
+from asrflow.pipeline.evaluations import compare_evaluations, describe_decoding, is_partial
 from asrflow.pipeline.graph import stages
 from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import Change, changes
 from asrflow.store.store import Store
@@ -79,7 +75,7 @@ def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
         a_scores, b_scores = map(store.checked, pairs["evaluate"])
         if comparison := compare_evaluations(a_scores, b_scores, split):
             significance[split] = asdict(comparison)
-    by_character = bool(scored and leading_rate(scored[0]) == "cer")
+    by_character = bool(scored and EvaluationMetrics.of(scored[0]).by_character)
     return Differences((first.label, second.label), parts, significance, by_character, decodings)
 
 
@@ -90,12 +86,12 @@ def _most_alike(
     decodings = {each.key: describe_decoding(store, each) for each in (*firsts, *seconds)}
 
     def unlikeness(pair: tuple[Artifact, Artifact]) -> tuple[bool, bool, bool, int]:
-        a, b = (evaluation.record for evaluation in pair)
+        a, b = pair
         return (
-            decodings[pair[0].key] != decodings[pair[1].key],
+            decodings[a.key] != decodings[b.key],
             any(map(is_partial, pair)),
-            a["settings"] != b["settings"],
-            sum(a["content"].get(split) != b["content"].get(split) for split in HELD_OUT),
+            a.settings != b.settings,
+            sum(a.content.get(split) != b.content.get(split) for split in HELD_OUT),
         )
 
     return min(product(firsts, seconds), key=unlikeness, default=None)

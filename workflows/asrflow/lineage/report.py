@@ -14,18 +14,12 @@ from asrflow.base.outputs import OutputFiles
 from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.limits import model_limits
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
-from asrflow.pipeline.decoding.latency import latency_table, rates_by_latency
-from asrflow.pipeline.evaluations import (
-    describe_decoding,
-    leading_rate,
-    score_variants,
-    scored_rows,
-)
-from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.evaluations import describe_decoding, scored_rows
 from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
 from asrflow.report.page import render_report
 from asrflow.scoring.errors import count_row
-from asrflow.scoring.tables import phrase_table
+from asrflow.scoring.evaluation import EvaluationMetrics, Rates
+from asrflow.scoring.evaluation_tables import latency_table, phrase_table, with_interval
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.refs import LATEST, resolve
@@ -36,7 +30,6 @@ from asrflow.sweep.leaderboard import (
     leaderboard_table,
     newest_sweep,
     read_leaderboard,
-    with_interval,
 )
 
 MISTAKES_FOR_EACH_SET = 10
@@ -101,35 +94,37 @@ def _about(store: Store, artifact: Artifact) -> Content:
 
 
 def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
-    rate = leading_rate(evaluation)
-    content.by_character = rate == "cer"
+    metrics = EvaluationMetrics.of(evaluation)
+    content.by_character = metrics.by_character
     rows, mistakes = [], []
-    for split in (split for split in HELD_OUT if evaluation.metrics[split]):
-        scores = evaluation.metrics[split]
-        low, high = (100 * end for end in scores[f"{rate}_interval"])
-        remark = f"95 % interval: {low:.1f} to {high:.1f}"
-        content.figures.append((f"{split} {rate.upper()}", format_rate(scores[rate]), remark))
-        parts = dict(reversed(score_variants(evaluation, split).items()))
-        if len(scores["by_source"]) > 1:
-            parts |= {f"{split}: {name}": part for name, part in scores["by_source"].items()}
+    for split, scores in metrics.splits.items():
+        low, high = scores.interval(metrics.primary_metric)
+        remark = f"95 % interval: {100 * low:.1f} to {100 * high:.1f}"
+        title = f"{split} {metrics.primary_metric.upper()}"
+        content.figures.append((title, format_rate(metrics.primary(scores)), remark))
+        parts: dict[str, Rates] = dict(reversed(metrics.variants(split).items()))
+        if len(scores.by_source) > 1:
+            parts |= {f"{split}: {name}": part for name, part in scores.by_source.items()}
         rows += [_score_row(name, part) for name, part in parts.items()]
-        mistakes += _worst_rows(store, evaluation, split)
+        mistakes += _worst_rows(store, evaluation, split, metrics.by_character)
     header = ("set", "WER (95 % interval)", "CER", "words", "substituted", "deleted", "inserted")
     content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
     content.decoding = describe_decoding(store, evaluation)
-    if table := latency_table(evaluation.metrics):
-        content.latencies = Latencies(Table(*table), rates_by_latency(evaluation.metrics))
-    if "boosted_phrases" in evaluation.metrics["decoding"]:
-        scored = {s: evaluation.metrics[s] for s in HELD_OUT if evaluation.metrics[s]}
-        content.phrases = Table(*phrase_table(scored))
+    if table := latency_table(metrics):
+        content.latencies = Latencies(Table(*table), metrics.rates_by_latency())
+    if table := phrase_table(metrics):
+        content.phrases = Table(*table)
 
 
-def _score_row(name: str, scores: dict[str, Any]) -> list[str]:
-    counts = (f"{scores[key]:,}" for key in ("words", "substitutions", "deletions", "insertions"))
-    return [name, with_interval(scores, "wer"), with_interval(scores, "cer"), *counts]
+def _score_row(name: str, scores: Rates) -> list[str]:
+    counts = (scores.words, scores.substitutions, scores.deletions, scores.insertions)
+    rates = (with_interval(scores, "wer"), with_interval(scores, "cer"))
+    return [name, *rates, *(f"{count:,}" for count in counts)]
 
 
-def _worst_rows(store: Store, evaluation: Artifact, split: str) -> list[Mistake]:
+def _worst_rows(
+    store: Store, evaluation: Artifact, split: str, by_character: bool
+) -> list[Mistake]:
     # The merge knows where the audio is now, also in a workspace that has moved.
     label = f"{split}_merge" if f"{split}_merge" in evaluation.inputs else "merge"
     whole = list(read_rows(merged_manifest(store.input_of(evaluation, label).path, split)))
@@ -138,7 +133,7 @@ def _worst_rows(store: Store, evaluation: Artifact, split: str) -> list[Mistake]
     for row, scored in zip(rows, scored_rows(evaluation, split), strict=True):
         counts = count_row(row.text, scored["pred_text"])
         errors, length = counts.errors, counts.words
-        if leading_rate(evaluation) == "cer":
+        if by_character:
             errors, length = counts.character_errors, counts.characters
         if errors:
             mistakes.append(Mistake(split, row, scored["pred_text"], errors, length))
@@ -194,8 +189,8 @@ def _sweep(board: Leaderboard) -> Sweep:
     points = [
         SweepPoint(
             {key: _plottable(entry.settings.get(key)) for key in board.keys},
-            scores[board.rate],
-            tuple(scores[f"{board.rate}_interval"]),
+            scores.rate(board.rate),
+            scores.interval(board.rate),
         )
         for entry in board.entries
         if (scores := entry.scores("dev"))

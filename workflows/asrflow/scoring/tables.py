@@ -48,20 +48,6 @@ def format_scores(title: str, scores: Mapping[str, Scores], by_character: bool) 
     )
 
 
-def phrase_table(by_split: Mapping[str, Scores]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, for an evaluation's boosted phrases."""
-    rows = [
-        [
-            f"{split}, {label}",
-            format_rate(part["boost"]["recall"]),
-            *(f"{part['boost'][name]:,}" for name in ("recognised", "said", "false_alarms")),
-        ]
-        for split, scores in by_split.items()
-        for label, part in (("not boosted", scores["unboosted"]), ("boosted", scores))
-    ]
-    return ["boosted phrases", "recall", "recognised", "said", "false alarms"], rows
-
-
 def format_comparison(first: str, second: str, comparison: Scores, by_character: bool) -> str:
     difference, rate = comparison["difference"], rate_names(by_character)[0].upper()
     if difference == 0:

@@ -1,7 +1,6 @@
 """A sweep's trials ranked by dev error, read from its folder and the store."""
 
 import csv
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -14,9 +13,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from asrflow.base.console import format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing, write_json
-from asrflow.pipeline.evaluations import compare_evaluations, describe_decoding, leading_rate
+from asrflow.pipeline.evaluations import compare_evaluations, describe_decoding
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.scoring.bootstrap import SIGNIFICANCE_LEVEL
+from asrflow.scoring.evaluation import EvaluationMetrics, SetScores
+from asrflow.scoring.evaluation_tables import with_interval
 from asrflow.store.artifact import Artifact
 from asrflow.store.changes import format_value
 from asrflow.store.store import Store
@@ -42,9 +43,12 @@ class Entry:
     """Of the gap to the best on dev, after Holm's correction for the number of trials."""
     significant: bool | None = None
 
-    def scores(self, split: str) -> dict[str, Any]:
+    def scores(self, split: str) -> SetScores | None:
         evaluation = self.artifacts.get("evaluate")
-        return (evaluation and evaluation.metrics[split]) or {}
+        return EvaluationMetrics.of(evaluation).splits.get(split) if evaluation else None
+
+    def rate(self, split: str, metric: str) -> float | None:
+        return scores.rate(metric) if (scores := self.scores(split)) else None
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,8 @@ class Leaderboard:
 
     def gap(self, entry: Entry) -> float | None:
         """How far this trial's dev error lies above the best."""
-        if not entry.scores("dev"):
-            return None
-        return entry.scores("dev")[self.rate] - self.entries[0].scores("dev")[self.rate]
+        own, best = (each.rate("dev", self.rate) for each in (entry, self.entries[0]))
+        return None if own is None or best is None else own - best
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat record a trial, as in the CSV file. Rates are fractions."""
@@ -87,8 +90,8 @@ class Leaderboard:
         if "evaluate" in self.targets:
             for split in HELD_OUT:
                 scores = entry.scores(split)
-                low, high = scores.get(f"{self.rate}_interval") or (None, None)
-                row |= {f"{split}_{rate}": scores.get(rate) for rate in ("wer", "cer")}
+                low, high = scores.interval(self.rate) if scores else (None, None)
+                row |= {f"{split}_{rate}": entry.rate(split, rate) for rate in ("wer", "cer")}
                 row |= {f"{split}_{self.rate}_low": low, f"{split}_{self.rate}_high": high}
             row |= {
                 "gap_to_best": self.gap(entry),
@@ -115,8 +118,8 @@ def read_leaderboard(folder: Path, store: Store) -> Leaderboard:
     entries = [_read_entry(trial, targets, store) for trial in _trial_folders(folder)]
     keys = differing_keys(entry.settings for entry in entries)
     evaluations = [entry.artifacts["evaluate"] for entry in entries if entry.scores("dev")]
-    rate = leading_rate(evaluations[0]) if evaluations else "wer"
-    entries.sort(key=lambda e: (e.error is not None, e.scores("dev").get(rate, math.inf)))
+    rate = EvaluationMetrics.of(evaluations[0]).primary_metric if evaluations else "wer"
+    entries.sort(key=lambda e: (e.error is not None, not e.scores("dev"), e.rate("dev", rate)))
     _test_gaps([entry for entry in entries if entry.scores("dev")])
     return Leaderboard(folder, targets, keys, rate, entries)
 
@@ -208,7 +211,7 @@ def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
             rows.append([*row, "failed", *[""] * (len(header) - len(row) - 1)])
             continue
         if is_scored:
-            test = format_rate(entry.scores("test").get(board.rate))
+            test = format_rate(entry.rate("test", board.rate))
             row += [with_interval(entry.scores("dev"), board.rate), _gap(board, entry), test]
         if names_decoding:
             row.append(entry.decoding or "-")
@@ -216,13 +219,6 @@ def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
             [*row, format_seconds(entry.seconds or 0), entry.artifacts[board.targets[0]].key]
         )
     return header, rows
-
-
-def with_interval(scores: dict[str, Any], rate: str) -> str:
-    text = format_rate(scores.get(rate))
-    if interval := scores.get(f"{rate}_interval"):
-        return f"{text} ({100 * interval[0]:.2f} to {100 * interval[1]:.2f})"
-    return text
 
 
 def _gap(board: Leaderboard, entry: Entry) -> str:

@@ -23,9 +23,9 @@ from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.settings import absolute
 from asrflow.config.compose import compose_one, config_values, hydra_session
 from asrflow.config.overrides import quote_overrides, quoted
-from asrflow.pipeline.evaluations import leading_rate
 from asrflow.pipeline.parents.parent import fixed_ref
 from asrflow.pipeline.work import Work
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.store import Store
 from asrflow.sweep.launch import hydra_task, launch_trials, refuse_unlaunchable
 from asrflow.sweep.leaderboard import (
@@ -145,8 +145,9 @@ class _Trials:
         """A failed trial counts as the worst possible: a sweeper that hears of one gives up."""
         answer = JobReturn(list(trial.overrides), status=JobStatus.COMPLETED)
         answer.return_value = math.inf
-        if (scores := trial.artifacts().get("evaluate")) and scores.metrics["dev"]:
-            answer.return_value = scores.metrics["dev"][leading_rate(scores)]
+        if evaluation := trial.artifacts().get("evaluate"):
+            metrics = EvaluationMetrics.of(evaluation)
+            answer.return_value = metrics.primary(metrics.dev) if metrics.dev else math.inf
         return answer
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from msgspec import to_builtins
+
 from asrflow.acoustic.settings import RIVA_PRUNING, WIDEST_BEAM, SearchValues
 from asrflow.base.console import format_rate
 from asrflow.base.errors import UserError
@@ -11,11 +13,11 @@ from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.settings import UNTUNED, ExportSettings, FlashlightSettings
-from asrflow.pipeline.decoding.latency import latency_table
-from asrflow.pipeline.evaluations import leading_rate, score_variants, tuned_values
-from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
+from asrflow.scoring.evaluation import EvaluationMetrics, SetScores
+from asrflow.scoring.evaluation_tables import latency_table
 from asrflow.store.artifact import Artifact, Metrics
 
 # From Riva's names to those of `decoding`.
@@ -73,26 +75,26 @@ class Served:
         return self.settings.flashlight.model_dump() | RIVA_PRUNING
 
     def metrics(self) -> Metrics:
-        offline = self.evaluations.get("offline")
+        offline = self._measured("offline")
         return {
             "flashlight": self.flashlight,
-            "leading_rate": offline and leading_rate(offline),
+            "leading_rate": offline.primary_metric if offline else None,
             "served": {split: self._rates(split) for split in self._splits()},
         }
 
     def scores(self) -> dict[tuple[str, str], Metrics]:
         """By set and decoding, all that the offline evaluation and the run's own have."""
         return {
-            (split, label.partition(", ")[2] or "greedy"): scores
+            (split, label.partition(", ")[2] or "greedy"): to_builtins(scores)
             for split in self._splits()
             for evaluation in (self.evaluations["evaluate"], self.evaluations["offline"])
-            for label, scores in score_variants(evaluation, split).items()
+            for label, scores in EvaluationMetrics.of(evaluation).variants(split).items()
         }
 
     def latencies(self) -> tuple[list[str], list[list[str]]] | None:
         """From the run's own evaluation if that streams, since it has all rows."""
-        found = (self.evaluations.get(label) for label in ("evaluate", "streaming"))
-        return next(filter(None, (latency_table(each.metrics) for each in found if each)), None)
+        found = (self._measured(label) for label in ("evaluate", "streaming"))
+        return next(filter(None, (latency_table(each) for each in found if each)), None)
 
     def warnings(self, missing_words: float | None) -> Iterator[str]:
         if self.is_untuned:
@@ -106,22 +108,25 @@ class Served:
                 "lm.text=, or use export.decoder=greedy."
             )
 
+    def _measured(self, label: str) -> EvaluationMetrics | None:
+        return EvaluationMetrics.of(self.evaluations[label]) if label in self.evaluations else None
+
     def _splits(self) -> list[str]:
-        offline = self.evaluations.get("offline")
-        return [split for split in HELD_OUT if offline and offline.metrics[split]]
+        return [*offline.splits] if (offline := self._measured("offline")) else []
 
     def _rates(self, split: str) -> Metrics:
-        offline, streaming = self.evaluations["offline"], self.evaluations.get("streaming")
-        rate, whole = leading_rate(offline), offline.metrics[split]
+        offline = EvaluationMetrics.of(self.evaluations["offline"])
+        whole, streaming = offline.splits[split], self._measured("streaming")
 
-        def rates(scores: Metrics, unstreamed: Metrics) -> Metrics:
-            greedy = scores.get("greedy", unstreamed)
-            return {"rows": scores["rows"], "greedy": greedy[rate], "offline": unstreamed[rate]}
+        def rates(scores: SetScores) -> Metrics:
+            unstreamed = scores.offline or scores
+            greedy = offline.primary(scores.greedy or unstreamed)
+            return {"rows": scores.rows, "greedy": greedy, "offline": offline.primary(unstreamed)}
 
-        part = streaming.metrics[split] if streaming else None
-        return rates(whole, whole) | {
-            "rows_trained_on": whole["rows_trained_on"],
-            "part": part and rates(part, part["offline"]) | {"streaming": part[rate]},
+        part = streaming.splits.get(split) if streaming else None
+        return rates(whole) | {
+            "rows_trained_on": whole.rows_trained_on,
+            "part": rates(part) | {"streaming": offline.primary(part)} if part else None,
         }
 
 
