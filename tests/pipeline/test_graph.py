@@ -70,7 +70,7 @@ def test_a_source_can_be_an_artifact_which_show_traces_and_gc_keeps(new_stage, c
     assert traced["label"] == source.label
     assert workspace.gc(delete=True, forget=["long"])["artifacts"] == []
     assert workspace.reproduce(merge)["matches"]
-    assert len(workspace.gc(delete=True, forget=["second"])["artifacts"]) == 3
+    assert len(workspace.gc(delete=True, forget=["second"], unnamed=True)["artifacts"]) == 3
 
 
 def test_a_merge_as_a_source_gives_the_split_of_the_same_name(corpus, workspace):

@@ -29,7 +29,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def gc(cli, store):
-    return lambda *flags: cli("gc", f"root={store.root}", "--json", *flags).json
+    return lambda *flags: cli("gc", f"root={store.root}", "--json", "--unnamed", *flags).json
 
 
 def keys(store):
@@ -74,6 +74,29 @@ def test_forgetting_a_name_frees_what_only_it_kept(store, gc, cli):
     gc("--forget", "old", "--delete")
     assert keys(store) == {merge.key, kept.key}
     assert cli("gc", f"root={store.root}", "--forget", "..", "--delete").status == 2
+
+
+@pytest.mark.parametrize("stage", ["train", "evaluate", "export", "align", "label", "audit"])
+def test_what_took_a_models_time_goes_only_on_purpose(store, cli, stage):
+    merge, _ = put(store, "merge"), put(store, "lm")
+    first, second = (put(store, stage, text, inputs=[merge]) for text in ("first", "second"))
+    named = put(store, stage, "third", name="default")
+    command = ("gc", f"root={store.root}", "--delete")
+    assert f"took a model's time to make: 2 of {stage}" in cli(*command).out
+    assert keys(store) == {merge.key, first.key, second.key, named.key}
+    assert cli(*command, "--forget", first.key[:8], "--json").json["unnamed"] == [second.label]
+    assert keys(store) == {merge.key, second.key, named.key}
+    assert "Add --forget default" in cli(*command, "--forget", named.label).err
+    cli(*command, "--unnamed")
+    assert keys(store) == {named.key}
+
+
+def test_a_forgotten_model_takes_its_scores_along_but_not_its_labels(store):
+    scored, teacher = (put(store, text=name, name=name) for name in ("scored", "teacher"))
+    put(store, "evaluate", inputs=[scored])
+    labels = put(store, "label", inputs=[teacher])
+    collect_garbage(store, delete=True, forget=["scored", "teacher"])
+    assert keys(store) == {teacher.key, labels.key}
 
 
 def test_what_a_live_process_reads_is_kept_until_it_dies(store, gc):
@@ -137,10 +160,12 @@ def test_a_killed_gc_leaves_no_half_of_an_artifact(store):
     for writes in range(1, 100):
         shutil.rmtree(store.root, ignore_errors=True)
         put(store)
-        if not run_until_killed(lambda: collect_garbage(store, True) and 0, store.root, writes):
+        if not run_until_killed(
+            lambda: collect_garbage(store, True, unnamed=True) and 0, store.root, writes
+        ):
             break
         assert verify_store(store).damaged == {}
-        assert collect_garbage(store, delete=True).left_alone == []
+        assert collect_garbage(store, True, unnamed=True).left_alone == []
         assert not list((store.folder / "train").iterdir())
     assert 3 < writes < 99
 
@@ -195,7 +220,7 @@ def test_an_artifact_that_the_user_wrote_to_stays_with_its_inputs(store, cli, ch
     merge = put(store, "merge")
     change((changed := put(store, inputs=[merge])).path)
     put(store, text="other")
-    result = cli("gc", f"root={store.root}", "--delete")
+    result = cli("gc", f"root={store.root}", "--delete", "--unnamed")
     assert keys(store) == {merge.key, changed.key}
     assert f"{changed.label}/{named}" in result.out
 
@@ -226,6 +251,6 @@ def test_forgetting_a_name_leaves_other_files_beside_it(store, gc):
 def test_nothing_goes_while_a_note_of_what_to_keep_is_damaged(store, cli, file):
     model = put(store, name="best")
     save(store.root / file, "\0" * 16)
-    result = cli("gc", f"root={store.root}", "--delete")
+    result = cli("gc", f"root={store.root}", "--delete", "--unnamed")
     assert (result.status, keys(store)) == (2, {model.key})
     assert f"{file} is damaged" in result.err

@@ -185,8 +185,8 @@ class Workspace:
     def verify(self, *refs: Ref) -> Json:
         return asdict(verify_store(self._store, [*map(_ref, refs)]))
 
-    def gc(self, delete: bool = False, forget: Sequence[str] = ()) -> Json:
-        return collect_garbage(self._store, delete, forget).as_json()
+    def gc(self, delete: bool = False, forget: Sequence[str] = (), unnamed: bool = False) -> Json:
+        return collect_garbage(self._store, delete, forget, unnamed).as_json()
 
     def status(self) -> Json:
         return {"runs": [*map(asdict, run_statuses(self.root))]}

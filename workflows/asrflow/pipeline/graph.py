@@ -8,6 +8,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from asrflow.base.errors import UserError
 from asrflow.config.schema import Config
 from asrflow.pipeline import stages as package
@@ -91,6 +93,6 @@ def stages_towards(targets: Iterable[str], config: Config) -> list[str]:
 def headline(artifact: Artifact) -> str:
     try:
         return stages()[artifact.stage].headline(artifact)
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, msgspec.ValidationError):
         # A figure that was not measured, or a stage or version that this release does not know.
         return ""

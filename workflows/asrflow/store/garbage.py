@@ -38,7 +38,7 @@ class Collector:
         self, store: Store, also_needs: Callable[[Path], Iterable[str]] = lambda folder: ()
     ) -> None:
         self._store, self._also_needs = store, also_needs
-        self._kept: set[str] = set()
+        self.kept: set[str] = set()
         self._traced: set[str] = set()
         self.foreign: list[Foreign] = []
         """What may be a user's, inside artifacts that are therefore kept."""
@@ -47,7 +47,7 @@ class Collector:
         """Keep these, those in use, and all that they rely on."""
         pending = [*labels, *used_by_others(self._store.uses_folder)]
         for label in pending:
-            self._kept.add(label)
+            self.kept.add(label)
             folder = self._store.folder / label
             # One that is still being built is traced once it is there.
             if label in self._traced or not folder.is_dir():
@@ -63,7 +63,7 @@ class Collector:
 
     def keep_what_users_changed(self) -> None:
         for folder in self._store.folders():
-            if foreign := foreign_in_artifact(folder, rehash=label_of(folder) not in self._kept):
+            if foreign := foreign_in_artifact(folder, rehash=label_of(folder) not in self.kept):
                 self.foreign += foreign
                 self.keep([label_of(folder)], may_be_damaged=True)
 
@@ -72,7 +72,7 @@ class Collector:
         store = self._store
         folders = store.folders()
         self.keep(wanted)
-        unwanted = [folder for folder in folders if label_of(folder) not in self._kept]
+        unwanted = [folder for folder in folders if label_of(folder) not in self.kept]
         found = [
             Garbage(path.parent.name, key_of_scratch(path) or path.name, path, _bytes_in(path))
             for path in (*unwanted, *store.leftovers())
@@ -93,7 +93,7 @@ class Collector:
             if item.is_leftover:
                 return False
             self.keep(self._store.named())
-            return label_of(item.path) in self._kept
+            return label_of(item.path) in self.kept
 
         if current_holder(self._lock(item)):
             return False

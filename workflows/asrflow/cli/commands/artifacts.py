@@ -1,6 +1,7 @@
 """Commands about what the store holds, from `list` to `gc`."""
 
 import argparse
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
@@ -227,8 +228,13 @@ def gc_arguments(parser: argparse.ArgumentParser) -> None:
         "--forget",
         action="append",
         default=[],
-        metavar="NAME",
-        help="let go of this name and what only it keeps; may be repeated",
+        metavar="NAME|KEY",
+        help="let go of this name and its results, or of a result with no name; may be repeated",
+    )
+    parser.add_argument(
+        "--unnamed",
+        action="store_true",
+        help="also free the models, scores, labels and other results of a model that have no name",
     )
 
 
@@ -236,11 +242,18 @@ def gc_command(arguments: argparse.Namespace) -> Outcome:
     from asrflow.lineage.upkeep.gc import collect_garbage
 
     store, _ = open_store(arguments, at_most=0)
-    result = collect_garbage(store, arguments.delete, arguments.forget)
+    result = collect_garbage(store, arguments.delete, arguments.forget, arguments.unnamed)
     if foreign := [(item.path.relative_to(store.root), item.reason) for item in result.left_alone]:
         say_table(("left alone", "why"), foreign[:_MOST_LEFT_ALONE])
     if foreign[_MOST_LEFT_ALONE:]:
         say(f"And {len(foreign) - _MOST_LEFT_ALONE:,} more, which --json lists.\n")
+    if result.unnamed:
+        counts = Counter(label.partition("/")[0] for label in result.unnamed)
+        say(
+            "Kept without a name, since they took a model's time to make: "
+            f"{', '.join(f'{count:,} of {stage}' for stage, count in counts.items())}.\n"
+            "--forget KEY lets go of one that `asrflow list` shows, and --unnamed of all.\n"
+        )
     rows = [
         (item.stage, item.key, format_bytes(item.bytes), result.descriptions[item.path])
         for item in result.artifacts

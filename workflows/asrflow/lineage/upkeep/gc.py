@@ -1,6 +1,7 @@
 """Freeing what asrflow made and nothing needs, and naming what is not its own."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,12 @@ from asrflow.store.artifact import Artifact, label_of
 from asrflow.store.garbage import Collector, Garbage
 from asrflow.store.lease import current_holder
 from asrflow.store.ownership import NOT_OURS, Foreign, foreign_beside_artifacts
+from asrflow.store.refs import locate
 from asrflow.store.store import Store, is_key
+
+# Any other stage trains or runs a model, which may take days.
+_WITHOUT_A_MODEL = ("merge", "shard", "tokenizer", "lm")
+_FOLLOWING_THEIR_MODEL = ("evaluate", "export")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class GcResult:
     descriptions: dict[Path, str]
     audio_bytes: int
     left_alone: list[Foreign]
+    unnamed: list[str]
+    """The labels of what is kept only because it took a model's time to make."""
 
     @property
     def bytes(self) -> int:
@@ -37,12 +45,20 @@ class GcResult:
             "bytes": self.bytes,
             "artifacts": [asdict(item) | {"path": str(item.path)} for item in self.artifacts],
             "left_alone": [asdict(item) | {"path": str(item.path)} for item in self.left_alone],
+            "unnamed": self.unnamed,
         }
 
 
-def collect_garbage(store: Store, delete: bool = False, forget: Collection[str] = ()) -> GcResult:
-    """Find, and with `delete` free, what nothing needs once the names in `forget` are gone."""
-    wanted = {*_named(store, forget), *_inputs_of_unfinished_runs(store.root)}
+def collect_garbage(
+    store: Store, delete: bool = False, forget: Collection[str] = (), unnamed: bool = False
+) -> GcResult:
+    """Find, and with `delete` free, what nothing needs once those in `forget` are let go of.
+
+    They are names, or REFs of what has none. With `unnamed`, all that has none is let go of.
+    """
+    names = store.names().keys() & forget
+    wanted = {*_named(store, names), *_inputs_of_unfinished_runs(store.root)}
+    forgotten = _forgotten(store, forget) - wanted
     listed = {clip for merge in store.folders("merge") for clip in listed_clips(merge)}
     converted, references = store.folder / "converted", References(store)
     foreign = [*foreign_beside_artifacts(store, but_for=("converted", "failed"))]
@@ -54,6 +70,12 @@ def collect_garbage(store: Store, delete: bool = False, forget: Collection[str] 
     users_files = [(store.root / "manifests").resolve(), *(item.path for item in foreign)]
     collector = Collector(store, references.of_artifact)
     collector.keep(wanted)
+    spared = (
+        []
+        if unnamed
+        else [each for each in _costly(store, forgotten) if each not in collector.kept]
+    )
+    collector.keep(spared, may_be_damaged=True)
     if is_merging := _is_merging(store):
         # Its rows may play any merge's audio, and cannot be read yet.
         collector.keep(map(label_of, store.folders("merge")), may_be_damaged=True)
@@ -72,20 +94,46 @@ def collect_garbage(store: Store, delete: bool = False, forget: Collection[str] 
         return references.clips
 
     if delete:
-        for name in set(forget):
+        for name in names:
             store.drop_name(name)
         garbage = collector.delete(garbage)
         audio_bytes = delete_clips(unused, played_now)
     else:
         audio_bytes = sum(path.stat().st_size for path in unused)
     left_alone = {item.path: item for item in (*foreign, *collector.foreign, *foreign_audio)}
-    return GcResult(delete, garbage, descriptions, audio_bytes, list(left_alone.values()))
+    return GcResult(delete, garbage, descriptions, audio_bytes, [*left_alone.values()], spared)
+
+
+def _forgotten(store: Store, words: Collection[str]) -> set[str]:
+    labels, names, named = set[str](), store.names(), store.named()
+    for word in words:
+        if word in names:
+            labels |= {f"{stage}/{key}" for stage, key in names[word].items()}
+            continue
+        try:
+            label = locate(store, word).label
+        except UserError as error:
+            raise UserError(f"--forget {word}: {error}") from error
+        if holders := [name for name in named.get(label, ()) if name not in words]:
+            raise UserError(f"--forget {word}: {label} has a name. Add --forget {holders[0]}.")
+        labels.add(label)
+    return labels
+
+
+def _costly(store: Store, forgotten: set[str]) -> Iterator[str]:
+    """What took a model's time to make, but for what is forgotten and its scores and exports."""
+    for folder in store.folders():
+        stage, subjects = folder.parent.name, {label_of(folder)}
+        if forgotten and stage in _FOLLOWING_THEIR_MODEL:
+            with suppress(UserError):
+                if model := Artifact.open(folder).inputs.get("train"):
+                    subjects.add(model.label)
+        if stage not in _WITHOUT_A_MODEL and not subjects & forgotten:
+            yield label_of(folder)
 
 
 def _named(store: Store, but_for: Collection[str]) -> Iterator[str]:
     names = store.names()
-    if unknown := sorted(set(but_for) - names.keys()):
-        raise UserError(f"--forget {unknown[0]}: no such name. There are: {', '.join(names)}.")
     for name in names.keys() - but_for:
         for stage, key in names[name].items():
             if not is_key(key):
