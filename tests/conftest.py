@@ -103,11 +103,12 @@ def trained_copy(trained, tmp_path):
 
 
 @pytest.fixture
-def unfinished():
-    """The root of a copy of `fixtures/format_1_unfinished`, as if it had been written in place."""
+def unfinished(request):
+    """The root of a copy of a release's workspace in `fixtures/`, as if written in place."""
+    fixture = REPOSITORY / "tests/fixtures" / getattr(request, "param", "format_1_unfinished")
     # A path as long as the recorded one keeps the offsets in pickles and in the row index true.
     written_in, place = b"/tmp/example", Path("/tmp", secrets.token_hex(4)[:7])
-    shutil.copytree(REPOSITORY / "tests/fixtures/format_1_unfinished", place, symlinks=True)
+    shutil.copytree(fixture, place, symlinks=True)
     try:
         for path in place.rglob("*"):
             if path.suffix in (".json", ".jsonl", ".yaml", ".sh", ".pkl", ".pickle"):

@@ -1,4 +1,4 @@
-"""A workspace of the first format, as `tests/support/format_fixture.py` wrote it, elsewhere."""
+"""A workspace of the first format, as commit 0e10ee6 wrote it, in another place."""
 
 import shutil
 from pathlib import Path
@@ -35,7 +35,7 @@ def test_the_stores_commands_read_it(cli, root):
 
 
 def test_its_model_is_still_reused(root):
-    """This fails when a key moves, as by a new setting that is not marked `AddedLater`."""
+    """This fails when a key moves, as by a new setting that `migrate.ADDED` lacks."""
     store = Store(root)
     made = [resolve(store, "first", stage).record for stage in ("train", "tokenizer")]
     values = recorded_values(made[0]["config"], *(record["settings"] for record in made))
