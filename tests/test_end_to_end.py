@@ -62,6 +62,12 @@ def test_make_hands_paths_over_as_text(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_demo_converges(cli, tmp_path):
+    result = cli("train", "--json", f"root={tmp_path}").json
+    assert result["evaluate"]["metrics"]["test"]["wer"] <= 0.02
+
+
+@pytest.mark.slow
 def test_stock_nemo_gives_the_same_transcripts_once_the_workspace_is_gone(
     cli, trained, trained_copy, tmp_path
 ):
@@ -81,7 +87,7 @@ def test_stock_nemo_gives_the_same_transcripts_once_the_workspace_is_gone(
 
 
 @pytest.mark.slow
-def test_an_installed_copy_trains_in_an_empty_folder(tmp_path, monkeypatch):
+def test_a_copy_installed_from_git_trains_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     environment, workspace = tmp_path / "environment", tmp_path / "empty"
     venv.create(environment)
@@ -90,7 +96,7 @@ def test_an_installed_copy_trains_in_an_empty_folder(tmp_path, monkeypatch):
     [packages] = environment.glob("lib/python*/site-packages")
     (packages / "libraries.pth").write_text("\n".join(libraries))
     pip = [environment / "bin" / "python", "-m", "pip"]
-    output_of(*pip, "install", "--no-deps", "--ignore-installed", REPOSITORY)
+    output_of(*pip, "install", "--no-deps", "--ignore-installed", f"git+{REPOSITORY.as_uri()}")
 
     workspace.mkdir()
     command = [environment / "bin" / "asrflow", "train", "--json", "trainer.max_steps=2"]

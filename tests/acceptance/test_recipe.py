@@ -9,14 +9,9 @@ from asrflow.base.files import read_json_lines
 pytestmark = pytest.mark.acceptance
 
 
-def test_the_demo_converges(cli, tmp_path):
-    result = cli("train", "--json", f"root={tmp_path}").json
-    assert result["evaluate"]["metrics"]["test"]["wer"] <= 0.02
-
-
 def test_an4_converges(cli, an4_trained):
     result = cli("train", "--json", f"root={an4_trained.root}", *an4_trained.overrides).json
-    assert result["evaluate"]["metrics"]["test"]["wer"] <= 0.12
+    assert result["evaluate"]["metrics"]["test"]["wer"] <= 0.08
 
 
 def test_tuning_on_a_few_speakers_beats_training_on_them_alone(
