@@ -12,7 +12,7 @@ from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
 from asrflow.corpus import holdout, source_cache
 from asrflow.io.rows import SPLITS
-from asrflow.pipeline.stages.merge import job_for
+from asrflow.pipeline.sources import merge_job
 from tests.support.corpora import (
     clip_row,
     merge_in,
@@ -197,7 +197,7 @@ def test_the_demo_never_mixes_with_a_users_data(data, root):
     run = run_in(root, test=write_corpus(data / "m.json"))
     with pytest.raises(UserError, match=r"corpus\.train is not set"):
         run.need("merge")
-    artifact, _ = run.obtain(job_for(run, run.config.corpus))
+    artifact, _ = run.obtain(merge_job(run.config, run.config.corpus))
     assert [artifact.metrics[split]["rows"] for split in SPLITS] == [0, 0, 4]
 
 

@@ -55,7 +55,8 @@ def test_training_gets_its_size_from_trainer_and_the_other_stages_no_gpu(cli, sl
     ],
 )
 def test_auto_follows_the_partitions_nodes(cli, slurm, root, overrides, tasks, gpus):
-    result = cli("submit", f"root={root}", "batch.seconds=5000", *overrides)
+    result = cli("submit", f"root={root}", *overrides)
+    assert ("takes all" in result.err) == (gpus is not None and tasks != "1")
     assert result.out.endswith("Cancel: scancel 1 2 3\n" if gpus else "Cancel: scancel 1 2\n")
     train = slurm.jobs()[1]
     assert (train["ntasks-per-node"], train.get("gpus-per-node")) == (tasks, gpus)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, ValidationError, field_validator
@@ -76,6 +77,11 @@ class Config(Settings):
     audit: AuditSettings
     slurm: SlurmSettings
     conf_files: ConfFiles = Field(default_factory=ConfFiles, repr=False)
+
+    @property
+    def cache_dir(self) -> Path:
+        """For work that outlives one artifact, such as the checks of a source's audio."""
+        return self.root / "cache"
 
     def settings(self) -> dict[str, Any]:
         """As JSON values, under the keys that overrides use."""

@@ -7,21 +7,19 @@ plan says `maybe` where their result decides.
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder
-from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config, typed_config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.lineage.reasons import changed_rows, reasons_against
-from asrflow.pipeline.estimate import Estimate, estimate_training, facts_of, listed_facts
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.run import NotBuilt, Run
-from asrflow.pipeline.stages.merge import scan_corpus
+from asrflow.pipeline.sources import scan_corpus
 from asrflow.pipeline.work import Work
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.changes import changes
@@ -39,8 +37,6 @@ class Step:
     reasons: list[str] = field(default_factory=list)
     compared_with: str | None = None
     choices: Sequence[Choice] = ()
-    estimate: Estimate | None = None
-    """Of a training that is not finished, were it to run on GPUs."""
 
 
 def make_plan(work: Work, asked: Config, exact: bool = False) -> list[Step]:
@@ -65,22 +61,8 @@ class _Planner:
         except NotBuilt as missing:
             job = missing.job
             step = self._step_for(job) if job.stage == stage else self._step_without_key(stage, job)
-            if stage == "train" and self._run.config.trainer.accelerator != "cpu":
-                step = replace(step, estimate=self._estimate(step))
         self._steps[stage] = step
         return step
-
-    def _estimate(self, training: Step) -> Estimate | None:
-        facts = facts_of(merge) if (merge := self._merge()) else listed_facts(self._run)
-        if facts is None:
-            return None
-        progress = None
-        if training.action == "resume" and training.key:
-            progress = RunFolder(runs_folder(self._run.config.root) / training.key).read_progress()
-        try:
-            return estimate_training(self._run, facts, progress.step if progress else 0)
-        except UserError:
-            return None  # an estimate of the corpus is no ground for refusing a setting
 
     def _step_for(self, job: Job) -> Step:
         if stage_named(job.stage).is_quick and self._is_worth_rehearsing:
@@ -142,5 +124,5 @@ class _Planner:
             or MergeMetrics.of(earlier).train.rows > MOST_ROWS_REHEARSED
         ):
             return self._exact
-        scans = scan_corpus(self._run, self._run.config.corpus)[1]
+        scans = scan_corpus(self._run.config, self._run.config.corpus)[1]
         return sum(len(scan.facts) for scan in scans) <= MOST_ROWS_REHEARSED

@@ -22,7 +22,7 @@ from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.refs import TrainedModel, fetched_path
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages import merge as merge_stage
+from asrflow.pipeline.sources import merge_job
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.changes import changes
 from asrflow.store.provenance import package_versions
@@ -101,13 +101,13 @@ def _job_from_sources(
         values["corpus"] = _corpus_of(merge)
     parent = _parent(store, inputs, values)
     run = Run(typed_config(values), given=parent)
-    merge_job = merge_stage.job_for(run, run.config.corpus)
-    result.changed_sources += _changed_sources(merge, merge_job)
-    if artifact.stage == "merge" and merge_job.key == merge.key:
-        return merge_job
-    run.given["merge"] = run.obtain(merge_job)[0]
+    merging = merge_job(run.config, run.config.corpus)
+    result.changed_sources += _changed_sources(merge, merging)
+    if artifact.stage == "merge" and merging.key == merge.key:
+        return merging
+    run.given["merge"] = run.obtain(merging)[0]
     result.changed_sources += changed_rows(merge, run.need("merge"))
-    return merge_job if artifact.stage == "merge" else stage_named(artifact.stage).prepare(run)
+    return merging if artifact.stage == "merge" else stage_named(artifact.stage).prepare(run)
 
 
 def _parent(
@@ -168,9 +168,9 @@ def _changed_sources(merge: Artifact, job: Job) -> list[str]:
 def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
     if missing := _missing_sources(merge):
         return missing
-    run = Run(typed_config({**merge.config, "root": scratch, "corpus": _corpus_of(merge)}))
+    config = typed_config({**merge.config, "root": scratch, "corpus": _corpus_of(merge)})
     try:
-        return _changed_sources(merge, merge_stage.job_for(run, run.config.corpus))
+        return _changed_sources(merge, merge_job(config, config.corpus))
     except UserError as error:
         return [str(error)]
 

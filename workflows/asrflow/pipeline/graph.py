@@ -6,7 +6,7 @@ from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -15,12 +15,12 @@ from asrflow.config.schema import Config
 from asrflow.pipeline import stages as package
 from asrflow.store.artifact import Artifact, Job
 
-if TYPE_CHECKING:
-    from asrflow.pipeline.run import Run
+# A stage's functions take the `Run`, which in turn reads this table.
+Run = TypeVar("Run")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class Stage(Generic[Run]):
     """A module of `pipeline/stages/` becomes a stage, and a command, by defining `STAGE`."""
 
     name: str
@@ -28,7 +28,7 @@ class Stage:
     """What its command does, for `--help`."""
     example: str
     """Arguments for that command."""
-    prepare: Callable[["Run"], Job]
+    prepare: Callable[[Run], Job]
     """Gets its inputs with `run.need`, resolves `auto`, and says what would be built."""
     headline: Callable[[Artifact], str]
     """The few figures that tell one of its artifacts from another."""
@@ -54,9 +54,9 @@ class Stage:
     """Whether `plan` may build it in a scratch folder, to learn the keys that follow."""
     linked_from: str | None = None
     """The folder of the workspace in which a run's name links to it."""
-    check_before_training: Callable[["Run"], None] | None = None
+    check_before_training: Callable[[Run], None] | None = None
     """Raises what would otherwise stop it only once the model is trained."""
-    refresh: Callable[["Run", Artifact], Artifact] | None = None
+    refresh: Callable[[Run, Artifact], Artifact] | None = None
     """Brings up to date the metrics that are about data outside its key."""
     explain: Callable[[Artifact], None] | None = None
     """Prints more than the summary, when its own command was run."""
@@ -65,17 +65,17 @@ class Stage:
 
 
 @cache
-def stages() -> dict[str, Stage]:
+def stages() -> dict[str, Stage[Any]]:
     """By name, each after those that it reads."""
     modules = (f"{package.__name__}.{found.name}" for found in iter_modules(package.__path__))
-    by_name: dict[str, Stage] = {
+    by_name: dict[str, Stage[Any]] = {
         each.STAGE.name: each.STAGE for each in map(import_module, modules)
     }
     graph = {name: (*stage.needs_if, *stage.needs) for name, stage in by_name.items()}
     return {name: by_name[name] for name in TopologicalSorter(graph).static_order()}
 
 
-def stage_named(name: str) -> Stage:
+def stage_named(name: str) -> Stage[Any]:
     if name not in stages():
         raise UserError(f"there is no stage {name!r}. Choose from: {', '.join(stages())}.")
     return stages()[name]

@@ -1,41 +1,41 @@
 """The dev and test sets of a run that starts from a trained model."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
+from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SPLITS
-from asrflow.pipeline.stages.merge import job_for, with_manifests
+from asrflow.pipeline.sources import merge_job, with_manifests
 from asrflow.store.artifact import Artifact, Job
-
-if TYPE_CHECKING:
-    from asrflow.pipeline.run import Run
+from asrflow.store.store import Store
 
 HELD_OUT = ("dev", "test")
 
 
-def held_out_merge(run: "Run", split: str, trained_with: Artifact | None) -> Artifact | None:
-    """The merge to score on. `trained_with` is None for a model that has no record here."""
-    corpus = run.config.corpus
+def held_out_merge(
+    config: Config, split: str, trained_with: Artifact | None
+) -> Artifact | Job | None:
+    """The merge to score on, or its job. `trained_with` is None for a model with no record here."""
+    corpus = config.corpus
     if trained_with:
-        return _for_trained_model(run, split, trained_with)
+        return _for_trained_model(config, split, trained_with)
     if corpus.is_empty:
         return None
     if corpus.train:
-        return run.obtain(job_for(run, corpus))[0]
+        return merge_job(config, corpus)
     # The merge of the other split has an empty manifest for this one.
     named = split if getattr(corpus, split) else "dev" if corpus.dev else "test"
-    return run.obtain(_job_for_one_split(run, named))[0]
+    return _job_for_one_split(config, named)
 
 
-def _for_trained_model(run: "Run", split: str, trained_with: Artifact) -> Artifact:
+def _for_trained_model(config: Config, split: str, trained_with: Artifact) -> Artifact | Job:
     """The model's own merge while this split's sources are as they were; otherwise a new one.
 
     The training sources are never looked at, so they may have changed or gone.
     """
-    sources = with_manifests(getattr(run.config.corpus, split), split, run.store)[0]
+    sources = with_manifests(getattr(config.corpus, split), split, Store(config.root))[0]
     recorded = trained_with.settings["corpus"][split]
     as_recorded = [source.keyed() for source in sources] == recorded
     if not sources:
@@ -48,17 +48,16 @@ def _for_trained_model(run: "Run", split: str, trained_with: Artifact) -> Artifa
             f"If it has moved, give corpus.{split}=."
         )
         return trained_with
-    job = _job_for_one_split(run, split)
-    record = trained_with.record
-    is_read_alike = as_recorded and job.version == record["stage_version"]
-    if is_read_alike and job.content.items() <= record["content"].items():
+    job = _job_for_one_split(config, split)
+    is_read_alike = as_recorded and job.version == trained_with.stage_version
+    if is_read_alike and job.content.items() <= trained_with.content.items():
         return trained_with
-    return run.obtain(job)[0]
+    return job
 
 
-def _job_for_one_split(run: "Run", split: str) -> Job:
+def _job_for_one_split(config: Config, split: str) -> Job:
     others: dict[str, list[object]] = {name: [] for name in SPLITS if name != split}
-    return job_for(run, run.config.corpus.model_copy(update=others))
+    return merge_job(config, config.corpus.model_copy(update=others))
 
 
 def rows_left_out(merge: Artifact, split: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from asrflow.base.console import format_table, note, warn
 from asrflow.base.errors import UserError
@@ -17,10 +17,9 @@ from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.held_out import held_out_merge
 from asrflow.pipeline.parents.mixing import refuse_domain_without_parent
 from asrflow.pipeline.parents.parent import Parent, with_absolute_parent
-from asrflow.pipeline.parents.vocabulary import Inheritance, inheritance
 from asrflow.pipeline.parents.writing import is_unsettled, written_as_by
 from asrflow.pipeline.refs import TrainedModel
-from asrflow.pipeline.stages.merge import with_lasting_refs
+from asrflow.pipeline.sources import with_lasting_refs
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.store import Store, is_key
 
@@ -66,8 +65,7 @@ class Run:
         force: bool = False,
     ) -> None:
         self.store = Store(config.root)
-        config = config if model else with_absolute_parent(with_demo(config))
-        self.config = with_lasting_refs(config, self.store)
+        self.config: Final = with_lasting_refs(config if model else _settled(config), self.store)
         self.given = dict(given or {})
         self.builds = builds
         self.targets: Sequence[str] = ()
@@ -80,8 +78,7 @@ class Run:
 
     @property
     def cache_dir(self) -> Path:
-        """For work that outlives one artifact, such as the checks of a source's audio."""
-        return self.config.root / "cache"
+        return self.config.cache_dir
 
     @property
     def model(self) -> TrainedModel:
@@ -100,9 +97,10 @@ class Run:
             return Parent.of(self.given["init_from"])
         return Parent.named(self.store, str(self.config.init_from))
 
-    @cached_property
-    def inheritance(self) -> Inheritance | None:
-        """What becomes of the parent's tokenizer. Asking for it may merge the corpus."""
+    @property
+    def inheritance(self) -> Any:
+        from asrflow.pipeline.parents.vocabulary import inheritance
+
         return inheritance(self)
 
     def complete(self, targets: Sequence[str]) -> "Run":
@@ -132,8 +130,6 @@ class Run:
             raise UserError(f"{self._model.path} has no {name} artifact in {self.store.folder}.")
         if self._model is None:
             refuse_domain_without_parent(self.config)
-            if is_unsettled(self.config):
-                self.config = written_as_by(self.parent.info.pieces, self.config)
         try:
             return self.take(stage_named(name).prepare)
         except NotBuilt as missing:
@@ -159,9 +155,11 @@ class Run:
             return {split: self.given.get(f"{split}_merge", merge) for split in splits}
         for split in splits:
             if f"{split}_merge" not in self.given:
-                found = held_out_merge(self, split, self._model.merge)
+                found = held_out_merge(self.config, split, self._model.merge)
                 if found is None:
                     return {}
+                if isinstance(found, Job):
+                    found = self.obtain(found)[0]
                 self.given[f"{split}_merge"] = found
         return {split: self.given[f"{split}_merge"] for split in splits}
 
@@ -208,6 +206,15 @@ class Run:
 
     def _seconds_spent(self) -> float:
         return sum(result.seconds for result in self.results.values())
+
+
+def _settled(config: Config) -> Config:
+    """Of a run that trains: with its corpus, and the way in which its parent writes."""
+    config = with_absolute_parent(with_demo(config))
+    if not is_unsettled(config):
+        return config
+    parent = Parent.named(Store(config.root), str(config.init_from))
+    return written_as_by(parent.info.pieces, config)
 
 
 def _is_ours(link: Path, target: Path) -> bool:

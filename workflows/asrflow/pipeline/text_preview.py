@@ -18,7 +18,7 @@ from asrflow.io.records.json_values import is_json
 from asrflow.io.records.sentences import sentence_blocks
 from asrflow.io.rows import SPLITS
 from asrflow.io.textfile import open_text
-from asrflow.pipeline.stages.merge import with_manifests
+from asrflow.pipeline.sources import with_manifests
 from asrflow.store.store import Store
 from asrflow.text.preview import TextPreview, preview
 

@@ -78,6 +78,12 @@ class Work:
             run.results["lm"] = StageResult(lm)
         return run
 
+    def shown_config(self, asked: Config) -> Config:
+        """That of its run, as far as it can be told without downloading a parent."""
+        if self.ref:
+            return self.new_run(asked).config
+        return with_demo(continued_config(asked, [*map(override_key, self.overrides)]))
+
     def finished_run(self, asked: Config) -> Run | None:
         """The run, if the store has all of it. Builds nothing."""
         try:

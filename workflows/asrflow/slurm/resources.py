@@ -61,9 +61,12 @@ def for_training(
     )
 
 
-def has_open_gpu_count(config: Config) -> bool:
-    """Whether the user has left the number of GPUs on a node to `auto`."""
-    return config.trainer.devices == "auto" and not gpus_in_gres(config.slurm)
+def for_chain(config: Config, cpu: Resources, kinds: list[NodeKind] | None) -> dict[str, Resources]:
+    """The jobs that follow a run's preparation, by their part."""
+    training = for_training(config.trainer, config.slurm, kinds)
+    if not training.gpus_per_node:
+        return {"train": training}  # it leaves nothing idle by going on to the end
+    return {"train": training, "evaluate": _for_evaluation(config, cpu, kinds)}
 
 
 def for_inference(
@@ -75,7 +78,7 @@ def for_inference(
     return replace(node, nodes=1, tasks_per_node=1, cpus_per_task=cores)
 
 
-def for_evaluation(config: Config, cpu: Resources, kinds: list[NodeKind] | None) -> Resources:
+def _for_evaluation(config: Config, cpu: Resources, kinds: list[NodeKind] | None) -> Resources:
     """No GPU unless `decoding.device` names one. `kinds` are those of the training partition."""
     device, _, index = config.decoding.device.partition(":")
     if device != "cuda":

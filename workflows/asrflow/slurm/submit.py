@@ -14,14 +14,13 @@ from asrflow.config.schema import Config, typed_config
 from asrflow.io.rows import SPLITS
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.pipeline.run import NotBuilt
-from asrflow.pipeline.stages.merge import with_lasting_refs
+from asrflow.pipeline.sources import with_lasting_refs
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
 from asrflow.slurm.polling import queue_of
 from asrflow.slurm.record import ENDED, QueuedRun, Submission
-from asrflow.slurm.resources import Resources, for_inference, without_gpus
+from asrflow.slurm.resources import Resources, for_chain, for_inference, gpus_in_gres, without_gpus
 from asrflow.slurm.script import MODEL_ONLY, BatchScript
-from asrflow.slurm.sizing import Sizer
 from asrflow.store.store import Store
 
 _ANNOUNCEMENTS = {"train": "Training follows", "evaluate": "The later stages follow"}
@@ -100,9 +99,12 @@ def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
     slurm, kinds_of = first.config.slurm, cache(_kinds)
     cpu = without_gpus(slurm, kinds_of(slurm.cpu_partition or slurm.partition))
     if first.trains:
-        sizer = Sizer(cpu, kinds_of(slurm.partition))
-        sizes = {each: sizer.job_sizes(queued) for each, queued in runs.items()}
+        kinds = kinds_of(slurm.partition)
+        sizes = {each: for_chain(queued.config, cpu, kinds) for each, queued in runs.items()}
         _submit_chains([_Chain.written(each, runs[each], sizes[each]) for each in runs], cpu)
+        gpus = next(iter(sizes.values()))["train"].gpus_per_node
+        if gpus > 1 and first.config.trainer.devices == "auto" and not gpus_in_gres(slurm):
+            note(f"Training takes all {gpus} GPUs of a node. trainer.devices=N asks for fewer.")
         return
     resources = cpu
     if first.work.reads_audio:

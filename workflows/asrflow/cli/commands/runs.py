@@ -22,7 +22,6 @@ from asrflow.cli.summary import conclude, conclude_sweep
 from asrflow.config.compose import compose_config, hydra_section
 from asrflow.config.overrides import files_and_overrides
 from asrflow.config.schema import suggest
-from asrflow.pipeline.estimate import Estimate
 from asrflow.pipeline.graph import stages
 from asrflow.pipeline.unfinished import snapshot
 from asrflow.pipeline.work import WHOLE_RUN, Work
@@ -68,7 +67,7 @@ def run_command(arguments: argparse.Namespace) -> Outcome:
 def _show_config(arguments: argparse.Namespace, work: Work) -> Outcome:
     tree: dict[str, Any] = {}
     if arguments.cfg != "hydra":
-        tree |= work.new_run(compose_config(work.overrides, arguments.config_dir)).config.settings()
+        tree |= work.shown_config(compose_config(work.overrides, arguments.config_dir)).settings()
     if arguments.cfg != "job":
         tree |= hydra_section(work.overrides, arguments.config_dir)
     shown = tree
@@ -115,9 +114,6 @@ def plan_command(arguments: argparse.Namespace) -> Outcome:
     if first_choices := [c for step in steps if not step.compared_with for c in step.choices]:
         rows_of_choices = [(c.key, format_value(c.value), c.reason) for c in first_choices]
         say_table(("auto", "value", "why"), rows_of_choices)
-    for step in steps:
-        if step.estimate:
-            _say_estimate(step.estimate)
     if earlier := [step.compared_with for step in steps if step.compared_with]:
         say(f"Compared with {', '.join(earlier)}.")
     if not arguments.exact and any(step.action == "maybe" for step in steps):
@@ -125,20 +121,6 @@ def plan_command(arguments: argparse.Namespace) -> Outcome:
     return Outcome(
         {step.stage: {**asdict(step), "reused": step.action == "reuse"} for step in steps}
     )
-
-
-def _say_estimate(estimate: Estimate) -> None:
-    hours = f"{estimate.gpu_hours:,g}" if estimate.gpu_hours >= 0.1 else "under 0.1"
-    say(
-        f"An estimate, not a measurement: {hours} GPU-hours, or "
-        f"{format_seconds(3600 * estimate.hours)} on {estimate.gpus} × H100, for "
-        f"{estimate.steps:,} steps of {estimate.batch_seconds:,g} s of audio."
-    )
-    if estimate.gpus > estimate.gpus_fed:
-        say(
-            f"Such a step keeps only {estimate.gpus_fed} of them busy. Ask for fewer, or make the "
-            "batch larger with experiment=large_batch or batch.scale."
-        )
 
 
 def resume_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from asrflow.io.records.times import time_keys
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.merge import find_rows, worker_count
+from asrflow.pipeline.sources import find_rows, worker_count
 from asrflow.store.artifact import RECORD_NAME, Artifact
 
 # What a merge or an earlier stage says of a row, which need not hold for the rows made from it.

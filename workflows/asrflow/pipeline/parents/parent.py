@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -26,7 +27,6 @@ _COUNTRY_FOR_LANGUAGE = {"by": "be", "ua": "uk", "kz": "kk"}
 @dataclass(frozen=True)
 class Parent:
     path: Path
-    digest: str
     info: ModelInfo
     artifact: Artifact | None
 
@@ -42,9 +42,13 @@ class Parent:
     @classmethod
     def of(cls, found: Artifact | Path) -> Self:
         if isinstance(found, Path):
-            return cls(found, digest_file(found), ModelInfo.of_file(found), None)
+            return cls(found, ModelInfo.of_file(found), None)
         path = found.path / MODEL_FILE
-        return cls(path, found.digest(MODEL_FILE), ModelInfo.of_file(path), found)
+        return cls(path, ModelInfo.of_file(path), found)
+
+    @cached_property
+    def digest(self) -> str:
+        return self.artifact.digest(MODEL_FILE) if self.artifact else digest_file(self.path)
 
     @property
     def ref(self) -> str:

@@ -6,9 +6,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asrflow.acoustic.model.info import frame_factor
 from asrflow.base.console import format_rate
@@ -19,6 +20,7 @@ from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.parents.parent import Parent
+from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
 from asrflow.text.scripts import base_language
 from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
@@ -31,9 +33,6 @@ from asrflow.tokenizer.loading import (
 )
 from asrflow.tokenizer.report import format_characters
 from asrflow.tokenizer.settings import TokenizerSettings
-
-if TYPE_CHECKING:
-    from asrflow.pipeline.run import Run
 
 SETTING = "tokenizer.from_parent"
 _SAMPLED_ROWS = 2000
@@ -55,8 +54,12 @@ class Inheritance:
     """Whether its characters or pieces show the text to be in another language."""
 
 
-def inheritance(run: "Run") -> Inheritance | None:
-    """None for a run with no parent, or with a tokenizer that `tokenizer.dir` names."""
+@lru_cache(maxsize=1)  # the tokenizer and the training of one run both ask
+def inheritance(run: Run) -> Inheritance | None:
+    """What becomes of the parent's tokenizer, which may take a merge to tell.
+
+    None for a run with no parent, or with a tokenizer that `tokenizer.dir` names.
+    """
     settings, wish = run.config.tokenizer, run.config.tokenizer.from_parent
     if not run.config.init_from or settings.dir:
         if wish in ("keep", "extend") and not settings.dir:
@@ -86,9 +89,9 @@ def tokenizer_line(choice: str, reason: str) -> str:
     return f"The parent's tokenizer was {done}: {reason}."
 
 
-def learns_new_language(run: "Run") -> bool:
+def learns_new_language(run: Run) -> bool:
     """As declared, or as the parent's tokenizer shows."""
-    seems_foreign = run.inheritance and run.inheritance.seems_foreign
+    seems_foreign = (inherited := inheritance(run)) and inherited.seems_foreign
     return bool(run.config.init_from and (seems_foreign or _other_language(run, run.parent)))
 
 
@@ -102,21 +105,21 @@ def _changed_settings(settings: TokenizerSettings) -> list[str]:
     return changed + ["data_file"] * bool(settings.data_file)
 
 
-def _reason_before_fit(run: "Run", parent: Parent, has_one: bool) -> str | None:
+def _reason_before_fit(run: Run, parent: Parent, has_one: bool) -> str | None:
     if not has_one:
         is_aggregate = parent.info.tokenizer_type == "agg"
         return "it has one for each language" if is_aggregate else "it has none"
     return _other_language(run, parent)
 
 
-def _other_language(run: "Run", parent: Parent) -> str | None:
+def _other_language(run: Run, parent: Parent) -> str | None:
     ours = base_language(run.config.text.language)
     if ours and (theirs := parent.language(run.store)) not in ("", ours):
         return f"its language is {theirs}, and this corpus's is {ours}"
     return None
 
 
-def _by_fit(run: "Run", parent: Parent, merge: Artifact) -> Inheritance:
+def _by_fit(run: Run, parent: Parent, merge: Artifact) -> Inheritance:
     wish, train = run.config.tokenizer.from_parent, MergeMetrics.of(merge).train
     step = math.ceil(train.rows / _SAMPLED_ROWS)
     with merged_manifest(merge.path, "train").open("rb") as file:
@@ -144,7 +147,7 @@ def _by_fit(run: "Run", parent: Parent, merge: Artifact) -> Inheritance:
 
 
 def _misfit(
-    run: "Run", tokenizer: Tokenizer, rows: Sequence[dict[str, Any]], facts: CorpusFacts
+    run: Run, tokenizer: Tokenizer, rows: Sequence[dict[str, Any]], facts: CorpusFacts
 ) -> Inheritance | None:
     encoded, size = [tokenizer.encode(row["text"]) for row in rows], len(tokenizer.pieces)
     length = sum(len(row["text"]) + 1 for row in rows) / max(1, sum(map(len, encoded)))

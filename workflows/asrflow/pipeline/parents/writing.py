@@ -7,7 +7,7 @@ from typing import Any
 
 from asrflow.base.console import note
 from asrflow.config.schema import Config
-from asrflow.pipeline.stages.merge import with_manifests
+from asrflow.pipeline.sources import with_manifests
 from asrflow.pipeline.text_preview import raw_rows
 from asrflow.store.store import Store
 from asrflow.text.punctuation import SENTENCE_MARKS

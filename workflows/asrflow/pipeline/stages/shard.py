@@ -7,7 +7,7 @@ from asrflow.corpus.metrics import MergeMetrics, ShardMetrics
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.merge import worker_count
+from asrflow.pipeline.sources import worker_count
 from asrflow.store.artifact import Artifact, Job
 
 VERSION = 1

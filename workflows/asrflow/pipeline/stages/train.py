@@ -21,7 +21,7 @@ from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.parents.continuing import Continuation
 from asrflow.pipeline.parents.mixing import training_mix
-from asrflow.pipeline.parents.vocabulary import learns_new_language
+from asrflow.pipeline.parents.vocabulary import inheritance, learns_new_language
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.training import training_job
 from asrflow.store.artifact import Artifact, Job, job_key
@@ -37,7 +37,7 @@ def prepare(run: Run) -> Job:
     facts, sources = training_mix(merge, run.config.parent_domain.share)
     resolved = resolved_for(run, facts, learns_new_language(run))
     config, tokenizer, choices = resolved.config, run.need("tokenizer"), resolved.choices
-    if inherited := run.inheritance:
+    if inherited := inheritance(run):
         choices = [inherited.choice, *choices]
     inputs = {"merge": merge, "tokenizer": tokenizer}
     # Shards do not enter the key, so a run that only looks can do without them.
