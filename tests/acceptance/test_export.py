@@ -102,7 +102,7 @@ def test_200_domain_sentences_count_beside_the_books(books, real_data, tmp_path)
     for chosen in (parts[2:], parts[:2]):
         metrics = Mixture(chosen, "builtin", [0, 0, 1]).write(tmp_path / "words.arpa", 4, dev)
         found.append(perplexity(tmp_path / "words.arpa", test).value)
-    print("pooled, mixed:", found, metrics["shares"])
+    print("pooled, mixed:", found, metrics.shares)
     assert found[1] < found[0] / 2
 
 

@@ -14,8 +14,7 @@ from asrflow.corpus.readers.listing import listed_rows
 from asrflow.io import textfile
 from asrflow.lm.own_arpa import copy_arpa
 from asrflow.lm.text import FurtherText
-from asrflow.tokenizer.blocks import TextInput
-from asrflow.tokenizer.counting import count_text
+from asrflow.tokenizer.counting import TextInput, count_text
 
 TEXTS = ["größe zählt", 'ja, "so" ist es', "# 1 im land"]
 ROWS = [{"audio_filepath": f"{n}.wav", "sentence": text} for n, text in enumerate(TEXTS)]

@@ -10,8 +10,8 @@ import soundfile
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 from asrflow.config.compose import compose_config
-from asrflow.tokenizer.blocks import TextInput
 from asrflow.tokenizer.building import build_tokenizer
+from asrflow.tokenizer.counting import TextInput
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
 from asrflow.tokenizer.request import TokenizerRequest
 from asrflow.tokenizer.settings import TokenizerSettings

@@ -3,6 +3,7 @@ import unicodedata
 
 import pytest
 
+from asrflow.base import migrate
 from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
 from asrflow.text.normalise import Normaliser
@@ -182,4 +183,5 @@ def test_a_preset_whose_rules_stand_in_the_users_keys_still_serves():
         "Mr. Li: $5k, $2, 3%",
         "mister li five thousand dollars two dollars three percent",
     )
-    assert normaliser("en", **earlier)(written) == expected
+    stored = migrate.config({"text": earlier | {"numbers_to_words": "auto"}})["text"]
+    assert normaliser("en", **stored)(written) == expected

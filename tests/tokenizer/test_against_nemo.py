@@ -106,8 +106,8 @@ def assert_losses_are_nemos(folder, sentences, size, kind):
     decoded = [nemo.ids_to_text(row) for row in ids]
     assert ids == [tokenizer.encode(text) for text in sentences]
     assert decoded == [tokenizer.decode(row) for row in ids]
-    fit = measure_fit(folder, manifest_of(folder / "train.json", sentences), workers=1)
-    assert fit["changed_rows"] == sum(map(str.__ne__, sentences, decoded)) > 0
+    fit = measure_fit(folder, manifest_of(folder / "train.json", sentences), "", workers=1)
+    assert fit.changed_rows == sum(map(str.__ne__, sentences, decoded)) > 0
     return fit
 
 
@@ -116,7 +116,7 @@ def test_reported_losses_are_those_of_nemos_loader(tmp_path, kind):
     awkward = ["Größe geht's", "i don't know, do not", "می\u200cخواهم", "ら" * 101, "[UNK] ##x"]
     size = 200 if kind == "wpe" else 40
     fit = assert_losses_are_nemos(tmp_path, [*GERMAN, *HINDI, *JAPANESE, *awkward], size, kind)
-    assert kind == "word" or fit["lost_characters"]["\u200c"] == 1
+    assert kind == "word" or fit.lost_characters["\u200c"] == 1
 
 
 @pytest.mark.slow

@@ -8,10 +8,9 @@ from sentencepiece import SentencePieceProcessor
 
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.io import textfile
-from asrflow.tokenizer import spe_process
-from asrflow.tokenizer.blocks import TextInput
+from asrflow.tokenizer import spe
 from asrflow.tokenizer.building import build_tokenizer
-from asrflow.tokenizer.counting import count_text
+from asrflow.tokenizer.counting import TextInput, count_text
 from asrflow.tokenizer.loading import load_tokenizer
 from asrflow.tokenizer.spe import train_sentencepiece
 from tests.support.sentences import GERMAN, HINDI, JAPANESE, built, request_for, text_file
@@ -179,17 +178,17 @@ def test_workers_count_what_one_process_counts(tmp_path, monkeypatch):
     [
         "import json, os, sys; json.load(sys.stdin); os.kill(os.getpid(), 9)",
         "import resource; resource.setrlimit(resource.RLIMIT_DATA, (30_000_000,) * 2)\n"
-        + spe_process.TRAINER,
+        + spe.TRAINER,
     ],
     ids=["killed", "refused"],
 )
 def test_running_out_of_memory_names_a_sample_size(tmp_path, monkeypatch, fate):
-    monkeypatch.setattr(spe_process, "TRAINER", fate)
+    monkeypatch.setattr(spe, "TRAINER", fate)
     with pytest.raises(UserError, match=r"out of memory.*tokenizer\.sample_size=25000,"):
         built(tmp_path, (GERMAN * 1000)[:100_000], kind="unigram")
 
 
 def test_any_other_failure_is_passed_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(spe_process, "TRAINER", "import sys; sys.stdin.read(); sys.exit('no luck')")
+    monkeypatch.setattr(spe, "TRAINER", "import sys; sys.stdin.read(); sys.exit('no luck')")
     with pytest.raises(AsrflowError, match=r"(?s)SentencePiece failed.*no luck"):
         built(tmp_path, GERMAN)

@@ -61,6 +61,11 @@ ADDED: dict[str, Json] = {
 }
 # Before there was `auto`, these stood in every config, chosen or not.
 _UNCHOSEN_FLASHLIGHT = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}
+# The `en` preset had these among the user's rules. The number speller reads money better.
+_MONEY_RULES = [
+    [sign + r"(\d+(?:[.,]\d+)*(?: [mb]illion)?)", rf"\1 {name}"]
+    for sign, name in ((r"\$", "dollars"), ("£", "pounds"), ("€", "euros"))
+]
 
 
 def record(stored: Json) -> Json:
@@ -74,6 +79,9 @@ def config(stored: Json) -> Json:
     if "export" in values:
         _move_lm_settings(values["lm"], values["export"])
     _complete(values)
+    if (text := values.get("text")) and text["numbers_to_words"] and text["language"] == "en":
+        rules = text["regex_replacements"]
+        text["regex_replacements"] = [rule for rule in rules if rule not in _MONEY_RULES]
     if conf_files := values.pop("conf_files", None):
         values["conf_files"] = conf_files
         for preset in conf_files["models"].values():

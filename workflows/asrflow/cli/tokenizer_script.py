@@ -15,8 +15,8 @@ from pydantic import ValidationError
 
 from asrflow.base.console import note, say, warn
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.tokenizer.blocks import TextInput
-from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
+from asrflow.tokenizer.building import build_tokenizer
+from asrflow.tokenizer.counting import TextInput
 from asrflow.tokenizer.measure import measure_words
 from asrflow.tokenizer.report import describe_loss
 from asrflow.tokenizer.request import TokenizerRequest
@@ -102,6 +102,7 @@ def _request(arguments: argparse.Namespace) -> TokenizerRequest:
         settings = TokenizerSettings(
             kind=kind,
             dir=None,
+            from_parent="replace",
             data_file=[],
             vocab_size=arguments.vocab_size,
             lower_case=arguments.lower_case,
@@ -112,7 +113,8 @@ def _request(arguments: argparse.Namespace) -> TokenizerRequest:
         problem = error.errors()[0]
         expected = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         for name in map(str, problem["loc"][:1]):
-            expected = f"--{'spe_' * (name in options)}{name}={problem['input']}: {expected}"
+            flag = f"--spe_{name}" if name in options else f"--{name}"
+            expected = f"{flag}={problem['input']}: {expected}"
         raise UserError(expected) from error
     coverage = options["character_coverage"]
     return TokenizerRequest(
@@ -151,9 +153,8 @@ def _build(request: TokenizerRequest, sources: list[TextInput], root: Path) -> P
         built, text = Path(name, "tokenizer"), Path(name, "document.txt")
         built.mkdir()
         counts = build_tokenizer(request, sources, built, text)
-        warn_if_smaller(request, built)
         fit = measure_words(built, counts.words, request.settings.lower_case)
-        if fit["changed_words"]:
+        if fit.changed_words:
             warn(describe_loss(fit))
         if not any(document.exists() and document.samefile(s.path) for s in sources):
             document.parent.mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ from asrflow.base.console import format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.lineage.limits import model_limits
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
@@ -31,6 +32,7 @@ from asrflow.sweep.leaderboard import (
     newest_sweep,
     read_leaderboard,
 )
+from asrflow.tokenizer.metrics import TokenizerMetrics
 
 MISTAKES_FOR_EACH_SET = 10
 
@@ -154,25 +156,24 @@ def _add_corpus(content: Content, merge: Artifact) -> None:
 
 
 def _add_tokenizer(content: Content, tokenizer: Artifact, merge: Artifact | None) -> None:
-    metrics = tokenizer.metrics
-    content.figures.append(("tokenizer", f"{metrics['vocab_size']:,} pieces", metrics["kind"]))
+    metrics = TokenizerMetrics.of(tokenizer)
+    content.figures.append(("tokenizer", f"{metrics.vocab_size:,} pieces", metrics.kind))
     rows = []
-    for split in (split for split in SPLITS if metrics.get(split)):
-        fit = metrics[split]
-        is_current = merge is None or fit["digest"] == merge.metrics[split]["digest"]
+    for split, fit in metrics.fits.items():
+        is_current = merge is None or fit.digest == MergeMetrics.of(merge).splits[split].digest
         rows.append(
             (
                 split if is_current else f"{split}, as it was when the tokenizer was built",
-                f"{fit['pieces_per_word']:.2f}",
-                f"{fit['pieces_per_second']:.1f}",
-                format_rate(fit["unknown_rate"]),
-                f"{fit['changed_rows']:,}",
-                ", ".join(f"{n:,} at {factor}×" for factor, n in fit["unalignable_rows"].items()),
+                f"{fit.pieces_per_word:.2f}",
+                f"{fit.pieces_per_second:.1f}",
+                format_rate(fit.unknown_rate),
+                f"{fit.changed_rows:,}",
+                ", ".join(f"{n:,} at {factor}×" for factor, n in fit.unalignable_rows.items()),
             )
         )
     header = ("set", "pieces a word", "pieces a second", "unknown", "rows altered")
     content.tokenizer = Table((*header, "rows too long for CTC"), rows)
-    content.tokenized_samples = metrics["train"]["samples"]
+    content.tokenized_samples = metrics.train.samples
 
 
 def _add_training(content: Content, train: Artifact, tokenizer: Artifact | None) -> None:

@@ -19,7 +19,7 @@ MARKERS = {"<s>", "</s>", "<unk>", "<UNK>"}
 _LINES_AT_ONCE = 2**14
 _NEMO_TOKEN_OFFSET = 100
 _HEADING = re.compile(r"(?m)^ ?\\(data\\|end\\|\d+-grams:) ?$")
-_SIZE = re.compile(r"(?m)^ ?ngram (\d+) ?= ?(\d+) ?$")
+_SIZE = re.compile(r"(?m)^ ?ngram \d+ ?= ?(\d+) ?$")
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|-inf"
 
 Entry = tuple[str, str, str]
@@ -36,7 +36,7 @@ def spell_tokens(ids: Iterable[int]) -> str:
 def read_sizes(path: Path) -> list[int]:
     """The number of n-grams of each order."""
     header = takewhile(lambda part: not part[0], _parts(path))
-    return [int(size) for _, *part in header for _, size in _parse(_SIZE, path, *part)]
+    return [int(n) for _, number, lines in header for n in _parse(_SIZE, path, number, lines)]
 
 
 def read_entries(path: Path) -> Entries:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
+from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.lm.arpa import MARKERS, read_entries, read_sizes, read_unigrams, write_entries
 from asrflow.text.scripts import is_unspaced
@@ -11,6 +13,19 @@ from asrflow.text.scripts import is_unspaced
 # KenLM, which reads the model in Riva, is built for these.
 _ORDERS = range(2, 7)
 _PIECE = re.compile(r"▁.*|##.+|.+@@")
+
+
+class Tokenizer(Protocol):
+    pieces: list[str]
+    special_ids: frozenset[int]
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+def can_spell(tokenizer: Tokenizer, word: str) -> bool:
+    return tokenizer.decode(tokenizer.encode(word)).replace(" ", "") == word
 
 
 def arpa_words(source: Path) -> list[str]:
@@ -43,6 +58,16 @@ def copy_arpa(source: Path, target: Path, respell: Callable[[str], str] = str) -
         for order, entries in read_entries(source)
     )
     write_entries(target, read_sizes(source), batches)
+
+
+def letter_case(arpa: Path, tokenizer: Tokenizer | None) -> Callable[[str], str]:
+    """Many published LMs are all in capitals."""
+    if tokenizer and "".join(arpa_words(arpa)).isupper():
+        ordinary = (p for n, p in enumerate(tokenizer.pieces) if n not in tokenizer.special_ids)
+        if "".join(ordinary).islower():
+            note(f"{arpa.name} is in capitals, which the model does not write: using lower case.")
+            return str.lower
+    return str
 
 
 def _are_subwords(words: Sequence[str]) -> bool:

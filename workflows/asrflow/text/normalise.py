@@ -22,11 +22,6 @@ _HAS_NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]").search
 # NFKC would make 102 of 10², and 11⁄2 of 1½.
 _POWER_OR_FRACTION = re.compile(r"(?<=\d)(?:([⁰¹²³⁴-⁹])|[¼-¾⅐-⅞])")
 _UNIFIERS = {"ca": unify_catalan, "uz": unify_uzbek}
-# Records and copies of an earlier `en` preset hold these. The speller reads money better.
-_EARLIER_MONEY_RULES = {
-    (sign + r"(\d+(?:[.,]\d+)*(?: [mb]illion)?)", rf"\1 {name}")
-    for sign, name in ((r"\$", "dollars"), ("£", "pounds"), ("€", "euros"))
-}
 
 
 class Normaliser:
@@ -38,9 +33,7 @@ class Normaliser:
         self._compose = partial(unicodedata.normalize, settings.unicode_form)
         self._folds_forms = "K" in settings.unicode_form
         self._spells = bool(settings.numbers_to_words and language)
-        outdated = _EARLIER_MONEY_RULES if self._spells and language == "en" else set()
-        patterns = [rule for rule in settings.regex_replacements if rule not in outdated]
-        self._own_rules = self._rules(settings.replacements, patterns)
+        self._own_rules = self._rules(settings.replacements, settings.regex_replacements)
         self._preset_rules = self._rules(
             settings.preset_replacements, settings.preset_regex_replacements
         )

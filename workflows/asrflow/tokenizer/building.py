@@ -2,22 +2,29 @@
 
 import random
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from sentencepiece import SentencePieceNormalizer
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import WorkerDied
-from asrflow.tokenizer.blocks import TextInput
-from asrflow.tokenizer.counting import TextCounts, count_characters, count_text, trainable
-from asrflow.tokenizer.folding import warn_of_folding
+from asrflow.tokenizer.counting import (
+    TextCounts,
+    TextInput,
+    count_characters,
+    count_text,
+    trainable,
+)
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
 from asrflow.tokenizer.request import TokenizerRequest, reserved_pieces
-from asrflow.tokenizer.spe import train_sentencepiece
-from asrflow.tokenizer.spe_process import TooFewPieces, TooMuchText
+from asrflow.tokenizer.spe import TooFewPieces, TooMuchText, train_sentencepiece
 from asrflow.tokenizer.wordpiece import train_wordpiece
 
 _SAMPLE_THAT_USUALLY_FITS = 1_000_000
+_EXAMPLES = 5
 
 
 def build_tokenizer(
@@ -59,7 +66,12 @@ def build_tokenizer(
             f"Try {_smaller_sample(request, whole)}, which learns from that many sentences."
         ) from None
     if settings.kind != "wpe" and request.normalisation != "identity":
-        warn_of_folding(request, learnt.words)
+        _warn_of_folding(request, learnt.words)
+    if (size := len(load_tokenizer(folder).pieces)) < request.vocab_size:
+        warn(
+            f"the tokenizer has {size:,} pieces, not the {request.vocab_size:,} asked for: "
+            "the text yields no more."
+        )
     return learnt
 
 
@@ -123,10 +135,35 @@ def _too_few_pieces(request: TokenizerRequest, least: int) -> str:
     )
 
 
-def warn_if_smaller(request: TokenizerRequest, folder: Path) -> None:
-    size = len(load_tokenizer(folder).pieces)
-    if size < request.vocab_size:
-        warn(
-            f"the tokenizer has {size:,} pieces, not the {request.vocab_size:,} asked for: "
-            "the text yields no more."
-        )
+def _warn_of_folding(request: TokenizerRequest, words: Counter[str]) -> None:
+    """Where NeMo's normalisation rules alter more than case."""
+    lower_case = request.settings.lower_case
+    normalise = SentencePieceNormalizer(
+        rule_name=request.normalisation, add_dummy_prefix=False, escape_whitespaces=False
+    ).Normalize
+    altered = Counter(
+        {
+            word: count
+            for word, count in words.items()
+            if not (word.isascii() and word.isprintable())
+            and normalise(word).split() != (word.lower() if lower_case else word).split()
+        }
+    )
+    if not altered:
+        return
+    examples = ", ".join(
+        _show_change(word, normalise(word)) for word, _ in altered.most_common(_EXAMPLES)
+    )
+    remedy = "`asrflow tokenizer` alters nothing" if request.like_nemo else "Use text.lower_case"
+    warn(
+        f"NeMo's rule {request.normalisation} alters more than case in {altered.total():,} of "
+        f"{words.total():,} words, and a model would write them so: {examples}. {remedy}."
+    )
+
+
+def _show_change(before: str, after: str) -> str:
+    """Only the neighbourhood of the change, since a word may be a whole unspaced sentence."""
+    pairs = enumerate(zip(before.lower(), after.lower(), strict=False))
+    first = next((at for at, (old, new) in pairs if old != new), len(after))
+    start = max(first - 12, 0)
+    return f"{before[start : first + 6]!r} → {after[start : first + 6]!r}"

@@ -137,7 +137,7 @@ class WordPieceTokenizer(Tokenizer):
             for index, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
             if index == self.unknown_id
             for at in range(start, end)
-            if self._bert.token_to_id(CONTINUATION * (at > start) + word[at]) is None
+            if self._bert.token_to_id((CONTINUATION if at > start else "") + word[at]) is None
         ]
 
 

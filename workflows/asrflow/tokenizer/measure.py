@@ -11,9 +11,10 @@ from typing import Any
 from asrflow.base.settings import Auto
 from asrflow.io.records.sentences import Block
 from asrflow.io.rows import SAMPLE_RATE
-from asrflow.tokenizer.blocks import TextInput, map_blocks
+from asrflow.tokenizer.counting import TextInput, map_blocks
 from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
 from asrflow.tokenizer.loading import WORD_START, SentencePieceTokenizer, Tokenizer, load_tokenizer
+from asrflow.tokenizer.metrics import Change, RarePieces, TrainFit
 
 SUBSAMPLING_FACTORS = (4, 8)
 RARE_BELOW = 10
@@ -34,7 +35,7 @@ class FitCounts:
     changed_words: int = 0
     lost_characters: Counter[str] = field(default_factory=Counter)
     unalignable: Counter[int] = field(default_factory=Counter)
-    changes: list[dict[str, str]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     samples: list[list[int]] = field(default_factory=list)
 
     def add_text(self, tokenizer: Tokenizer, text: str, times: int = 1) -> list[int]:
@@ -51,7 +52,7 @@ class FitCounts:
             self.changed_words += (Counter(words) - Counter(decoded.split())).total() * times
             self.lost_characters.update(_times(Counter("".join(words)) - Counter(decoded), times))
             if len(self.changes) < _EXAMPLES:
-                self.changes.append({"text": text, "decoded": decoded})
+                self.changes.append(Change(text, decoded))
         if len(self.samples) < _EXAMPLES and ids not in self.samples:
             self.samples.append(ids)
         return ids
@@ -66,16 +67,33 @@ def _times(counts: Mapping[Any, int], times: int) -> dict[Any, int]:
     return {key: count * times for key, count in counts.items()}
 
 
-def measure_fit(folder: Path, manifest: Path, workers: int | Auto) -> dict[str, Any]:
-    """The fit of the tokenizer in `folder` to a merged manifest, as JSON values."""
-    counts = FitCounts()
+def measure_fit(folder: Path, manifest: Path, digest: str, workers: int | Auto) -> TrainFit:
+    """The fit of the tokenizer in `folder` to a merged manifest."""
+    counts, tokenizer = FitCounts(), load_tokenizer(folder)
     source = TextInput(manifest, is_manifest=True)
     for part in map_blocks(partial(_measure_block, folder), [source], workers, "checking the fit"):
         counts.absorb(part)
-    return _as_json(counts, load_tokenizer(folder))
+    pieces = counts.uses.total()
+    return TrainFit(
+        digest=digest,
+        rows=counts.rows,
+        words=counts.words,
+        pieces=pieces,
+        pieces_per_word=_ratio(pieces, counts.words),
+        pieces_per_second=_ratio(pieces, counts.seconds),
+        unknown_rate=_ratio(counts.uses[tokenizer.unknown_id], pieces),
+        unknown_characters=dict(counts.unknown_characters.most_common()),
+        unalignable_rows={str(f): counts.unalignable[f] for f in SUBSAMPLING_FACTORS},
+        changed_rows=counts.changed_rows,
+        changed_words=counts.changed_words,
+        lost_characters=dict(counts.lost_characters.most_common()),
+        changes=counts.changes,
+        rare_pieces=_rare_pieces(tokenizer, counts.uses),
+        samples=[[tokenizer.pieces[index] for index in ids] for ids in counts.samples],
+    )
 
 
-def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> dict[str, Any]:
+def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> FitCounts:
     """What the tokenizer in `folder` loses of raw words, apart from what it folds on purpose."""
     tokenizer = load_tokenizer(folder)
     at_risk: Iterable[str] = words
@@ -91,27 +109,7 @@ def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> dict[s
             text = word.lower() if lower_case else word
         counts.add_text(tokenizer, " ".join(text.split()), words[word])
     counts.words = words.total() - words[""]
-    return _as_json(counts, tokenizer)
-
-
-def _as_json(counts: FitCounts, tokenizer: Tokenizer) -> dict[str, Any]:
-    pieces = counts.uses.total()
-    return {
-        "rows": counts.rows,
-        "words": counts.words,
-        "pieces": pieces,
-        "pieces_per_word": _ratio(pieces, counts.words),
-        "pieces_per_second": _ratio(pieces, counts.seconds),
-        "unknown_rate": _ratio(counts.uses[tokenizer.unknown_id], pieces),
-        "unknown_characters": dict(counts.unknown_characters.most_common()),
-        "unalignable_rows": {str(f): counts.unalignable[f] for f in SUBSAMPLING_FACTORS},
-        "changed_rows": counts.changed_rows,
-        "changed_words": counts.changed_words,
-        "lost_characters": dict(counts.lost_characters.most_common()),
-        "changes": counts.changes,
-        "rare_pieces": _rare_pieces(tokenizer, counts.uses),
-        "samples": [[tokenizer.pieces[index] for index in ids] for ids in counts.samples],
-    }
+    return counts
 
 
 def _measure_block(folder: Path, _: TextInput, block: Block) -> FitCounts:
@@ -126,7 +124,7 @@ def _measure_block(folder: Path, _: TextInput, block: Block) -> FitCounts:
     return counts
 
 
-def _rare_pieces(tokenizer: Tokenizer, uses: Counter[int]) -> dict[str, Any]:
+def _rare_pieces(tokenizer: Tokenizer, uses: Counter[int]) -> RarePieces:
     rare = [
         index
         for index in range(len(tokenizer.pieces))
@@ -134,12 +132,8 @@ def _rare_pieces(tokenizer: Tokenizer, uses: Counter[int]) -> dict[str, Any]:
     ]
     # A piece that is used a few times gets written wrongly; an unused one is only dead weight.
     rare.sort(key=lambda index: (not uses[index], uses[index]))
-    return {
-        "below": RARE_BELOW,
-        "count": len(rare),
-        "unused": sum(not uses[index] for index in rare),
-        "rarest": {tokenizer.pieces[index]: uses[index] for index in rare[:_LISTED]},
-    }
+    rarest = {tokenizer.pieces[index]: uses[index] for index in rare[:_LISTED]}
+    return RarePieces(RARE_BELOW, len(rare), sum(not uses[index] for index in rare), rarest)
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -1,113 +1,114 @@
 """The report on a tokenizer's fit, as text, from its metrics alone."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from asrflow.base.console import format_rate, format_table
-from asrflow.io.rows import SPLITS
 from asrflow.tokenizer.loading import CONTINUATION, WORD_START
-
-Metrics = Mapping[str, Any]
+from asrflow.tokenizer.measure import FitCounts
+from asrflow.tokenizer.metrics import Fit, TokenizerMetrics
 
 REPORT_FILE = "report.txt"
 _SHOWN = 12
 _CUT = "|"
 
 
-def format_report(metrics: Metrics) -> str:
-    fits = {split: metrics[split] for split in SPLITS if metrics[split]}
+def format_report(metrics: TokenizerMetrics) -> str:
     header = ("set", "rows", "pieces/word", "pieces/s", "unknown", "changed rows")
     table = format_table(
         (*header, "unalignable at 4×", "at 8×"),
         [
             (
                 split,
-                f"{fit['rows']:,}",
+                f"{fit.rows:,}",
                 *_lengths(fit),
-                format_rate(fit["unknown_rate"]),
-                f"{fit['changed_rows']:,}",
+                format_rate(fit.unknown_rate),
+                f"{fit.changed_rows:,}",
                 *_unalignable(fit),
             )
-            for split, fit in fits.items()
+            for split, fit in metrics.fits.items()
         ],
     )
-    findings = "\n".join(_findings(fits))
+    findings = "\n".join(_findings(metrics))
     return "\n\n".join((_headline(metrics), table, findings, "\n".join(_samples(metrics)))) + "\n"
 
 
-def format_comparison(labels: Sequence[str], reports: Sequence[Metrics]) -> str:
+def format_comparison(labels: Sequence[str], reports: Sequence[TokenizerMetrics]) -> str:
     header = ("tokenizer", "kind", "pieces", "pieces/word", "pieces/s", "rare pieces")
     return format_table(
         (*header, "unknown: dev", "test", "changed rows", "unalignable at 4×", "at 8×"),
         [
             (
                 label,
-                metrics["kind"],
+                metrics.kind,
                 _size(metrics),
-                *_lengths(metrics["train"]),
-                f"{metrics['train']['rare_pieces']['count']:,}",
-                *(format_rate((metrics[s] or {}).get("unknown_rate")) for s in ("dev", "test")),
-                f"{metrics['train']['changed_rows']:,}",
-                *_unalignable(metrics["train"]),
+                *_lengths(metrics.train),
+                f"{metrics.train.rare_pieces.count:,}",
+                *(
+                    format_rate(fit.unknown_rate if fit else None)
+                    for fit in (metrics.dev, metrics.test)
+                ),
+                f"{metrics.train.changed_rows:,}",
+                *_unalignable(metrics.train),
             )
             for label, metrics in zip(labels, reports, strict=True)
         ],
     )
 
 
-def _size(metrics: Metrics) -> str:
-    size, asked = metrics["vocab_size"], metrics["asked_vocab_size"]
+def _size(metrics: TokenizerMetrics) -> str:
+    size, asked = metrics.vocab_size, metrics.asked_vocab_size
     return f"{size:,}" if asked in (None, size) else f"{size:,} of {asked:,} asked"
 
 
-def _headline(metrics: Metrics) -> str:
-    name = "WordPiece" if metrics["kind"] == "wpe" else f"SentencePiece {metrics['kind']}"
-    size, asked = metrics["vocab_size"], metrics["asked_vocab_size"]
+def _headline(metrics: TokenizerMetrics) -> str:
+    name = "WordPiece" if metrics.kind == "wpe" else f"SentencePiece {metrics.kind}"
+    size, asked = metrics.vocab_size, metrics.asked_vocab_size
     short = "" if asked in (None, size) else f" (the text does not yield the {asked:,} asked for)"
     return f"{name} tokenizer with {size:,} pieces{short}"
 
 
-def _lengths(fit: Metrics) -> list[str]:
-    values = (fit["pieces_per_word"], fit["pieces_per_second"])
+def _lengths(fit: Fit) -> list[str]:
+    values = (fit.pieces_per_word, fit.pieces_per_second)
     return ["-" if value is None else f"{value:.2f}" for value in values]
 
 
-def _unalignable(fit: Metrics) -> list[str]:
-    return [f"{rows:,}" for rows in fit["unalignable_rows"].values()]
+def _unalignable(fit: Fit) -> list[str]:
+    return [f"{rows:,}" for rows in fit.unalignable_rows.values()]
 
 
-def _findings(fits: Mapping[str, Metrics]) -> Iterator[str]:
-    for split, fit in fits.items():
-        if fit["unknown_characters"]:
-            yield f"Unknown characters in {split}: {format_characters(fit['unknown_characters'])}"
-    train = fits["train"]
-    if train["changed_rows"]:
+def _findings(metrics: TokenizerMetrics) -> Iterator[str]:
+    for split, fit in metrics.fits.items():
+        if fit.unknown_characters:
+            yield f"Unknown characters in {split}: {format_characters(fit.unknown_characters)}"
+    train = metrics.train
+    if train.changed_rows:
         yield describe_loss(train)
     else:
         yield "Every training row decodes to its own text."
-    rare = train["rare_pieces"]
-    if rare["count"]:
+    rare = train.rare_pieces
+    if rare.count:
         yield (
-            f"Too rare to learn: {rare['count']:,} pieces occur under {rare['below']} times in "
-            f"train, {rare['unused']:,} of them never: {_listing(rare['rarest'], rare['count'])}"
+            f"Too rare to learn: {rare.count:,} pieces occur under {rare.below} times in "
+            f"train, {rare.unused:,} of them never: {_listing(rare.rarest, rare.count)}"
         )
     else:
-        yield f"No piece is too rare to learn: each occurs {rare['below']} times or more in train."
-    if any(train["unalignable_rows"].values()):
+        yield f"No piece is too rare to learn: each occurs {rare.below} times or more in train."
+    if any(train.unalignable_rows.values()):
         yield (
             "Unalignable rows have more pieces and repeats than the encoder has frames.\n"
             "Training at that subsampling leaves them out; a larger vocabulary leaves fewer."
         )
 
 
-def describe_loss(fit: Metrics) -> str:
+def describe_loss(fit: Fit | FitCounts) -> str:
     """What does not survive encoding and decoding."""
-    lost = fit["lost_characters"]
+    lost = dict(Counter(fit.lost_characters).most_common())
     lines = [
-        f"{fit['changed_words']:,} of {fit['words']:,} training words do not come back from the "
+        f"{fit.changed_words:,} of {fit.words:,} training words do not come back from the "
         f"tokenizer as they went in. Characters lost: {format_characters(lost) or 'none'}",
-        *(f"  {change['text'][:70]}  →  {change['decoded'][:90]}" for change in fit["changes"]),
+        *(f"  {change.text[:70]}  →  {change.decoded[:90]}" for change in fit.changes),
     ]
     return "\n".join(lines)
 
@@ -126,11 +127,11 @@ def _listing(counts: Mapping[str, int], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")
 
 
-def _samples(metrics: Metrics) -> Iterator[str]:
-    wordpiece = metrics["kind"] == "wpe"
+def _samples(metrics: TokenizerMetrics) -> Iterator[str]:
+    wordpiece = metrics.kind == "wpe"
     mark = f"{CONTINUATION} continues a word" if wordpiece else f"{WORD_START} starts a word"
     yield f"Samples, cut at {_CUT}, and below each its pieces ({mark}):"
-    for pieces in metrics["train"]["samples"]:
+    for pieces in metrics.train.samples:
         if wordpiece:
             plain = " ".join(pieces).replace(f" {CONTINUATION}", _CUT)
         else:

@@ -1,11 +1,18 @@
 """Training SentencePiece models: from word counts wherever that gives the same pieces."""
 
-from collections import Counter
+import json
+import re
+import signal
+import subprocess
+import sys
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from asrflow.base.console import note, progress
+from asrflow.base.errors import AsrflowError
 from asrflow.tokenizer.counting import count_characters
 from asrflow.tokenizer.loading import (
     SCORES_FILE,
@@ -15,13 +22,32 @@ from asrflow.tokenizer.loading import (
     write_tokenizer,
 )
 from asrflow.tokenizer.request import TokenizerRequest, marker_symbols, reserved_pieces
-from asrflow.tokenizer.spe_process import TooFewPieces, run_trainer
 
 # How the training was carried out. Left in the model, these would make equal models differ.
 _INCIDENTAL = ("input", "input_format", "model_prefix", "max_sentence_length", "required_chars")
 _EVERY_CHARACTER = 0x110000
 # SentencePiece adds coverage up in 32 bits, and reaches 1.0 before characters this rare.
 _RAREST_SAFE_SHARE = 2**-22
+TRAINER = (
+    "import json, sys, sentencepiece\n"
+    "sentencepiece.SentencePieceTrainer.Train(**json.load(sys.stdin))"
+)
+_PIECES_SO_FAR = re.compile(r"Added: .*?size=(\d+)")
+_LEAST_SIZE = re.compile(r"smaller than required_chars\. \d+ vs (\d+)")
+# The last two are what is left to see when there is no room for a thread's stack.
+_NO_MEMORY = re.compile(
+    "bad_alloc|MemoryError|[Cc]annot allocate memory"
+    "|Resource temporarily unavailable|terminate called without an active exception"
+)
+
+
+class TooFewPieces(Exception):
+    def __init__(self, least: int) -> None:
+        self.least = least
+
+
+class TooMuchText(Exception):
+    """More characters than the unigram trainer's 32-bit suffix array can index."""
 
 
 def train_sentencepiece(
@@ -69,7 +95,7 @@ def _options(request: TokenizerRequest) -> dict[str, Any]:
     size = max(request.vocab_size, reserved_pieces(settings) + 1)
     options: dict[str, Any] = {
         "model_type": settings.kind,
-        "vocab_size": size + _EVERY_CHARACTER * (settings.kind == "char"),
+        "vocab_size": size + _EVERY_CHARACTER if settings.kind == "char" else size,
         "character_coverage": request.character_coverage,
         "hard_vocab_limit": False,
         "normalization_rule_name": request.normalisation,
@@ -120,5 +146,57 @@ def _table(words: Mapping[str, int]) -> Iterator[str]:
 def _learn(lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log: bool) -> Any:
     write_lines(scratch / "input.txt", lines)
     files = {"input": "input.txt", "model_prefix": "tokenizer", "max_sentence_length": 1 << 30}
-    run_trainer({**options, **files}, scratch, log)
+    _run_trainer({**options, **files}, scratch, log)
     return parse_model((scratch / SPE_MODEL_FILE).read_bytes())
+
+
+def _run_trainer(options: Mapping[str, Any], folder: Path, log: bool) -> None:
+    """In a process of its own, so that its death can be explained. It works in `folder`."""
+    last_lines: deque[str] = deque(maxlen=30)
+    merging = options["model_type"] == "bpe"
+    total, unit = (options["vocab_size"], "pieces") if merging else (None, "steps")
+    with (
+        progress("learning pieces", total, unit) as bar,
+        subprocess.Popen(
+            [sys.executable, "-c", TRAINER],
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            json.dump(options, process.stdin)
+            process.stdin.close()
+            pieces = 0
+            for line in process.stdout:
+                last_lines.append(line.rstrip())
+                if log:
+                    note(line.rstrip())
+                if found := _PIECES_SO_FAR.search(line):
+                    bar.advance(int(found[1]) - pieces)
+                    pieces = int(found[1])
+                elif not merging:
+                    bar.advance()
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        raise _failure(process.returncode, list(last_lines))
+
+
+def _failure(status: int, last_lines: list[str]) -> Exception:
+    said = "\n".join(last_lines)
+    if least := _LEAST_SIZE.search(said):
+        return TooFewPieces(int(least[1]))
+    if "Input corpus too large" in said:
+        return TooMuchText()
+    # SIGKILL is how the kernel and Slurm end a process that takes too much.
+    if status == -signal.SIGKILL or _NO_MEMORY.search(said):
+        return MemoryError()
+    ending = "\n".join(last_lines[-3:])
+    return AsrflowError(f"SentencePiece failed with status {status}. Its last words:\n{ending}")

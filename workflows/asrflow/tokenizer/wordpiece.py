@@ -21,8 +21,7 @@ from asrflow.tokenizer.loading import (
     write_lines,
 )
 from asrflow.tokenizer.request import TokenizerRequest
-from asrflow.tokenizer.spe import learn_from_counts
-from asrflow.tokenizer.spe_process import TooFewPieces
+from asrflow.tokenizer.spe import TooFewPieces, learn_from_counts
 
 _LONGEST_BERT_WORD = 100
 

@@ -18,6 +18,7 @@ from asrflow.config.schema import HOW_IT_RUNS, Config, typed_config
 from asrflow.pipeline.refs import resolve_ref
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
+from asrflow.tokenizer.metrics import TokenizerMetrics
 
 _ARCHITECTURE = ("model.encoder", "model.preprocessor", "model.size")
 _REMEDY = "To start from its weights with another {}, use init_from in place of continue_from."
@@ -94,7 +95,7 @@ def _refuse_another_model(
 ) -> None:
     as_typed = dict(dotted_items(recorded.settings()))
     as_built = dict(dotted_items(train.settings))
-    as_built["tokenizer.vocab_size"] = tokenizer.metrics["vocab_size"]
+    as_built["tokenizer.vocab_size"] = TokenizerMetrics.of(tokenizer).vocab_size
     for key, value in dotted_items(asked.settings()):
         if not is_within(key, keys) or value in ("auto", as_typed.get(key), as_built.get(key)):
             continue

@@ -1,11 +1,13 @@
 """The tokenizer stage: from the merged training text to a folder that NeMo loads."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import msgspec
 
 from asrflow.acoustic.model.info import frame_factor
 from asrflow.base.console import say, warn
@@ -15,19 +17,20 @@ from asrflow.base.settings import Choice
 from asrflow.config.auto import sized_model
 from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.corpus.metrics import MergeMetrics, SplitMetrics
-from asrflow.io.rows import SPLITS, merged_manifest
+from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.parents.vocabulary import Inheritance, tokenizer_line
+from asrflow.pipeline.parents.vocabulary import tokenizer_line
 from asrflow.pipeline.refs import resolve_ref
 from asrflow.pipeline.run import Run
-from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.artifact import Artifact, Job
+from asrflow.text.normalise import Normaliser
 from asrflow.tokenizer import report
-from asrflow.tokenizer.choosing import adapt_vocab_size, choose_coverage
+from asrflow.tokenizer.building import build_tokenizer
+from asrflow.tokenizer.counting import TextInput, count_text
 from asrflow.tokenizer.loading import load_tokenizer, tokenizer_files, write_tokenizer
-from asrflow.tokenizer.request import TokenizerRequest
-
-if TYPE_CHECKING:
-    from asrflow.tokenizer.blocks import TextInput
+from asrflow.tokenizer.measure import measure_fit
+from asrflow.tokenizer.metrics import Fit, FromParent, TokenizerMetrics, TrainFit
+from asrflow.tokenizer.request import TokenizerRequest, adapt_vocab_size, choose_coverage
 
 VERSION = 1
 # Only a tokenizer with further text has it. Building the others again would cost users their
@@ -37,16 +40,19 @@ VERSION_WITH_DATA_FILE = 2
 
 def prepare(run: Run) -> Job:
     settings = run.config.tokenizer
-    for path in () if settings.dir else settings.data_file:
-        if not path.is_file():
-            raise UserError(f"tokenizer.data_file: {path} is not a file. Correct the path.")
     if settings.dir:
         return _adopting_job(run, settings.dir)
-    inherited = run.inheritance
-    if inherited and inherited.files:
-        return _inheriting_job(run, inherited)
-    job = _building_job(run)
-    return replace(job, choices=[inherited.choice, *job.choices]) if inherited else job
+    for path in settings.data_file:
+        if not path.is_file():
+            raise UserError(f"tokenizer.data_file: {path} is not a file. Correct the path.")
+    if not (inherited := run.inheritance):
+        return _building_job(run)
+    if inherited.files:
+        keyed = {"tokenizer": {"from_parent": inherited.choice.value}}
+        job = replace(_copying_job(run, inherited.files, run.parent.inputs), settings=keyed)
+    else:
+        job = _building_job(run)
+    return replace(job, choices=[inherited.choice, *job.choices])
 
 
 def _building_job(run: Run) -> Job:
@@ -54,14 +60,10 @@ def _building_job(run: Run) -> Job:
     digests = [digest_file(path) for path in settings.data_file]
     request, choices = _resolve(run, MergeMetrics.of(merge).train, digests)
 
-    def build(folder: Path) -> Metrics:
-        from asrflow.tokenizer.blocks import TextInput
-        from asrflow.tokenizer.building import build_tokenizer, warn_if_smaller
-
+    def build(folder: Path) -> TokenizerMetrics:
         _warn_of_unreachable_symbols(run)
         train = TextInput(merged_manifest(merge.path, "train"), is_manifest=True)
         build_tokenizer(request, [train, *_data_sources(run)], folder)
-        warn_if_smaller(request, folder)
         return _judge(run, folder, request)
 
     keyed = {
@@ -113,8 +115,6 @@ def _frame_factor(run: Run, facts: CorpusFacts) -> float:
 
 
 def _warn_of_unreachable_symbols(run: Run) -> None:
-    from asrflow.text.normalise import Normaliser
-
     for symbol in run.config.tokenizer.user_defined_symbols:
         if (normalised := Normaliser(run.config.text)(symbol)) != symbol:
             warn(
@@ -123,10 +123,7 @@ def _warn_of_unreachable_symbols(run: Run) -> None:
             )
 
 
-def _data_sources(run: Run) -> list["TextInput"]:
-    from asrflow.text.normalise import Normaliser
-    from asrflow.tokenizer.blocks import TextInput
-
+def _data_sources(run: Run) -> list[TextInput]:
     paths = run.config.tokenizer.data_file
     return [TextInput(path, False, Normaliser(run.config.text)) for path in paths]
 
@@ -135,8 +132,6 @@ def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:
     name = digest_json([VERSION_WITH_DATA_FILE, digests, run.config.text.keyed()])
 
     def count() -> list[str]:
-        from asrflow.tokenizer.counting import count_text
-
         counts = count_text(_data_sources(run), run.config.tokenizer.workers, characters_only=True)
         return sorted(counts.words)
 
@@ -146,47 +141,36 @@ def _data_file_alphabet(run: Run, digests: list[str]) -> set[str]:
 def _adopting_job(run: Run, ref: Path) -> Job:
     found = resolve_ref(run.store, str(ref), "tokenizer", "tokenizer.dir=")
     source = found if isinstance(found, Path) else ref if ref.is_file() else found.path
-    files, settings = tokenizer_files(source), run.config.tokenizer
-    merge = run.need("merge")
-    inputs = {"merge": merge} | ({} if isinstance(found, Path) else {"tokenizer.dir": found})
+    inputs = {} if isinstance(found, Path) else {"tokenizer.dir": found}
+    job, settings = _copying_job(run, tokenizer_files(source), inputs), run.config.tokenizer
 
-    def build(folder: Path) -> Metrics:
+    def build(folder: Path) -> Any:
         if settings.vocab_size != "auto" or settings.data_file:
             warn(f"{source} is adopted as it is; the other tokenizer settings do not apply.")
+        return job.build(folder)
+
+    return replace(job, build=build)
+
+
+def _copying_job(run: Run, files: dict[str, bytes], inputs: Mapping[str, Artifact]) -> Job:
+    def build(folder: Path) -> TokenizerMetrics:
         write_tokenizer(files, folder)
         return _judge(run, folder, None)
 
-    return Job("tokenizer", VERSION, {}, _content_of(files, merge), build, inputs)
-
-
-def _inheriting_job(run: Run, inherited: Inheritance) -> Job:
     merge = run.need("merge")
-
-    def build(folder: Path) -> Metrics:
-        write_tokenizer(inherited.files, folder)
-        return _judge(run, folder, None)
-
-    keyed = {"tokenizer": {"from_parent": inherited.choice.value}}
-    content, inputs = _content_of(inherited.files, merge), {"merge": merge, **run.parent.inputs}
-    return Job("tokenizer", VERSION, keyed, content, build, inputs, [inherited.choice])
-
-
-def _content_of(files: dict[str, bytes], merge: Artifact) -> dict[str, str]:
     content = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    return content | {"training text": MergeMetrics.of(merge).train.text_digest}
+    content["training text"] = MergeMetrics.of(merge).train.text_digest
+    return Job("tokenizer", VERSION, {}, content, build, {"merge": merge, **inputs})
 
 
-def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
+def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> TokenizerMetrics:
     """Measure the new tokenizer, hold it to its promise, and write the report beside it."""
     tokenizer = load_tokenizer(folder)
-    metrics: Metrics = {
-        "kind": tokenizer.kind,
-        "vocab_size": len(tokenizer.pieces),
-        "asked_vocab_size": request and request.vocab_size,
-        **{split: _fit(run, folder, split) for split in SPLITS},
-    }
-    if metrics["train"]["changed_rows"]:
-        loss = report.describe_loss(metrics["train"])
+    fits = _fits(run, lambda split, _: _measure(run, folder, split))
+    asked = request.vocab_size if request else None
+    metrics = TokenizerMetrics(tokenizer.kind, len(tokenizer.pieces), asked, **fits)
+    if metrics.train.changed_rows:
+        loss = report.describe_loss(metrics.train)
         if request and request.lossless:
             raise UserError(
                 f"{loss}\nSentencePiece cannot carry its own marks ▁ and ▅, or a control symbol "
@@ -197,16 +181,21 @@ def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Metrics:
     return metrics
 
 
-def _fit(run: Run, folder: Path, split: str) -> dict[str, Any] | None:
-    from asrflow.tokenizer.measure import measure_fit
+def _fits(run: Run, measure: Callable[[str, str], Any]) -> dict[str, Any]:
+    """By split. `measure` takes its name and its digest, and gives JSON values."""
+    return {
+        name: msgspec.convert(measure(name, split.digest), TrainFit if name == "train" else Fit)
+        if split.rows
+        else None
+        for name, split in MergeMetrics.of(run.need("merge")).splits.items()
+    }
 
-    merge = run.need("merge")
-    if not MergeMetrics.of(merge).splits[split].rows:
-        return None
-    fit = measure_fit(folder, merged_manifest(merge.path, split), run.config.tokenizer.workers)
-    if split != "train":
-        del fit["rare_pieces"], fit["samples"]
-    return {"digest": MergeMetrics.of(merge).splits[split].digest, **fit}
+
+def _measure(run: Run, folder: Path, split: str) -> Any:
+    merge, workers = run.need("merge"), run.config.tokenizer.workers
+    digest = MergeMetrics.of(merge).splits[split].digest
+    fit = measure_fit(folder, merged_manifest(merge.path, split), digest, workers)
+    return msgspec.to_builtins(fit)
 
 
 def _refresh(run: Run, artifact: Artifact) -> Artifact:
@@ -215,26 +204,28 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
     Only the training text is in the key, so the sets that were measured when the tokenizer was
     built may since have been replaced. The folder keeps the report as built.
     """
-    metrics = dict(artifact.metrics)
+    metrics = TokenizerMetrics.of(artifact)
+
+    def measure(split: str, digest: str) -> Any:
+        if (fit := metrics.fits.get(split)) and fit.digest == digest:
+            return msgspec.to_builtins(fit)
+        cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{digest}.json"
+        return cached_json(cached, partial(_measure, run, artifact.path, split))
+
     if inherited := run.inheritance:
-        metrics["from_parent"] = {
-            "choice": inherited.choice.value,
-            "reason": inherited.choice.reason,
-        }
-    for split in SPLITS:
-        now = MergeMetrics.of(run.need("merge")).splits[split]
-        if not now.rows:
-            metrics[split] = None
-        elif (metrics[split] or {}).get("digest") != now.digest:
-            cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{now.digest}.json"
-            metrics[split] = cached_json(cached, partial(_fit, run, artifact.path, split))
-    return artifact.with_metrics(metrics)
+        metrics.from_parent = FromParent(inherited.choice.value, inherited.choice.reason)
+    return artifact.with_metrics(msgspec.structs.replace(metrics, **_fits(run, measure)))
 
 
 def _summarise(tokenizer: Artifact) -> None:
-    say(report.format_report(tokenizer.metrics))
-    if from_parent := tokenizer.metrics.get("from_parent"):
-        say(tokenizer_line(**from_parent))
+    say(report.format_report(metrics := TokenizerMetrics.of(tokenizer)))
+    if metrics.from_parent:
+        say(tokenizer_line(metrics.from_parent.choice, metrics.from_parent.reason))
+
+
+def _headline(tokenizer: Artifact) -> str:
+    metrics = TokenizerMetrics.of(tokenizer)
+    return f"{metrics.kind}, {metrics.vocab_size:,} pieces"
 
 
 def _compare(artifacts: Sequence[Artifact]) -> None:
@@ -251,7 +242,7 @@ def _compare(artifacts: Sequence[Artifact]) -> None:
         " ".join([artifact.key[:8], *(f"{name}={options[name]}" for name in varying if options)])
         for artifact, options in zip(artifacts, settings, strict=True)
     ]
-    say(report.format_comparison(labels, [artifact.metrics for artifact in artifacts]) + "\n")
+    say(report.format_comparison(labels, [*map(TokenizerMetrics.of, artifacts)]) + "\n")
 
 
 STAGE = Stage(
@@ -259,7 +250,7 @@ STAGE = Stage(
     description="merge, then build the tokenizer",
     example="corpus.train=train.json tokenizer=spe_unigram tokenizer.vocab_size=256",
     prepare=prepare,
-    headline=lambda made: f"{made.metrics['kind']}, {made.metrics['vocab_size']:,} pieces",
+    headline=_headline,
     summarise=_summarise,
     needs=("merge",),
     settings=("tokenizer",),

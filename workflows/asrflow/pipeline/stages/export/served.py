@@ -13,6 +13,7 @@ from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.settings import UNTUNED, ExportSettings, FlashlightSettings
+from asrflow.lm.metrics import LmMetrics
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
@@ -141,6 +142,6 @@ def _by_riva_name(values: SearchValues, names: list[str]) -> dict[str, Any]:
 
 def _own_evaluation(run: Run) -> Artifact | None:
     """As the run's `decoding` asks, unless that needs a subword LM beside the user's word LM."""
-    if run.config.decoding.strategy == "beam_lm" and "tokens" not in run.need("lm").metrics:
+    if run.config.decoding.strategy == "beam_lm" and not LmMetrics.of(run.need("lm")).tokens:
         return None
     return run.need("evaluate")
