@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.decoding.decoder import Decoder
-from asrflow.acoustic.decoding.search import GREEDY
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.console import format_rate, note, say, say_table
 from asrflow.base.files import read_json_lines
@@ -54,8 +53,8 @@ class StockCurve(Meter):
         self._cpu_seconds += time.process_time() - self._cpu_before
         step = trainer.global_step
         if step % self._config.trainer.val_check_interval == 0 or step == self.steps:
-            decoder = Decoder(AcousticModel(module.eval()))
-            [texts] = decoder.decode_rows(self._dev, [GREEDY], 120, lambda _seconds: None)
+            decoder = CtcRecogniser(AcousticModel(module.eval()))
+            [texts] = decoder.transcribe_rows(self._dev, lambda _seconds: None)
             module.train()
             counts = count_errors([row.text for row in self._dev], texts)
             rates = {"val_wer": counts.wer, "val_cer": counts.cer}

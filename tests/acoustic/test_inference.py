@@ -97,10 +97,10 @@ def test_chunks_give_each_frame_once(samples, overlap):
     assert frames[:, 0].tolist() == list(range(0, samples, 640))
 
 
-def noise(*stretches):
+def noise(*segments):
     """From pairs of seconds and amplitude."""
     generator = np.random.default_rng(0)
-    parts = [size * generator.standard_normal(round(16_000 * s)) for s, size in stretches]
+    parts = [size * generator.standard_normal(round(16_000 * s)) for s, size in segments]
     return measure_levels([np.concatenate(parts).astype(np.float32)])[0]
 
 
@@ -118,7 +118,8 @@ def test_steady_sound_is_never_cut_and_digital_silence_is_skipped():
 def test_a_character_model_at_another_rate(tmp_path):
     import torch
 
-    from asrflow.acoustic.decoding.decoder import Decoder
+    from asrflow.acoustic.decoding.ctc import CtcRecogniser
+    from asrflow.acoustic.decoding.search import Hypothesis
     from asrflow.acoustic.long_audio.words import timed_words
     from asrflow.acoustic.model.model import AcousticModel
 
@@ -130,18 +131,20 @@ def test_a_character_model_at_another_rate(tmp_path):
     path = torch.tensor([5, 1, 5, 1, 2, 2, 0, 2, 0, 3, 4])
     probabilities = 0.02 + 0.88 * torch.nn.functional.one_hot(path)
     probabilities[3, 1] = 0.5
-    assert Decoder(model).texts([probabilities.log()]) == ["aab b 今日"]
-    words = timed_words(model, 10, path, probabilities.amax(-1))
+    assert CtcRecogniser(model).texts([probabilities.log()]) == ["aab b 今日"]
+    words = timed_words(model, 10, Hypothesis(path), probabilities.amax(-1))
     assert words[:2] == [Word("aab", 10.02, 10.12, 0.5), Word("b", 10.14, 10.16, 0.9)]
     assert [word.word for word in words[2:]] == ["今", "日"]
 
 
 def test_a_hybrid_model_is_decoded_through_its_ctc_head(trained, model, tmp_path):
-    from asrflow.acoustic.decoding.decoder import Decoder
+    from asrflow.acoustic.decoding.ctc import CtcRecogniser
     from asrflow.acoustic.model.model import AcousticModel
 
     hybrid_of(model.nemo, trained.tokenizer.path).save_to(str(tmp_path / "hybrid.nemo"))
     hybrid, audio = AcousticModel.restore(tmp_path / "hybrid.nemo"), demo_rows(1)[0].load_audio()
-    expected, found = (Decoder(each).texts(each.log_probs([audio])) for each in (model, hybrid))
+    expected, found = (
+        CtcRecogniser(each).texts(each.log_probs([audio])) for each in (model, hybrid)
+    )
     assert found == expected != [""]
     assert hybrid.pieces == model.pieces

@@ -3,9 +3,11 @@
 import random
 import string
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
+from asrflow.acoustic.decoding.recogniser import Options
 from asrflow.data_engine.align.timing import Frames
 
 FRAME = 0.04
@@ -25,6 +27,10 @@ class LetterModel:
 
     def spell(self, word):
         return [*map(self.pieces.index, word)] if set(word) <= set(self.pieces) else None
+
+
+def recogniser_of(model):
+    return SimpleNamespace(frames=model, options=Options())
 
 
 def sentences(count, seed=0, letters=string.ascii_lowercase):

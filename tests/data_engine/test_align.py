@@ -10,7 +10,7 @@ from asrflow.data_engine.manifests import with_gaps
 from asrflow.data_engine.matcher import Matcher
 from asrflow.data_engine.records import Reason
 from asrflow.data_engine.settings import AlignSettings
-from tests.data_engine.made_up import LetterModel, Speech, sentences
+from tests.data_engine.made_up import LetterModel, Speech, recogniser_of, sentences
 
 SETTINGS = AlignSettings(paths=[], min_duration=1.0, max_duration=20.0, min_score=0.65)
 TEXT, OTHER, UNREAD = sentences(30), sentences(40, seed=1), sentences(200, seed=2)
@@ -19,7 +19,7 @@ TEXT, OTHER, UNREAD = sentences(30), sentences(40, seed=1), sentences(200, seed=
 def aligned(speech, texts):
     """Segments, which must cover the audio and hold each word of the text once."""
     matcher, text = Matcher(speech.model), " ".join(texts)
-    aligner = Aligner(matcher, SETTINGS, 60)
+    aligner = Aligner(SETTINGS, recogniser_of(speech.model))
     segments = aligner.segments(speech.frames(matcher), text, speech.pauses, speech.seconds)
     edges = [(each.start, each.end) for each in with_gaps(segments, speech.seconds)]
     assert all(start <= end for start, end in edges)

@@ -8,7 +8,7 @@ import pytest
 from asrflow.data_engine.audit import Auditor, choose_min_score
 from asrflow.data_engine.forced import NO_DETOURS, Word, forced_path
 from asrflow.data_engine.matcher import Matcher, text_of
-from tests.data_engine.made_up import LetterModel, Speech, sentences
+from tests.data_engine.made_up import LetterModel, Speech, recogniser_of, sentences
 
 
 @pytest.mark.parametrize("spelling", [[], [[0]], [[0, 0]], [[0], [0, 1]], [[0, 1], [0], [1]]])
@@ -26,7 +26,7 @@ def test_the_path_is_the_cheapest_of_all_that_spell_the_text(spelling):
 
 def score(log_probs, text, model=None):
     matcher = Matcher(model or LetterModel())
-    return Auditor(matcher, 60).score(matcher.costs([log_probs])[0], text)
+    return Auditor(recogniser_of(matcher.model)).score(matcher.costs([log_probs])[0], text)
 
 
 def test_a_text_scores_by_how_well_it_fits():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from asrflow.acoustic.decoding.recogniser import Options
 from asrflow.api import UserError, Workspace
 from asrflow.base.files import read_json_lines
 
@@ -69,10 +70,10 @@ def test_a_ctc_model_gives_its_own_text_with_the_blank_last(ctc_folder):
     import torch
     import transformers as hf
 
-    from asrflow.acoustic.decoding.decoder import Decoder
-    from asrflow.acoustic.model.ctc import open_ctc_model
+    from asrflow.acoustic.decoding.ctc import CtcRecogniser
+    from asrflow.acoustic.families import open_recogniser
 
-    model = open_ctc_model(ctc_folder, "cpu")
+    model = open_recogniser(ctc_folder, ["cpu"], Options()).frames
     assert (model.blank, model.frame_seconds) == (6, 0.02)
     assert [model.pieces[each] for each in model.spell("BALL")] == [*"BALL|"]
     assert model.spell("ball") is model.spell("BAD") is None
@@ -82,7 +83,7 @@ def test_a_ctc_model_gives_its_own_text_with_the_blank_last(ctc_folder):
         expected = stock(**inputs).logits[0].log_softmax(-1)
         assert torch.allclose(frames, expected.roll(-1, 1), atol=1e-5)
     spelt = torch.eye(7)[[3, 2, 4, 4, 6, 4, 1, 2]]
-    assert Decoder(model).texts([spelt]) == ["BALL A"]
+    assert CtcRecogniser(model).texts([spelt]) == ["BALL A"]
 
 
 @pytest.mark.slow
@@ -92,7 +93,7 @@ def test_whisper_writes_in_a_batch_what_generate_writes_for_each_clip(whisper_fo
 
     from asrflow.acoustic.huggingface.whisper import Whisper
 
-    outputs = Whisper(whisper_folder, "cpu", language).decode(CLIPS)
+    outputs = Whisper(whisper_folder, "cpu", Options(language=language)).decode(CLIPS)
     assert len({len(output.ids) for output in outputs}) > 1
     stock = hf.WhisperForConditionalGeneration.from_pretrained(whisper_folder)
     for clip, output in zip(CLIPS, outputs, strict=True):

@@ -10,7 +10,7 @@ from asrflow.corpus.audio.stream import Recording
 from asrflow.data_engine.devices import Workers
 from asrflow.data_engine.records import InputAudio
 from asrflow.data_engine.results import Results
-from asrflow.pipeline.making_rows import inference
+from asrflow.pipeline.decoding import models
 from tests.data_engine import toy_worker
 
 INPUTS = [InputAudio(Recording(f"{n}.wav"), 10.0 + n, f"id{n}") for n in range(6)]
@@ -68,6 +68,6 @@ def test_a_process_that_fails_is_reported_and_loses_no_finished_work(tmp_path, f
     ],
 )
 def test_the_devices_that_a_config_gives(monkeypatch, gpus, overrides, devices):
-    monkeypatch.setattr(inference, "count_gpus", lambda: gpus)
-    monkeypatch.setattr(inference, "usable_cores", lambda: 4)
-    assert inference.devices_of(compose_config(overrides)) == devices
+    monkeypatch.setattr(models, "count_gpus", lambda: gpus)
+    monkeypatch.setattr(models, "usable_cores", lambda: 4)
+    assert models.devices_of(compose_config(overrides)) == devices

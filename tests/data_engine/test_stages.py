@@ -99,7 +99,7 @@ def test_label_keeps_speech_and_does_no_file_twice(trained_copy, tmp_path, monke
     assert {(r["model_labelled"], r["teacher"]) for r in kept} == {(True, results["train"].label)}
     assert len({row["audio_filepath"] for row in rejected}) == 5
 
-    monkeypatch.delattr("asrflow.acoustic.model.ctc.open_ctc_model")
+    monkeypatch.delattr("asrflow.acoustic.model.model.AcousticModel.restore")
     assert read(workspace.label(raw, "label.min_score=1")["label"])[0] == []
 
 

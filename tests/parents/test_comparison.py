@@ -36,11 +36,11 @@ def test_a_hybrid_starts_from_its_ctc_head_and_gets_better(cli, trained, tmp_pat
     theirs = [each.text for each in hybrid.transcribe(clips, verbose=False)]
 
     def transcribe_once(module, _):
-        from asrflow.acoustic.decoding.decoder import Decoder
+        from asrflow.acoustic.decoding.ctc import CtcRecogniser
 
         if not first:
             module.nemo.eval()
-            first.extend(Decoder(module.model).texts(module.model.log_probs(clips)))
+            first.extend(CtcRecogniser(module.model).texts(module.model.log_probs(clips)))
             module.nemo.train()
 
     old = write_manifest(tmp_path / "old.json", rows_of(trained, "test", 4))

@@ -67,11 +67,10 @@ def evaluate_and_validate(cli, trained, root, dev):
 def test_a_long_row_is_decoded_in_chunks_and_a_blip_ends_nothing(
     cli, trained, trained_copy, tmp_path, monkeypatch
 ):
-    from asrflow.acoustic.decoding import batching
     from asrflow.acoustic.model.model import AcousticModel
 
     lengths, log_probs = [], AcousticModel.log_probs
-    monkeypatch.setattr(batching, "LONGEST_WHOLE_ROW_SECONDS", 30)
+    monkeypatch.setattr("asrflow.acoustic.decoding.recogniser.Recogniser.longest_clip_seconds", 30)
     monkeypatch.setattr(
         AcousticModel,
         "log_probs",

@@ -10,7 +10,7 @@ import onnx
 import pytest
 import soundfile
 
-from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx import check
 from asrflow.acoustic.onnx.streaming import check_chunk_graph, trace_chunk_graph
@@ -44,7 +44,7 @@ def test_the_export_at_another_lookahead_runs_in_sherpa(
     model = AcousticModel.restore(cache_aware_file)
     model.use_lookahead(0)
     clips = [np.pad(row.load_audio(), (0, 8000)) for row in rows]
-    expected = Decoder(model).texts(model.log_probs(clips))
+    expected = CtcRecogniser(model).texts(model.log_probs(clips))
     delayed = [np.pad(clip, (80, 0)) for clip in clips]
     found = sherpa_streaming_texts(folder / "onnx-streaming", delayed, silence_seconds=0)
     assert count_errors(expected, found).cer < 0.05

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
 from asrflow.acoustic.decoding.search import Hypothesis
 from asrflow.acoustic.settings import SearchValues
@@ -38,7 +38,7 @@ def spoken(frames):
 
 
 def text(search, frames):
-    return Decoder(Letters()).texts([spoken(frames)], search)[0]
+    return CtcRecogniser(Letters()).texts([spoken(frames)], search)[0]
 
 
 @pytest.fixture

@@ -7,9 +7,11 @@ import pytest
 import soundfile
 import torch
 
-from asrflow.acoustic.decoding import decoder
-from asrflow.acoustic.decoding.search import GREEDY, GreedySearch
-from asrflow.acoustic.decoding.streaming import StreamedRecording, streamed
+from asrflow.acoustic.decoding import ctc
+from asrflow.acoustic.decoding.recogniser import Options
+from asrflow.acoustic.decoding.search import GreedySearch
+from asrflow.acoustic.decoding.streaming import streamed, streamed_segments
+from asrflow.acoustic.long_audio.clips import LongAudio
 from asrflow.acoustic.settings import Window
 from asrflow.io.rows import Row
 
@@ -54,9 +56,9 @@ def test_each_frame_comes_once_from_the_window_around_its_chunk(samples, block):
 
 def test_a_long_stream_is_searched_in_parts_that_end_in_pauses():
     audio = np.arange(300 * FRAME, dtype=np.float32)
-    recording = StreamedRecording(Clock(), Window(160, 160), 4.0, lambda: [audio])
-    [stretch] = recording.stretches(lambda _: None)
-    parts = [(part[:, 0] // FRAME).tolist() for part in stretch.log_probs]
+    recording = LongAudio(lambda: [audio])
+    [segment] = streamed_segments(Clock(), recording, Window(160, 160), 4.0, lambda _: None)
+    parts = [(part[:, 0] // FRAME).tolist() for part in segment.log_probs]
     assert [frame for part in parts for frame in part] == list(range(300))
     assert len(parts) > 2
     assert all(part[0] % 40 == 5 for part in parts[1:])
@@ -68,16 +70,16 @@ class Signed(GreedySearch):
 
 
 def test_workers_give_the_same_texts_and_kept_rows_are_not_computed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoder, "_SECONDS_WORTH_A_WORKER", 0.01)
+    monkeypatch.setattr(ctc, "_SECONDS_WORTH_A_WORKER", 0.01)
     rows, model, done = [], Clock(), []
     for number, level in enumerate([0.5, -0.5, 0.25, -0.25, 0.1]):
         samples = np.linspace(level, -level * 4 / 3, 3200 + 800 * number).clip(-1, 0.99)
         soundfile.write(path := tmp_path / f"{number}.wav", samples, 16_000)
         rows.append(Row(str(path), 0.0, len(samples) / 16_000, "", {}))
-    shared = decoder.Decoder(model, workers=2)
-    [expected] = shared.decode_rows(rows, [GREEDY], 0.5, lambda _: None, keep=True)
+    shared = ctc.CtcRecogniser(model, Options(0.5, workers=2))
+    [expected] = shared.transcribe_rows(rows, lambda _: None, keep=True)
     calls = len(model.calls)
-    [found] = shared.decode_rows(rows, [Signed()], 0.5, done.append)
+    [found] = shared.transcribe_rows(rows, done.append, [Signed()])
     texts, processes = zip(*(text.split("/") for text in found), strict=True)
     assert (list(texts), len(model.calls)) == (expected, calls)
     assert len(set(expected)) > 1

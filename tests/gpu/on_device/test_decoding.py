@@ -8,11 +8,11 @@ import pytest
 import soundfile
 import torch
 
-from asrflow.acoustic.decoding.replicas import on_replicas
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
+from asrflow.base.parallel import on_replicas
 from asrflow.io.rows import SAMPLE_RATE, read_rows
 from tests.gpu.simulated_cuda.gpu import observed
 from tests.support.export import QUICK

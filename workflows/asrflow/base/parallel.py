@@ -1,22 +1,27 @@
-"""An ordered, bounded map over worker processes."""
+"""An ordered, bounded map over worker processes, or over a model's replicas in threads."""
 
 import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import partial
 from itertools import chain, islice
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import die_with_parent
 
+Replica = TypeVar("Replica")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _TASKS_AHEAD_PER_WORKER = 4
+# So that one long task does not leave the other replicas idle.
+_TASKS_AHEAD_PER_REPLICA = 16
 _function: Callable[[Any], Any]
 
 
@@ -50,19 +55,51 @@ def parallel_map(
         yield from map(function, chain(first, iterator))
         return
     pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (function,))
-    pending: deque[Future[Result]] = deque()
     try:
-        for task in chain(first, iterator):
-            pending.append(pool.submit(_call, task))
-            if len(pending) > _TASKS_AHEAD_PER_WORKER * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from _in_order(pool, _call, chain(first, iterator), _TASKS_AHEAD_PER_WORKER * workers)
     except BrokenProcessPool as error:
         raise WorkerDied(
             "a worker process died, most likely for lack of memory. Run the command again with "
             "fewer workers or more memory; finished work is kept."
         ) from error
+
+
+def on_replicas(
+    replicas: Sequence[Replica], work: Callable[[Replica, Task], Result], tasks: Iterable[Task]
+) -> Generator[Result, None, None]:
+    """Results in the order of `tasks`. A replica has one task at a time.
+
+    No thread is left once the generator has ended or is closed, so the caller may then fork.
+    """
+    if len(replicas) == 1:
+        yield from map(partial(work, replicas[0]), tasks)
+        return
+    idle: SimpleQueue[Replica] = SimpleQueue()
+    for replica in replicas:
+        idle.put(replica)
+
+    def on_an_idle_one(task: Task) -> Result:
+        replica = idle.get()
+        try:
+            return work(replica, task)
+        finally:
+            idle.put(replica)
+
+    threads = ThreadPoolExecutor(len(replicas))
+    yield from _in_order(threads, on_an_idle_one, tasks, _TASKS_AHEAD_PER_REPLICA * len(replicas))
+
+
+def _in_order(
+    pool: Executor, function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
+) -> Iterator[Result]:
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(function, task))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,33 +1,26 @@
 """The worker of `audit`, and the score below which a row is dropped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from asrflow.acoustic.long_audio.clips import in_batches
+from asrflow.acoustic.decoding.batching import OnProgress, in_batches
+from asrflow.acoustic.decoding.recogniser import Recogniser
 from asrflow.data_engine.forced import NO_DETOURS, Costs, count_tokens, fit, forced_path
 from asrflow.data_engine.matcher import Matcher
-from asrflow.data_engine.records import InputAudio, OnProgress, Segment
+from asrflow.data_engine.records import InputAudio, Segment
 
 # With a weak model, a text that is half wrong scores about the first. With any, a text with one
-# word in ten misheard scores above the second.
+# word in ten misrecognised scores above the second.
 _LOWEST_CHOICE, _HIGHEST_CHOICE = 0.6, 0.87
 _FEWEST_ROWS_TO_CHOOSE_BY = 10
 _SPREADS = 5
 
 
-@dataclass(frozen=True)
 class Auditor:
-    matcher: Matcher
-    batch_seconds: float
-
-    @classmethod
-    def start(cls, model: Path, batch_seconds: float, device: str) -> "Auditor":
-        from asrflow.acoustic.model.ctc import open_ctc_model
-
-        return cls(Matcher(open_ctc_model(model, device)), batch_seconds)
+    def __init__(self, recogniser: Recogniser) -> None:
+        self.matcher = Matcher(recogniser.frames)
+        self.batch_seconds = recogniser.options.batch_seconds
 
     def __call__(self, inputs: Sequence[InputAudio], advance: OnProgress) -> list[list[Segment]]:
         clips = (np.concatenate(list(each.blocks())) for each in inputs)

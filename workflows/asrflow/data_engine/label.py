@@ -1,100 +1,45 @@
-"""The worker of `label`, its two kinds of teacher, and which of their transcripts are kept."""
+"""The worker of `label`, and which of its teacher's transcripts are kept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from asrflow.acoustic.huggingface.files import is_whisper
-from asrflow.acoustic.long_audio.clips import CutRecording, in_batches
-from asrflow.data_engine.records import InputAudio, OnProgress, Reason, Segment
-from asrflow.io.rows import Audio
+from asrflow.acoustic.decoding.batching import OnProgress
+from asrflow.acoustic.decoding.recogniser import Recogniser, Transcript
+from asrflow.acoustic.decoding.search import Search
+from asrflow.acoustic.long_audio.clips import LongAudio, infer_by_clips
+from asrflow.data_engine.records import InputAudio, Reason, Segment
 from asrflow.text.normalise import Normaliser
 
-if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.decoder import Decoder
-    from asrflow.acoustic.decoding.search import Search
-    from asrflow.acoustic.huggingface.whisper import Whisper
-    from asrflow.acoustic.model.ctc import CtcModel
-
-_SURE, _LEAST_SURE = 0.85, 0.5
-# Its tokens include the punctuation, of which it is seldom sure.
-_SURE_FOR_WHISPER = 0.7
+_LEAST_SURE = 0.5
 # In UTF-8, so that a Chinese character counts for as much as a syllable does in Latin letters.
 _FEWEST_BYTES_A_SECOND = 2
 _MOST_CHARACTERS_A_SECOND = 30
 
 
-class Label(NamedTuple):
-    text: str
-    score: float
-    reason: Reason | None = None
-
-
-@dataclass(frozen=True)
 class Labeller:
-    teacher: Callable[[list[Audio]], list[Label]]
-    max_duration: float
-    batch_seconds: float
-
-    @classmethod
-    def start(
-        cls,
-        model: Path,
-        load_search: Callable[["CtcModel"], "Search"],
-        language: str | None,
-        max_duration: float,
-        batch_seconds: float,
-        device: str,
-    ) -> "Labeller":
-        if is_whisper(model):
-            from asrflow.acoustic.huggingface.whisper import Whisper
-
-            whisper = Whisper(model, device, language)
-            return cls(partial(whisper_labels, whisper), max_duration, batch_seconds)
-        from asrflow.acoustic.decoding.decoder import Decoder
-        from asrflow.acoustic.model.ctc import open_ctc_model
-
-        ctc = open_ctc_model(model, device)
-        return cls(partial(ctc_labels, Decoder(ctc), load_search(ctc)), max_duration, batch_seconds)
+    def __init__(
+        self, load_search: Callable[[Recogniser], Search], max_duration: float, teacher: Recogniser
+    ) -> None:
+        self._transcribe = partial(teacher.transcribe, search=load_search(teacher))
+        self._limits = max_duration, teacher.options.batch_seconds
 
     def __call__(self, inputs: Sequence[InputAudio], advance: OnProgress) -> list[list[Segment]]:
-        recordings = [CutRecording(each.blocks, self.max_duration) for each in inputs]
-        clips = chain.from_iterable(each.clips() for each in recordings)
-        labels = in_batches(self.teacher, clips, self.batch_seconds, advance)
-        return [
-            [Segment(start, end, *next(labels)) for start, end in each.times] for each in recordings
-        ]
+        recordings = [LongAudio(each.blocks) for each in inputs]
+        found = infer_by_clips(self._transcribe, recordings, *self._limits, advance)
+        return [[_segment(*clip) for clip in clips] for clips in found]
 
 
-def ctc_labels(decoder: "Decoder", search: "Search", clips: list[Audio]) -> list[Label]:
-    """The score is the acoustic model's own: an LM can make a likely sentence of any noise."""
-    log_probs, labels = decoder.model.log_probs(clips), []
-    for text, frames in zip(decoder.texts(log_probs, search), log_probs, strict=True):
-        of_tokens = frames.amax(1)[frames.argmax(1) != decoder.model.blank]
-        score = round(float(of_tokens.mean().exp()), 3) if len(of_tokens) else 0.0
-        labels.append(Label(text, score))
-    return labels
+def _segment(start: float, end: float, found: Transcript) -> Segment:
+    reason = Reason.NO_SPEECH if not found.is_speech else Reason.LOOP if found.loops else None
+    return Segment(start, end, found.text, found.confidence, reason)
 
 
-def whisper_labels(whisper: "Whisper", clips: list[Audio]) -> list[Label]:
-    labels = []
-    for output in whisper.decode(clips):
-        reason = Reason.NO_SPEECH if not output.is_speech else Reason.LOOP if output.loops else None
-        labels.append(Label(whisper.text(output.ids), output.confidence, reason))
-    return labels
-
-
-def choose_min_score(for_whisper: bool, on_dev: Sequence[float]) -> float:
+def choose_min_score(sure: float, on_dev: Sequence[float]) -> float:
     """A weak teacher is never as sure as a good one, so it may keep its better half."""
-    if for_whisper:
-        return _SURE_FOR_WHISPER
-    return round(min(_SURE, max(_LEAST_SURE, median(on_dev or [_SURE]))), 3)
+    return round(min(sure, max(_LEAST_SURE, median(on_dev or [sure]))), 3)
 
 
 def judged(

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.corpus.records import Objection
@@ -14,7 +15,7 @@ from asrflow.io.rows import Audio
 
 
 class Reason(StrEnum):
-    """Why a stretch is in `rejected.jsonl`. A file that cannot be read has merge's reasons."""
+    """Why a segment is in `rejected.jsonl`. A file that cannot be read has merge's reasons."""
 
     NO_SPEECH = "no speech"
     TOO_SHORT = "too short"
@@ -56,7 +57,7 @@ class InputAudio:
 
 
 class Segment(Struct, omit_defaults=True):
-    """A stretch of one input, in seconds from that input's start. With no `reason` it is a row."""
+    """A part of one input, in seconds from that input's start. With no `reason` it is a row."""
 
     start: float
     end: float
@@ -69,6 +70,5 @@ class Segment(Struct, omit_defaults=True):
     """What the model recognised."""
 
 
-OnProgress = Callable[[float], None]
 Worker = Callable[[Sequence[InputAudio], OnProgress], list[list[Segment]]]
 """Holds a model on one device, and finds the segments of each input."""

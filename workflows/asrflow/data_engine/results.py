@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from asrflow.acoustic.long_audio.clips import in_groups
-from asrflow.base.console import note, progress
+from asrflow.acoustic.decoding.batching import in_groups
+from asrflow.acoustic.decoding.recogniser import audio_progress
+from asrflow.base.console import note
 from asrflow.base.files import replacing
 from asrflow.data_engine.devices import Workers
 from asrflow.data_engine.records import InputAudio, Segment
@@ -51,15 +52,12 @@ class Results:
             note(f"{finished:,} of {len(wanted):,} recordings are done already.")
         total, left = (sum(each.seconds for each in some) for some in (wanted.values(), missing))
         tasks = list(in_groups(missing, lambda each: each.seconds, task_seconds))
-        with progress(description, round(total), "s of audio", round(total - left)) as bar:
-
-            def advance(seconds: float) -> None:
-                nonlocal left
-                bar.advance(round(left) - round(left := left - seconds))
-
-            with closing(workers().carry_out(tasks, advance)) as done:
-                for task, found in done:
-                    self._keep(dict(zip(map(_identity, task), found, strict=True)))
+        with (
+            audio_progress(description, total, total - left) as advance,
+            closing(workers().carry_out(tasks, advance)) as done,
+        ):
+            for task, found in done:
+                self._keep(dict(zip(map(_identity, task), found, strict=True)))
 
     def _keep(self, found: dict[str, list[Segment]]) -> None:
         content = msgspec.json.encode(found)

@@ -7,28 +7,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.decoding.replicas import on_replicas
-from asrflow.acoustic.huggingface.files import is_whisper
+from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.io.records.channels import SELECTOR
-from asrflow.pipeline.decoding.devices import replica_devices
-from asrflow.pipeline.decoding.searches import ChosenSearch, chosen_search, decoder_for
+from asrflow.pipeline.decoding.models import open_model
+from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word, as_srt, join_texts
 from asrflow.text.written import WrittenForm
-
-if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.decoder import Decoder, Transcript
-
-_Decode = Callable[..., "Transcript"]
 
 
 @dataclass(frozen=True)
@@ -129,16 +122,17 @@ def _transcribing(
     chosen = chosen_search(run)
     seconds = sum(each.recording.stated_seconds() for each in listed)
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
-        from asrflow.acoustic.decoding.decoder import audio_progress
+        model = open_model(run.model, run.config, len(listed))
+        search = chosen.load(model)
 
-        replicas = _load_model(run, chosen, replica_devices(run.config, len(listed)))
-
-        def transcribe_one(decode: _Decode, each: ListedRecording) -> TranscribedFile | FailedFile:
+        def transcribe_one(
+            replica: Recogniser, each: ListedRecording
+        ) -> TranscribedFile | FailedFile:
             recording, name = each.recording, _name(each.recording)
             if each.problem:
                 return FailedFile(name, recording.path, each.problem)
             try:
-                found = decode(recording.blocks, advance)
+                [found] = replica.transcribe_recording(recording.blocks, advance, [search])
             except UnreadableAudioError as error:
                 return FailedFile(name, recording.path, str(error))
             place = os.path.abspath(recording.path), recording.offset, recording.channel
@@ -146,7 +140,7 @@ def _transcribing(
 
         with (
             audio_progress("transcribing", seconds) as advance,
-            closing(on_replicas(replicas, transcribe_one, listed)) as files,
+            closing(model.share(transcribe_one, listed)) as files,
         ):
             yield files
 
@@ -159,29 +153,6 @@ def written_form_for(run: Run, language: str | None) -> WrittenForm:
             "Name it, as in --language en."
         )
     return WrittenForm(language, run.cache_dir)
-
-
-def _load_model(run: Run, chosen: ChosenSearch, devices: Sequence[str]) -> list[_Decode]:
-    """For each device, a function of a recording's `blocks` and of a callback for progress."""
-    from asrflow.acoustic.model.ctc import open_ctc_model
-
-    settings = run.config.decoding
-    if is_whisper(run.model.path):
-        from asrflow.acoustic.huggingface.recordings import whisper_transcript
-        from asrflow.acoustic.huggingface.whisper import Whisper
-
-        whispers = (Whisper(run.model.path, each, run.config.text.language) for each in devices)
-        return [partial(whisper_transcript, each, settings.batch_seconds) for each in whispers]
-    if run.model.hugging_face_ref:
-        # These are too slow to try several cuttings on, and do well on overlapping chunks.
-        settings = settings.model_copy(update={"cut_at_pauses": False})
-    models = [open_ctc_model(run.model.path, device) for device in devices]
-    search = chosen.load(models[0])
-
-    def decode_with(decoder: "Decoder") -> _Decode:
-        return lambda blocks, advance: decoder.decode_recording(blocks, [search], advance)[0]
-
-    return [decode_with(decoder_for(model, settings)) for model in models]
 
 
 def _check_outputs(

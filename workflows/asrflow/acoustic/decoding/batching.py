@@ -1,8 +1,9 @@
-"""Putting rows into batches for inference."""
+"""Putting rows and clips into batches for inference."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from asrflow.base.parallel import Result
 from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 
 # Attention takes memory in the square of a row's length, so a longer row is decoded in chunks.
@@ -11,33 +12,52 @@ _BLOCK_SAMPLES = 10 * SAMPLE_RATE
 _ROWS_WORTH_A_SEARCH, _ROWS_SEARCHED_AT_ONCE = 16, 64
 _LEAST_FILL = 0.6
 _SCORES_SEARCHED_AT_ONCE = 2**23
+_BATCHES_SORTED_TOGETHER = 5
 
-
-def is_long(row: Row) -> bool:
-    return row.duration > LONGEST_WHOLE_ROW_SECONDS
+OnProgress = Callable[[float], None]
+"""Is given the seconds of audio done since its last call."""
 
 
 def batches(rows: Sequence[Row], batch_seconds: float) -> Iterator[list[int]]:
     """Indices of rows of like length, longest first so that memory fails early."""
     order = sorted(range(len(rows)), key=lambda i: (-rows[i].duration, _identity(rows[i])))
+    return _filled(order, [max(row.duration, 0.1) for row in rows], batch_seconds)
+
+
+def in_batches(
+    infer: Callable[[list[Audio]], Sequence[Result]],
+    clips: Iterable[Audio],
+    batch_seconds: float,
+    on_progress: OnProgress,
+) -> Iterator[Result]:
+    """In the order of `clips`, of which a few batches' worth are held and sorted by length."""
+    batch_samples = batch_seconds * SAMPLE_RATE
+    for held in in_groups(clips, len, _BATCHES_SORTED_TOGETHER * batch_samples):
+        order = sorted(range(len(held)), key=lambda i: -len(held[i]))
+        results: dict[int, Result] = {}
+        for batch in _filled(order, [*map(len, held)], batch_samples):
+            results.update(zip(batch, infer([held[i] for i in batch]), strict=True))
+            on_progress(sum(len(held[i]) for i in batch) / SAMPLE_RATE)
+        yield from (results[i] for i in range(len(held)))
+
+
+def _filled(order: list[int], lengths: Sequence[float], room: float) -> Iterator[list[int]]:
+    """Each batch is padded to the length of its first."""
     while order:
-        longest = rows[order[0]]
-        size = 1 if is_long(longest) else max(1, int(batch_seconds / max(longest.duration, 0.1)))
+        size = max(1, int(room / lengths[order[0]]))
         yield order[:size]
         del order[:size]
 
 
-def grouped_batches(
-    rows: Sequence[Row], batch_seconds: float, group_seconds: float
-) -> Iterator[list[list[int]]]:
-    """Runs of batches, each ended once it has `group_seconds`. A long row stands alone."""
-    group, seconds = [], 0.0
-    for batch in batches(rows, batch_seconds):
-        group.append(batch)
-        seconds += sum(rows[index].duration for index in batch)
-        if seconds >= group_seconds or is_long(rows[batch[0]]):
+def in_groups(
+    items: Iterable[Result], size_of: Callable[[Result], float], enough: float
+) -> Iterator[list[Result]]:
+    group, size = [], 0.0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= enough:
             yield group
-            group, seconds = [], 0.0
+            group, size = [], 0.0
     if group:
         yield group
 

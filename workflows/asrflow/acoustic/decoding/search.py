@@ -1,14 +1,16 @@
 """Finding the best path through CTC log-probabilities."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from asrflow.acoustic.settings import SearchValues
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class LexiconWord(NamedTuple):
@@ -24,7 +26,9 @@ class Hypothesis:
     """From a search over a lexicon, whose words are not always what its path spells."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Hypothesis"]) -> "Hypothesis":
+    def joined(cls, parts: Sequence[Hypothesis]) -> Hypothesis:
+        import torch
+
         words, start = [], 0
         for part in parts:
             for text, frames in part.words or ():

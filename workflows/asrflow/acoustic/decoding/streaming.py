@@ -4,7 +4,7 @@ A cache-aware model carries its caches from chunk to chunk. Any other gets a win
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, groupby
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.acoustic.decoding.caches import cached_rows, cached_stream
-from asrflow.acoustic.long_audio.chunks import OnProgress, Stretch, reporting
+from asrflow.acoustic.long_audio.chunks import SegmentFrames
+from asrflow.acoustic.long_audio.clips import LongAudio
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Window
 from asrflow.base.parallel import batched
@@ -26,33 +28,23 @@ _BATCH_SECONDS = 60.0
 _PAUSE_SECONDS = 0.4
 
 
-class StreamedRecording:
-    def __init__(
-        self,
-        model: CtcModel,
-        window: Window,
-        part_seconds: float,
-        read: Callable[[], Iterable[Audio]],
-    ) -> None:
-        self._model, self._window, self._read = model, window, read
-        self._part_frames = round(part_seconds / model.frame_seconds)
-        self.seconds = sum(map(len, read())) / SAMPLE_RATE
+def streamed_segments(
+    model: CtcModel, audio: LongAudio, window: Window, part_seconds: float, on_progress: OnProgress
+) -> Iterator[SegmentFrames]:
+    """One, in parts that end in pauses. A server, too, starts its search afresh after a pause."""
 
-    def stretches(self, on_progress: OnProgress) -> Iterator[Stretch]:
-        blocks = reporting(self._read(), on_progress)
-        chunks = streamed(self._model, blocks, self._window, _BATCH_SECONDS)
-        yield Stretch(0.0, self.seconds, self._cut_at_pauses(chunks))
-
-    def _cut_at_pauses(self, chunks: Iterator[Tensor]) -> Iterator[Tensor]:
-        """A server, too, starts its search afresh after a pause."""
+    def parts() -> Iterator[Tensor]:
+        chunks = streamed(model, audio.reporting(on_progress), window, _BATCH_SECONDS)
         held = next(chunks)
         for chunk in chunks:
             held = torch.cat([held, chunk])
-            if len(held) > self._part_frames:
-                cut = likeliest_pause(self._model, held)
+            if len(held) > round(part_seconds / model.frame_seconds):
+                cut = likeliest_pause(model, held)
                 yield held[:cut]
                 held = held[cut:]
         yield held
+
+    yield SegmentFrames(0.0, audio.seconds, parts())
 
 
 def likeliest_pause(model: CtcModel, log_probs: Tensor) -> int:
@@ -65,7 +57,7 @@ def likeliest_pause(model: CtcModel, log_probs: Tensor) -> int:
 def streamed_rows(
     model: CtcModel, clips: Sequence[Audio], window: Window, batch_seconds: float
 ) -> list[Tensor]:
-    if clips and _is_cache_aware(model):
+    if _is_cache_aware(model):
         return cached_rows(model, clips)
     return [torch.cat(list(streamed(model, [clip], window, batch_seconds))) for clip in clips]
 

@@ -20,7 +20,7 @@ def find_folder(ref: str) -> tuple[Path, str]:
     name = ref.removeprefix(HUGGING_FACE)
     is_local = bool(name) and absolute(name).is_dir()
     folder = absolute(name) if is_local else _download(name, _SMALL_FILES)
-    if not is_whisper(folder) and not _architecture(folder).endswith("ForCTC"):
+    if not is_whisper(folder) and not is_ctc(folder):
         raise UserError(
             f"{ref} is {_architecture(folder) or 'no model of transformers'}, and a Whisper or "
             "CTC model is needed, such as hf:openai/whisper-small."
@@ -35,6 +35,10 @@ def find_folder(ref: str) -> tuple[Path, str]:
 
 def is_whisper(path: Path) -> bool:
     return _architecture(path) == "WhisperForConditionalGeneration"
+
+
+def is_ctc(path: Path) -> bool:
+    return _architecture(path).endswith("ForCTC")
 
 
 def digest_folder(folder: Path) -> str:

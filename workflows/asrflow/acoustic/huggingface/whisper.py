@@ -6,7 +6,7 @@ tokens, and hold every step's scores to give their probabilities.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,13 +15,14 @@ from torch import Tensor
 from transformers import AutoFeatureExtractor, AutoTokenizer, WhisperForConditionalGeneration
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
+from asrflow.acoustic.decoding.recogniser import Options, Recogniser, Transcript, untimed
+from asrflow.acoustic.decoding.search import GREEDY, Search
 from asrflow.acoustic.huggingface.files import loading
 from asrflow.acoustic.model.ctc import find_device
 from asrflow.base.errors import UserError
 from asrflow.io.rows import SAMPLE_RATE, Audio
 from asrflow.text.scripts import base_language
 
-WINDOW_SECONDS = 30
 # Nobody speaks faster, even in a script that takes several tokens for a letter.
 _MOST_TOKENS_A_SECOND = 25
 _LOOP_TOKENS, _LOOP_REPEATS = 12, 4
@@ -36,21 +37,14 @@ class WhisperOutput:
     log_probs: list[float] = field(default_factory=list)
     """Of each id, and of the end of the text."""
     loops: bool = False
-    """Decoding was stopped, since it repeated itself or did not end."""
-
-    @property
-    def is_speech(self) -> bool:
-        return self.no_speech <= _MOST_NO_SPEECH
-
-    @property
-    def confidence(self) -> float:
-        """The geometric mean of the tokens' probabilities."""
-        return round(math.exp(fmean(self.log_probs)), 3)
 
 
-class Whisper:
-    def __init__(self, folder: Path, device: str, language: str | None) -> None:
-        """With no `language`, that of each clip is detected."""
+class Whisper(Recogniser):
+    longest_clip_seconds = 30
+
+    def __init__(self, folder: Path, device: str, options: Options) -> None:
+        """With no language among the options, that of each clip is detected."""
+        super().__init__(options)
         place = find_device(device)
         precision = torch.float16 if place.type == "cuda" else torch.float32
         with loading(folder):
@@ -62,7 +56,7 @@ class Whisper:
             self._no_timestamps = self._config.no_timestamps_token_id
         languages = getattr(self._config, "lang_to_id", None) or {}
         self._languages = list(languages.values())
-        if language and languages:
+        if (language := options.language) and languages:
             if (token := f"<|{base_language(language)}|>") not in languages:
                 raise UserError(
                     f"text.language={language} is not one of Whisper's. Choose from: "
@@ -70,12 +64,17 @@ class Whisper:
                 )
             self._languages = [languages[token]]
 
-    def text(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+    def transcribe(self, clips: Sequence[Audio], search: Search = GREEDY) -> list[Transcript]:
+        transcripts = []
+        for clip, output in zip(clips, self.decode(clips), strict=True):
+            text = self._tokenizer.decode(output.ids, clean_up_tokenization_spaces=False)
+            found = untimed(text, clip, round(math.exp(fmean(output.log_probs)), 3))
+            is_speech = output.no_speech <= _MOST_NO_SPEECH
+            transcripts.append(replace(found, is_speech=is_speech, loops=output.loops))
+        return transcripts
 
     @torch.no_grad()
     def decode(self, clips: Sequence[Audio]) -> list[WhisperOutput]:
-        """For clips of at most `WINDOW_SECONDS`."""
         model, end = self._model, self._config.eos_token_id
         features = self._extract(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
         encoded = model.get_encoder()(features.input_features.to(model.device, model.dtype))[0]

@@ -7,8 +7,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from asrflow.acoustic.long_audio.clips import BlockReader
-from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut, measure_levels
+from asrflow.acoustic.decoding.batching import OnProgress
+from asrflow.acoustic.long_audio.clips import BlockReader, LongAudio
+from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, cut
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import Chunking
 from asrflow.io.rows import SAMPLE_RATE, Audio
@@ -19,69 +20,58 @@ _TRIAL_LENGTH = 12_000
 _LONGEST_TRIED = (1600, 800, 400)
 _LEADS_TRIED = (30, 10, 2)
 
-OnProgress = Callable[[float], None]
-"""Is given the seconds of audio done since its last call."""
-
 
 @dataclass(frozen=True)
-class Stretch:
+class SegmentFrames:
     start: float
     limit: float
-    """Where the next stretch starts or the recording ends. Both are in seconds."""
+    """Where the next segment starts or the recording ends. Both are in seconds."""
     log_probs: Iterator[torch.Tensor]
     """In consecutive parts."""
 
 
-class ChunkedRecording:
-    def __init__(
-        self, model: CtcModel, chunking: Chunking, read: Callable[[], Iterable[Audio]]
-    ) -> None:
-        self._model, self._chunking, self._read = model, chunking, read
-        self._levels, samples = measure_levels(read())
-        self.seconds = samples / SAMPLE_RATE
+def chunked_segments(
+    model: CtcModel, audio: LongAudio, chunking: Chunking, on_progress: OnProgress
+) -> Iterator[SegmentFrames]:
+    """Use up each before asking for the next."""
+    sizes = chunking.chunk_seconds, chunking.overlap_seconds
 
-    def stretches(self, on_progress: OnProgress) -> Iterator[Stretch]:
-        """Use up each before asking for the next."""
-        is_cut = self.seconds > self._chunking.chunk_seconds and self._chunking.cut_at_pauses
-        cutting = self._best_cutting() if is_cut else None
-        return self._stretches(reporting(self._read(), on_progress), self._levels, cutting)
-
-    def _best_cutting(self) -> Cutting | None:
-        """The way of cutting, if any, that gives the model most confidence on a sample.
-
-        A model does best on audio that is as long as its training clips and starts as they do,
-        and a `.nemo` file does not say how that was.
-        """
-        start = max(0, len(self._levels) - _TRIAL_LENGTH) // 2
-        sample = self._levels[start : start + _TRIAL_LENGTH]
-        audio = list(BlockReader(self._read()).read(start * STEP, (start + len(sample)) * STEP))
-
-        @cache
-        def confidence(cutting: Cutting | None) -> float:
-            stretches = self._stretches(audio, sample, cutting)
-            return sum(float(part.amax(-1).sum()) for each in stretches for part in each.log_probs)
-
-        best = max((Cutting(_LONGEST_TRIED[-1], lead) for lead in _LEADS_TRIED), key=confidence)
-        return max([None, *(replace(best, longest=n) for n in _LONGEST_TRIED)], key=confidence)
-
-    def _stretches(
-        self, blocks: Iterable[Audio], levels: Levels, cutting: Cutting | None
-    ) -> Iterator[Stretch]:
-        sizes = self._chunking.chunk_seconds, self._chunking.overlap_seconds
+    def segments(
+        blocks: Iterable[Audio], levels: Levels, cutting: Cutting | None
+    ) -> Iterator[SegmentFrames]:
         if cutting is None:
-            yield Stretch(0.0, self.seconds, stitched_log_probs(self._model, blocks, *sizes))
+            yield SegmentFrames(0.0, audio.seconds, stitched_log_probs(model, blocks, *sizes))
             return
         reader, spans = BlockReader(blocks), cut(levels, cutting)
-        times = [*(start * STEP / SAMPLE_RATE for start, _ in spans), self.seconds]
+        times = [*(start * STEP / SAMPLE_RATE for start, _ in spans), audio.seconds]
         for index, (start, end) in enumerate(spans):
-            parts = stitched_log_probs(self._model, reader.read(start * STEP, end * STEP), *sizes)
-            yield Stretch(times[index], times[index + 1], parts)
+            parts = stitched_log_probs(model, reader.read(start * STEP, end * STEP), *sizes)
+            yield SegmentFrames(times[index], times[index + 1], parts)
+
+    is_cut = audio.seconds > chunking.chunk_seconds and chunking.cut_at_pauses
+    cutting = _best_cutting(audio, segments) if is_cut else None
+    return segments(audio.reporting(on_progress), audio.levels, cutting)
 
 
-def reporting(blocks: Iterable[Audio], on_progress: OnProgress) -> Iterator[Audio]:
-    for block in blocks:
-        on_progress(len(block) / SAMPLE_RATE)
-        yield block
+def _best_cutting(
+    audio: LongAudio, segments: Callable[..., Iterator[SegmentFrames]]
+) -> Cutting | None:
+    """The way of cutting, if any, that gives the model most confidence on a sample.
+
+    A model does best on audio that is as long as its training clips and starts as they do,
+    and a `.nemo` file does not say how that was.
+    """
+    start = max(0, len(audio.levels) - _TRIAL_LENGTH) // 2
+    levels = audio.levels[start : start + _TRIAL_LENGTH]
+    sample = list(audio.clips([(start, start + len(levels))]))
+
+    @cache
+    def confidence(cutting: Cutting | None) -> float:
+        found = segments(sample, levels, cutting)
+        return sum(float(part.amax(-1).sum()) for each in found for part in each.log_probs)
+
+    best = max((Cutting(_LONGEST_TRIED[-1], lead) for lead in _LEADS_TRIED), key=confidence)
+    return max([None, *(replace(best, longest=n) for n in _LONGEST_TRIED)], key=confidence)
 
 
 def stitched_log_probs(

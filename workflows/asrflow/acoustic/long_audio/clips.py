@@ -1,20 +1,21 @@
-"""A recording as clips that fit a limit, and running a model over clips in batches."""
+"""Reading a recording of any length, and running a model over it in clips that fit a limit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
+from asrflow.acoustic.decoding.batching import OnProgress, in_batches
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, Span, cut, measure_levels
+from asrflow.base.parallel import Result
 from asrflow.io.rows import SAMPLE_RATE, Audio
 
-Result = TypeVar("Result")
+Read = Callable[[], Iterable[Audio]]
+"""Gives a recording's blocks, anew at each call."""
 
 LEVELS_A_SECOND = SAMPLE_RATE // STEP
 _LEAD, _TRAIL = 20, 30
 _QUIET_SPOT = 10
-_BATCHES_SORTED_TOGETHER = 5
 
 
 class BlockReader:
@@ -33,13 +34,20 @@ class BlockReader:
             self._block, self._position = block, following
 
 
-class CutRecording:
-    """`read` gives the audio's blocks, anew at each call. Long pauses are in no clip."""
-
-    def __init__(self, read: Callable[[], Iterable[Audio]], longest_seconds: float) -> None:
-        self._read, longest = read, int(longest_seconds * LEVELS_A_SECOND)
+class LongAudio:
+    def __init__(self, read: Read) -> None:
+        self.read = read
         self.levels, samples = measure_levels(read())
         self.seconds = samples / SAMPLE_RATE
+
+    def reporting(self, on_progress: OnProgress) -> Iterator[Audio]:
+        for block in self.read():
+            on_progress(len(block) / SAMPLE_RATE)
+            yield block
+
+    def spans(self, longest_seconds: float) -> list[Span]:
+        """Of its clips. Long pauses are in none."""
+        longest = int(longest_seconds * LEVELS_A_SECOND)
         is_whole = len(self.levels) <= longest
         cutting = Cutting(longest if is_whole else longest - _LEAD - _TRAIL, _LEAD, _TRAIL)
         # Where two share a short pause, rounding may leave one level between them.
@@ -47,17 +55,27 @@ class CutRecording:
             (start, following if following == end + 1 else end)
             for (start, end), (following, _) in pairwise([*cut(self.levels, cutting), (0, 0)])
         ]
-        self._spans = [part for span in spans for part in _within(span, self.levels, longest)]
+        return [part for span in spans for part in _within(span, self.levels, longest)]
 
-    @property
-    def times(self) -> list[tuple[float, float]]:
-        """The start and the end of each clip, in seconds."""
-        return [(start / LEVELS_A_SECOND, end / LEVELS_A_SECOND) for start, end in self._spans]
-
-    def clips(self) -> Iterator[Audio]:
-        reader = BlockReader(self._read())
-        for start, end in self._spans:
+    def clips(self, spans: Iterable[Span]) -> Iterator[Audio]:
+        reader = BlockReader(self.read())
+        for start, end in spans:
             yield np.concatenate(list(reader.read(start * STEP, end * STEP)))
+
+
+def infer_by_clips(
+    infer: Callable[[list[Audio]], Sequence[Result]],
+    recordings: Sequence[LongAudio],
+    longest_seconds: float,
+    batch_seconds: float,
+    on_progress: OnProgress,
+) -> Iterator[Iterator[tuple[float, float, Result]]]:
+    """For each recording, each clip's start, end and result. Use up one before the next."""
+    cut_up = [(audio, audio.spans(longest_seconds)) for audio in recordings]
+    clips = (clip for audio, spans in cut_up for clip in audio.clips(spans))
+    results = in_batches(infer, clips, batch_seconds, on_progress)
+    for _, spans in cut_up:
+        yield ((a / LEVELS_A_SECOND, b / LEVELS_A_SECOND, next(results)) for a, b in spans)
 
 
 def _within(span: Span, levels: Levels, longest: int) -> Iterator[Span]:
@@ -70,35 +88,3 @@ def _within(span: Span, levels: Levels, longest: int) -> Iterator[Span]:
         yield start, quietest
         start = quietest
     yield start, end
-
-
-def in_batches(
-    infer: Callable[[list[Audio]], Sequence[Result]],
-    clips: Iterable[Audio],
-    batch_seconds: float,
-    on_progress: Callable[[float], None],
-) -> Iterator[Result]:
-    """In the order of `clips`, of which a few batches' worth are held and sorted by length."""
-    batch_samples = batch_seconds * SAMPLE_RATE
-    for held in in_groups(clips, len, _BATCHES_SORTED_TOGETHER * batch_samples):
-        order = sorted(range(len(held)), key=lambda i: -len(held[i]))
-        results: dict[int, Result] = {}
-        while order:
-            size = max(1, int(batch_samples / len(held[order[0]])))
-            batch, order = order[:size], order[size:]
-            results.update(zip(batch, infer([held[i] for i in batch]), strict=True))
-            on_progress(sum(len(held[i]) for i in batch) / SAMPLE_RATE)
-        yield from (results[i] for i in range(len(held)))
-
-
-def in_groups(
-    items: Iterable[Result], size_of: Callable[[Result], float], enough: float
-) -> Iterator[list[Result]]:
-    group, size = [], 0.0
-    for item in items:
-        group.append(item)
-        if (size := size + size_of(item)) >= enough:
-            yield group
-            group, size = [], 0.0
-    if group:
-        yield group

@@ -1,4 +1,4 @@
-"""Cutting a long recording, in its pauses, into stretches like the clips that models train on."""
+"""Cutting a long recording, in its pauses, into segments like the clips that models train on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def find_pauses(levels: Levels) -> list[Span]:
 
 
 def cut(levels: Levels, cutting: Cutting) -> list[Span]:
-    """Stretches with all of the sound. One stays too long only if it has no pause to cut in."""
+    """Segments with all of the sound. One stays too long only if it has no pause to cut in."""
     spans = []
     cuts = _choose_cuts(len(levels), find_pauses(levels), cutting.longest)
     for before, after in pairwise([(0, 0), *cuts, (len(levels), len(levels))]):
@@ -74,10 +74,10 @@ def cut(levels: Levels, cutting: Cutting) -> list[Span]:
 
 
 def _choose_cuts(length: int, pauses: list[Span], longest: int) -> list[Span]:
-    """Cut in the longest pause, and again on both sides, until the stretches are short enough."""
-    cuts, stretches = [], [(0, length, pauses)]
-    while stretches:
-        start, end, inside = stretches.pop()
+    """Cut in the longest pause, and again on both sides, until the segments are short enough."""
+    cuts, segments = [], [(0, length, pauses)]
+    while segments:
+        start, end, inside = segments.pop()
         if not inside:
             continue
         ranks = [(b - a, -abs(a + b - start - end)) for a, b in inside]
@@ -85,10 +85,10 @@ def _choose_cuts(length: int, pauses: list[Span], longest: int) -> list[Span]:
         pause = inside[index]
         if end - start > longest or pause[1] - pause[0] >= _LONG_PAUSE:
             cuts.append(pause)
-            stretches += [(start, pause[0], inside[:index]), (pause[1], end, inside[index + 1 :])]
+            segments += [(start, pause[0], inside[:index]), (pause[1], end, inside[index + 1 :])]
     return sorted(cuts)
 
 
 def _margin(pause: Span, wanted: int, cutting: Cutting) -> int:
-    """A short pause is shared out between the stretches on its two sides."""
+    """A short pause is shared out between the segments on its two sides."""
     return min(wanted, wanted * (pause[1] - pause[0]) // (cutting.lead + cutting.trail))

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import torch
 
+from asrflow.acoustic.decoding.search import Hypothesis
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.subtitles import Word
@@ -20,33 +21,24 @@ class _Token:
 
 
 def timed_words(
-    model: CtcModel, start: float, path: torch.Tensor, probabilities: torch.Tensor
+    model: CtcModel, start: float, found: Hypothesis, probabilities: torch.Tensor
 ) -> list[Word]:
-    """From each frame's label and its probability, for audio that begins at `start` seconds."""
+    """With the probability of each frame's label, for audio that begins at `start` seconds."""
+
+    def word(text: str, first: int, end: int, tokens: Iterable[_Token]) -> Word:
+        times = (round(start + frame * model.frame_seconds, 3) for frame in (first, end))
+        return Word(text, next(times), next(times), round(min(t.probability for t in tokens), 4))
+
+    if found.words is not None:
+        return [
+            word(text, at.start, at.stop, _tokens(found.path[at], probabilities[at], model.blank))
+            for text, at in found.words
+        ]
     return [
-        Word(
-            text,
-            round(start + group[0].first_frame * model.frame_seconds, 3),
-            round(start + group[-1].end_frame * model.frame_seconds, 3),
-            round(min(token.probability for token in group), 4),
-        )
-        for group in _group_into_words(model, _tokens(path, probabilities, model.blank))
+        word(text, group[0].first_frame, group[-1].end_frame, group)
+        for group in _group_into_words(model, _tokens(found.path, probabilities, model.blank))
         if (text := model.text([token.id for token in group]).strip())
     ]
-
-
-def timed_word(
-    model: CtcModel,
-    start: float,
-    text: str,
-    frames: slice,
-    path: torch.Tensor,
-    probabilities: torch.Tensor,
-) -> Word:
-    """The same, for a word whose text and frames the search has given."""
-    tokens = _tokens(path[frames], probabilities[frames], model.blank)
-    times = (round(start + frame * model.frame_seconds, 3) for frame in (frames.start, frames.stop))
-    return Word(text, next(times), next(times), round(min(t.probability for t in tokens), 4))
 
 
 def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iterator[_Token]:

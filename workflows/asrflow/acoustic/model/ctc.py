@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -41,6 +40,10 @@ class CtcModel(ABC):
     def spell(self, word: str) -> list[int] | None:
         """The ids that stand for `word` in the output; None if the model cannot write the word."""
 
+    @cached_property
+    def lookaheads(self) -> list[Lookahead]:
+        return []
+
     @property
     def lookahead(self) -> Lookahead | None:
         """The one in use, if the model is cache-aware."""
@@ -64,17 +67,6 @@ class CtcModel(ABC):
 
 def long_enough(clip: Audio) -> Audio:
     return np.pad(clip, (0, max(0, _FEWEST_SAMPLES - len(clip))))
-
-
-def open_ctc_model(path: Path, device: str) -> CtcModel:
-    """A `.nemo` file, or the folder of a Hugging Face model. Only its own library is imported."""
-    if path.is_dir():
-        from asrflow.acoustic.huggingface.ctc import HuggingFaceCtc
-
-        return HuggingFaceCtc(path, device)
-    from asrflow.acoustic.model.model import AcousticModel
-
-    return AcousticModel.restore(path, device)
 
 
 def find_device(name: str) -> torch.device:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.session import Session
 from asrflow.base.console import progress
@@ -26,7 +26,7 @@ _PROBES = ((0.05,), (0.33,), (11.7, 0.1, 1.01, 4.3), (LONGEST_SECONDS,))
 class _Comparison:
     def __init__(self, model: AcousticModel, graph: Path, tolerance: float) -> None:
         self.session = Session(graph)
-        self.model, self.decoder = model, Decoder(model)
+        self.model, self.decoder = model, CtcRecogniser(model)
         self.tolerance = tolerance
         self.largest = 0.0
         self.batch_sizes: set[int] = set()

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.session import Session
 from asrflow.io.rows import Row
@@ -31,7 +31,7 @@ def write_int8(graph: Path, target: Path, graph_bytes: int) -> None:
 
 def greedy_wer(model: AcousticModel, graph: Path, rows: Sequence[Row]) -> float | None:
     """Row by row, since activations are scaled to 8 bits by the whole batch."""
-    session, decoder, texts = Session(graph), Decoder(model), []
+    session, decoder, texts = Session(graph), CtcRecogniser(model), []
     for row in rows:
         features, lengths = model.features([row.load_audio()])
         log_probs = session.run(features[..., : lengths[0]], lengths)[0]

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from asrflow.acoustic.decoding.batching import batches
-from asrflow.acoustic.decoding.decoder import Decoder
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.check import noise, refusal
 from asrflow.acoustic.onnx.session import Session
@@ -125,7 +125,7 @@ def check_chunk_graph(
 ) -> dict[str, Any]:
     """Against PyTorch's one pass over each row, and over noise that outlasts the caches."""
     assert model.lookahead is not None
-    session, decoder = Session(graph), Decoder(model)
+    session, decoder = Session(graph), CtcRecogniser(model)
     texts: dict[int, str] = {}
     seconds = (2 * model.lookahead.left + model.lookahead.chunk_frames) * model.frame_seconds
     largest = _compare(model, session, [noise(seconds)], tolerance)[0]

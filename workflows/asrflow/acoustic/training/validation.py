@@ -4,10 +4,9 @@ from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 
-from asrflow.acoustic.decoding.batching import blocks_of
-from asrflow.acoustic.decoding.decoder import Decoder, audio_progress
-from asrflow.acoustic.decoding.search import GREEDY
-from asrflow.acoustic.long_audio.chunks import OnProgress
+from asrflow.acoustic.decoding.batching import OnProgress, blocks_of
+from asrflow.acoustic.decoding.ctc import CtcRecogniser
+from asrflow.acoustic.decoding.recogniser import Options, audio_progress
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import StepDataset
 from asrflow.acoustic.training.distributed.rank import Rank
@@ -42,36 +41,38 @@ class Validator:
         self._trained_on = list(training.spread_rows(_TRAINING_ROWS)) if rank.is_first else []
 
     def validate(self, model: AcousticModel) -> Validation:
-        references, decoder = [row.text for row in self._rows], Decoder(model)
+        references = [row.text for row in self._rows]
+        recogniser = CtcRecogniser(model, Options(self._batch_seconds))
         model.nemo.eval()
         with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
-            hypotheses = self._hypotheses(decoder, advance)
-        train_cer = self._train_cer(decoder)
+            hypotheses = self._hypotheses(recogniser, advance)
+        train_cer = self._train_cer(recogniser)
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
         rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
         return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)
 
-    def _hypotheses(self, decoder: Decoder, advance: OnProgress) -> list[str]:
+    def _hypotheses(self, recogniser: CtcRecogniser, advance: OnProgress) -> list[str]:
         """The probe has tried training's rows, and a dev row may be several times as long."""
+        seconds = recogniser.options.chunking.chunk_seconds
         if not self._in_chunks:
             try:
-                return decoder.decode_rows(self._rows, [GREEDY], self._batch_seconds, advance)[0]
+                return recogniser.transcribe_rows(self._rows, advance)[0]
             except RuntimeError as error:
                 if not is_out_of_gpu_memory(error):
                     raise
             self._in_chunks = True
             warn(
                 f"rank {self._rank.index} ran out of memory in validation, and goes on with "
-                f"{decoder.chunking.chunk_seconds:g} s of audio at a time."
+                f"{seconds:g} s of audio at a time."
             )
-        seconds = decoder.chunking.chunk_seconds
         long = [row for row in self._rows if row.duration > seconds]
-        found = [decoder.decode_recording(partial(blocks_of, r), [GREEDY], advance) for r in long]
-        [texts] = decoder.decode_rows(self._rows[len(long) :], [GREEDY], seconds, advance)
+        found = [recogniser.transcribe_recording(partial(blocks_of, r), advance) for r in long]
+        in_small_batches = CtcRecogniser(recogniser.model, Options(seconds))
+        [texts] = in_small_batches.transcribe_rows(self._rows[len(long) :], advance)
         return [transcript.text for [transcript] in found] + texts
 
-    def _train_cer(self, decoder: Decoder) -> float | None:
-        found = [decoder.texts(decoder.model.log_probs([clip]))[0] for clip, _ in self._trained_on]
+    def _train_cer(self, recogniser: CtcRecogniser) -> float | None:
+        found = recogniser.texts([recogniser.model.log_probs([c])[0] for c, _ in self._trained_on])
         return count_errors([text for _, text in self._trained_on], found).cer if found else None

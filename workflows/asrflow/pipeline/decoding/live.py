@@ -3,20 +3,19 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.decoding.recogniser import Settled
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.signals import Interrupted, stop_requests
 from asrflow.io.audio.file import Fault
-from asrflow.pipeline.decoding.searches import chosen_search, decoder_for, inference_device
+from asrflow.pipeline.decoding.models import model_family, open_model
+from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word
 from asrflow.text.written import WrittenForm
-
-if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.live import Settled
 
 _RAW_RATES = range(4_000, 384_001)
 _MOST_WORDS_HELD = 100
@@ -41,28 +40,24 @@ def transcribe_stream(
 
     if raw_rate is not None and raw_rate not in _RAW_RATES:
         raise UserError(f"--raw-rate {raw_rate} is no sample rate. Give it in Hz, as in 16000.")
-    if run.model.hugging_face_ref:
+    if not model_family(run.model).streams:
         raise UserError(
             f"{run.model.ref} cannot read from a pipe: streaming is for NeMo models. "
             "Save the audio as a file."
         )
-    chosen, settings = chosen_search(run), run.config.decoding
+    chosen = chosen_search(run)
     # Before the model loads, or a recorder would overrun meanwhile.
     audio = ArrivingAudio(stream, raw_rate)
     with chatter_to(Path(os.devnull)):
-        from asrflow.acoustic.decoding.live import live_words
-        from asrflow.acoustic.model.model import AcousticModel
-
-        model = AcousticModel.restore(run.model.path, inference_device(run.config))
-        decoder = decoder_for(model, settings.model_copy(update={"streaming": True}))
+        model = open_model(run.model, run.config)
         search = chosen.load(model)
-        if model.lookahead is None:
+        if not model.lookaheads:
             note(
                 "The model is not cache-aware, so words come 2 s late, at up to 25 times the "
                 "work. One that is trained with experiment=streaming has neither cost."
             )
         with stop_requests() as stop:
-            found = live_words(decoder, search, audio.blocks(lambda: bool(stop.received)))
+            found = model.stream(audio.blocks(lambda: bool(stop.received)), search)
             for words, at_pause in _written(found, form) if form else found:
                 if audio.seconds:
                     on_words(words, at_pause)
@@ -74,7 +69,7 @@ def transcribe_stream(
     return audio.seconds
 
 
-def _written(found: Iterable["Settled"], form: WrittenForm) -> Iterator[tuple[list[Word], bool]]:
+def _written(found: Iterable[Settled], form: WrittenForm) -> Iterator[tuple[list[Word], bool]]:
     """A number may go on with the next word, so words wait for a pause."""
     held: list[Word] = []
     for words, at_pause in found:

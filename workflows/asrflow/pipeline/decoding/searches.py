@@ -1,21 +1,21 @@
 """From a run's `decoding` settings to a search: its LM, its phrases and its weights."""
 
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrflow.acoustic.settings import DecodingSettings, SearchValues, Window
+from asrflow.acoustic.decoding.recogniser import Recogniser
+from asrflow.acoustic.decoding.search import GREEDY, Search, Searches
+from asrflow.acoustic.settings import DecodingSettings, SearchValues
 from asrflow.base.console import note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
-from asrflow.base.parallel import usable_cores
-from asrflow.config.schema import Config
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
-from asrflow.export.riva.scripts import WINDOWS
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.pipeline.decoding.boost import boost_phrases
 from asrflow.pipeline.decoding.latency import model_lookaheads
+from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.run import Run
@@ -23,8 +23,6 @@ from asrflow.store.artifact import Artifact
 from asrflow.text.boost import Phrase, words_of
 
 if TYPE_CHECKING:
-    from asrflow.acoustic.decoding.decoder import Decoder
-    from asrflow.acoustic.decoding.search import Search, Searches
     from asrflow.acoustic.model.ctc import CtcModel
 
 _ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
@@ -42,6 +40,7 @@ class SearchSources:
 
     @classmethod
     def of(cls, run: Run) -> "SearchSources":
+        _refuse_what_the_model_cannot(run)
         settings, phrases = run.config.decoding, boost_phrases(run.config)
         lm = run.need("lm") if settings.uses_lm else None
         if lm and _ARPA_OF[settings.strategy] not in lm.files:
@@ -62,20 +61,16 @@ class SearchSources:
             content["decoding.boost"] = digest_json([*map(asdict, self.phrases)])
         return content
 
-    def load(self, model: "CtcModel", with_unboosted: bool = True) -> "Searches":
-        from asrflow.acoustic.decoding.search import GREEDY
-
+    def load(self, model: Recogniser, with_unboosted: bool = True) -> Searches:
         if not self.lm and not self.phrases:
             return GREEDY
         phrases = self._phrases_for(model)
         arpa = self.lm.path / _ARPA_OF[self.strategy] if self.lm else None
         if arpa and self.strategy == "riva":
-            return _riva_searches(model, arpa, phrases, with_unboosted)
-        from asrflow.acoustic.decoding.beam import BeamSearches
+            return _riva_searches(model.frames, arpa, phrases, with_unboosted)
+        return model.searches(arpa, phrases)
 
-        return BeamSearches(model, arpa, phrases)
-
-    def _phrases_for(self, model: "CtcModel") -> list[Phrase]:
+    def _phrases_for(self, model: Recogniser) -> list[Phrase]:
         lost = [p.text for p in self.phrases if not all(map(model.spell, p.text.split()))]
         named = ", ".join(map(repr, lost[:_NAMED_PHRASES]))
         if lost and len(lost) == len(self.phrases):
@@ -97,9 +92,20 @@ class SearchSources:
         return [phrase for phrase in self.phrases if phrase.text not in left_out]
 
 
+def _refuse_what_the_model_cannot(run: Run) -> None:
+    settings = run.config.decoding
+    if (is_searched := settings.uses_lm or settings.boost) or settings.streaming:
+        family = model_family(run.model)
+        if (is_searched and not family.has_searches) or (settings.streaming and not family.streams):
+            raise UserError(
+                f"{run.model.ref} is decoded greedily: an LM, boosting and streaming are for NeMo "
+                "models. Give decoding=greedy, without decoding.boost and decoding.streaming."
+            )
+
+
 def _riva_searches(
     model: "CtcModel", arpa: Path, phrases: list[Phrase], with_unboosted: bool
-) -> "Searches":
+) -> Searches:
     from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
 
     note("Loading the language model and spelling its lexicon.")
@@ -131,18 +137,13 @@ class ChosenSearch:
         found = self.sources.content
         return found and found | {"search": digest_json(asdict(self.values))}
 
-    def load(self, model: "CtcModel") -> "Search":
+    def load(self, model: Recogniser) -> Search:
         return self.sources.load(model, with_unboosted=False).choose(self.values)
 
 
 def chosen_search(run: Run) -> ChosenSearch:
     """With the weights as they are set, or else as an evaluation chooses them on dev."""
     settings = run.config.decoding
-    if run.model.hugging_face_ref and (settings.uses_lm or settings.boost or settings.streaming):
-        raise UserError(
-            f"{run.model.ref} is decoded greedily: an LM, boosting and streaming are for NeMo "
-            "models. Give decoding=greedy, without decoding.boost and decoding.streaming."
-        )
     if settings.lookahead_ms is not None:
         choose_lookahead(model_lookaheads(run.model), settings.lookahead_ms)
     sources = SearchSources.of(run)
@@ -162,21 +163,3 @@ def with_decoding(run: Run, **changes: Any) -> Run:
         given["lm"] = run.need("lm")
     config = run.config.model_copy(update={"decoding": decoding})
     return Run(config, run.model, given, builds=run.builds, gives_name=False)
-
-
-def inference_device(config: Config) -> str:
-    stays_on_cpu = config.decoding.device == "auto" and config.trainer.accelerator == "cpu"
-    return "cpu" if stays_on_cpu else config.decoding.device
-
-
-def decoder_for(model: "CtcModel", settings: DecodingSettings) -> "Decoder":
-    from asrflow.acoustic.decoding.decoder import Decoder
-
-    model.use_lookahead(settings.lookahead_ms)
-    decoder = Decoder(model, settings.chunking)
-    if settings.streaming:
-        decoder = replace(decoder, window=Window(*WINDOWS["streaming"]))
-    if settings.strategy == "riva" or model.device.type == "cpu":
-        workers = usable_cores() if settings.workers == "auto" else settings.workers
-        decoder = replace(decoder, workers=workers)
-    return decoder

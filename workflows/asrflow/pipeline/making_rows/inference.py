@@ -1,20 +1,18 @@
 """Running the model of a run over a stage's inputs, on the devices that its config gives."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.diagnostics import count_gpus
-from asrflow.acoustic.huggingface.files import is_whisper
-from asrflow.acoustic.training.distributed.placement import asked_devices
+from asrflow.acoustic.decoding.recogniser import Options, Recogniser
+from asrflow.acoustic.families import open_recogniser
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
-from asrflow.base.parallel import usable_cores
-from asrflow.config.schema import Config
 from asrflow.data_engine.devices import Workers
 from asrflow.data_engine.records import InputAudio, Worker
 from asrflow.data_engine.results import Results
-from asrflow.pipeline.decoding.searches import inference_device
+from asrflow.pipeline.decoding.models import devices_of, model_family
 from asrflow.pipeline.making_rows.inputs import Inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Job, Metrics
@@ -24,9 +22,9 @@ _FILES_NAMED = 3
 
 
 def require_ctc(run: Run, stage: str) -> None:
-    if is_whisper(run.model.path):
+    if not model_family(run.model).has_frames:
         raise UserError(
-            f"{stage} needs a CTC model, and {run.model.ref} is a Whisper. Name a model that "
+            f"{stage} needs a CTC model, and {run.model.ref} is none. Name a model that "
             "asrflow trained, a .nemo file, or one such as hf:facebook/wav2vec2-base-960h."
         )
 
@@ -58,7 +56,7 @@ def job_over(
 def infer(
     run: Run,
     audio: Sequence[InputAudio],
-    start: Callable[[str], Worker],
+    worker: Callable[[Recogniser], Worker],
     depends_on: object,
     folder: Path,
 ) -> Results:
@@ -66,6 +64,8 @@ def infer(
     # Of the workspace that holds `folder`, so that `reproduce` finds no results to reuse.
     root, stage = folder.parents[2], folder.parent.name
     results = Results(root / "cache" / stage / digest_json([run.model.digest, depends_on])[:32])
+    options = Options(run.config.decoding.batch_seconds, language=run.config.text.language)
+    start = partial(_start, worker, run.model.path, options)
     results.complete(
         audio,
         lambda: Workers(start, devices_of(run.config), folder / f"{stage}.log"),
@@ -75,11 +75,7 @@ def infer(
     return results
 
 
-def devices_of(config: Config) -> list[str]:
-    """`trainer.devices` is a limit, since it may be that of the machine which trained the model."""
-    device, asked = inference_device(config), asked_devices(config.trainer)
-    if ":" in device:
-        return [device]
-    if device != "cpu" and (gpus := count_gpus()):
-        return [f"cuda:{index}" for index in range(min(asked or gpus, gpus))]
-    return [device] * min(asked or 1, usable_cores())
+def _start(
+    worker: Callable[[Recogniser], Worker], model: Path, options: Options, device: str
+) -> Worker:
+    return worker(open_recogniser(model, [device], options))

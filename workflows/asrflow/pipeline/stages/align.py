@@ -41,9 +41,8 @@ def prepare(run: Run) -> Job:
             replace(each, text=" ".join(map(normalise, each.text.splitlines())))
             for each in inputs.audio
         ]
-        start = partial(Aligner.start, run.model.path, settings, config.decoding.batch_seconds)
         lengths = settings.min_duration, settings.max_duration
-        results = infer(run, audio, start, (VERSION, lengths), folder)
+        results = infer(run, audio, partial(Aligner, settings), (VERSION, lengths), folder)
         judge = partial(_judged, settings=settings)
         return write_manifests(
             folder,

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from asrflow.base.console import note, say, short_path, warn
@@ -48,8 +47,7 @@ def prepare(run: Run) -> Job:
 
         normalise = Normaliser(config.text)
         audio = [replace(each, text=normalise(each.text)) for each in rows]
-        start = partial(Auditor.start, run.model.path, config.decoding.batch_seconds)
-        results = infer(run, audio, start, VERSION, folder)
+        results = infer(run, audio, Auditor, VERSION, folder)
         found = [results.of(each) for each in audio]
         least = settings.min_score
         if least == "auto":

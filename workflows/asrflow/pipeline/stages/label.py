@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from asrflow.acoustic.decoding.batching import spread_sample
-from asrflow.acoustic.huggingface.files import is_whisper
 from asrflow.base.console import say
 from asrflow.base.files import digest_json
 from asrflow.corpus.audio.stream import Recording
 from asrflow.data_engine.manifests import with_gaps, write_manifests
 from asrflow.data_engine.records import InputAudio
 from asrflow.io.rows import merged_manifest, read_rows
+from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import summary
@@ -29,7 +29,7 @@ _DEV_SECONDS = 240
 
 def prepare(run: Run) -> Job:
     config, settings = run.config, run.config.label
-    search = chosen_search(run)
+    family, search = model_family(run.model), chosen_search(run)
     inputs = read_inputs(run, "label", settings.paths, lambda _: "")
     inputs.content |= search.content
     inputs.artifacts |= search.inputs
@@ -40,14 +40,12 @@ def prepare(run: Run) -> Job:
         from asrflow.data_engine.label import Labeller, choose_min_score, judged
 
         how = config.text.language, settings.max_duration
-        start = partial(
-            Labeller.start, run.model.path, search.load, *how, config.decoding.batch_seconds
-        )
+        start = partial(Labeller, search.load, settings.max_duration)
         results = infer(run, inputs.audio + dev, start, (VERSION, how, search.content), folder)
         least = settings.min_score
         if least == "auto":
             on_dev = [segment.score for each in dev for segment in results.of(each)]
-            least = choose_min_score(is_whisper(run.model.path), on_dev)
+            least = choose_min_score(family.sure, on_dev)
         judge = partial(judged, Normaliser(config.text), settings.min_duration, least)
         marks = {"model_labelled": True, "teacher": run.model.ref}
         found = (

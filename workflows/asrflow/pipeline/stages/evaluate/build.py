@@ -14,8 +14,8 @@ from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import Row, merged_manifest, read_rows
-from asrflow.pipeline.decoding.devices import replica_devices
 from asrflow.pipeline.decoding.latency import describe_lookaheads
+from asrflow.pipeline.decoding.models import open_model
 from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.held_out import rows_left_out
 from asrflow.pipeline.refs import TrainedModel
@@ -102,21 +102,18 @@ class Evaluation:
         return rows_left_out(self.merges[split], split)
 
     def _transcribe(self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row]) -> Transcripts:
-        from asrflow.acoustic.model.model import AcousticModel
-
         seconds = self.config.decoding.batch_seconds
         tasks = max(len([*batches(each, seconds)]) for each in rows.values())
-        devices = replica_devices(self.config, tasks)
-        models = [AcousticModel.restore(self.model.path, device) for device in devices]
+        model = open_model(self.model, self.config, tasks)
         # A model from elsewhere may write the capitals and marks that the references have lost.
         normalise = str if self.model.artifact else Normaliser(self.config.text)
-        transcriber = Transcriber(models, self.config.decoding, self.sources, normalise)
+        transcriber = Transcriber(model, self.config.decoding, self.sources, normalise)
         own = {split: rows[split] for split in self.merges}
         transcripts = transcriber.transcribe(own, dev, self.by_character)
         if self.domain:
-            models[0].use_lookahead(self.config.decoding.lookahead_ms)
+            model.set_mode(False, self.config.decoding.lookahead_ms)
             what = f"transcribing {PARENT_DOMAIN}"
-            texts = greedy_texts(models[0], rows[PARENT_DOMAIN], self.config, what)
+            texts = greedy_texts(model, rows[PARENT_DOMAIN], what)
             transcripts.texts[PARENT_DOMAIN] = {ASKED: [*map(normalise, texts)]}
         return transcripts
 
@@ -129,10 +126,9 @@ class Evaluation:
             return None
         if self.parent is None:
             return describe_parent(train)
-        if obstacle := self.parent.obstacle(rows):
-            return describe_parent(train) | {"not_scored": obstacle}
-        device = replica_devices(self.config, 1)[0]
-        for split, texts in self.parent.transcribe(rows, self.config, device).items():
+        if self.parent.info.decoder is None:
+            return describe_parent(train) | {"not_scored": "it writes no text from audio alone"}
+        for split, texts in self.parent.transcribe(rows, self.config).items():
             transcripts.texts[split][PARENT] = texts
         return describe_parent(train) | {"kind": self.parent.kind}
 

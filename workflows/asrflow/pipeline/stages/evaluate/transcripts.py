@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
+from asrflow.acoustic.decoding.search import GREEDY
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.io.rows import Row
 from asrflow.pipeline.decoding.latency import variant_name
-from asrflow.pipeline.decoding.searches import SearchSources, decoder_for
+from asrflow.pipeline.decoding.searches import SearchSources
 from asrflow.pipeline.stages.evaluate.tuning import Tuning, badness
 from asrflow.scoring.errors import count_errors
-
-if TYPE_CHECKING:
-    from asrflow.acoustic.model.model import AcousticModel
 
 ASKED = "asked"
 
@@ -41,17 +40,13 @@ class Transcriber:
 
     def __init__(
         self,
-        replicas: Sequence["AcousticModel"],
+        model: Recogniser,
         settings: DecodingSettings,
         sources: SearchSources,
         normalise: Callable[[str], str],
     ) -> None:
         self._settings, self._sources, self._normalise = settings, sources, normalise
-        self._replicas = replicas
-        model, *others = replicas
-        asked = replace(decoder_for(model, settings), replicas=others)
-        self._decoders = {True: asked, False: replace(asked, window=None, kept={})}
-        self._searches = sources.load(model)
+        self._model, self._searches = model, sources.load(model)
         self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
 
     def transcribe(
@@ -83,9 +78,9 @@ class Transcriber:
             variants["greedy"] = _Variant(None)
         if asked.streaming:
             variants["offline"] = asked._replace(streaming=False)
-            model = self._replicas[0]
-            chosen = choose_lookahead(model.lookaheads, self._settings.lookahead_ms)
-            for other in (each.ms for each in model.lookaheads if each != chosen):
+            lookaheads = self._model.lookaheads
+            chosen = choose_lookahead(lookaheads, self._settings.lookahead_ms)
+            for other in (each.ms for each in lookaheads if each != chosen):
                 variants[variant_name(other)] = asked._replace(lookahead_ms=other)
         if asked.boosted:
             variants["unboosted"] = asked._replace(boosted=False)
@@ -111,9 +106,6 @@ class Transcriber:
     def _decode(
         self, rows: Sequence[Row], variants: Sequence[_Variant], what: str, keep: bool = False
     ) -> list[list[str]]:
-        from asrflow.acoustic.decoding.decoder import audio_progress
-        from asrflow.acoustic.decoding.search import GREEDY
-
         # Those that lack the same rows, and share the model's output, are decoded together.
         lacking: dict[tuple[bool, int | None, tuple[int, ...]], list[_Variant]] = defaultdict(list)
         for variant in dict.fromkeys(variants):
@@ -121,8 +113,8 @@ class Transcriber:
             if places := tuple(n for n, row in enumerate(rows) if id(row) not in known):
                 lacking[variant.streaming, variant.lookahead_ms, places].append(variant)
         for (streaming, lookahead, places), group in lacking.items():
-            for model in self._replicas:
-                model.use_lookahead(self._settings.lookahead_ms if lookahead is None else lookahead)
+            chosen = self._settings.lookahead_ms
+            self._model.set_mode(streaming, chosen if lookahead is None else lookahead)
             new = [rows[place] for place in places]
             searches = [
                 self._searches.choose(each.values, each.boosted) if each.values else GREEDY
@@ -130,9 +122,7 @@ class Transcriber:
             ]
             description = f"{what}, streaming" if streaming else what
             with audio_progress(description, sum(row.duration for row in new)) as advance:
-                found = self._decoders[streaming].decode_rows(
-                    new, searches, self._settings.batch_seconds, advance, keep
-                )
+                found = self._model.transcribe_rows(new, advance, searches, keep)
             for variant, texts in zip(group, found, strict=True):
                 self._known[variant] |= zip(map(id, new), map(self._normalise, texts), strict=True)
         return [[self._known[variant][id(row)] for row in rows] for variant in variants]

@@ -1,0 +1,49 @@
+"""A run's model as a `Recogniser`, on the devices and under the settings that its config gives."""
+
+from asrflow.acoustic.decoding.recogniser import Options, Recogniser
+from asrflow.acoustic.diagnostics import count_gpus
+from asrflow.acoustic.families import Family, family_of, open_recogniser
+from asrflow.acoustic.model.info import ModelInfo
+from asrflow.acoustic.settings import Window
+from asrflow.acoustic.training.distributed.placement import asked_devices
+from asrflow.base.parallel import usable_cores
+from asrflow.config.schema import Config
+from asrflow.export.riva.scripts import WINDOWS
+from asrflow.pipeline.refs import TrainedModel
+
+
+def model_family(model: TrainedModel) -> Family:
+    """It refuses a model that no command can start from."""
+    if (family := family_of(model.path)).only_as_parent:
+        ModelInfo.of_file(model.path).require_ctc_output(model.ref)
+    return family
+
+
+def open_model(model: TrainedModel, config: Config, tasks: int = 1) -> Recogniser:
+    """On each GPU that there is a task for, or else once on the CPU, whose cores torch uses."""
+    model_family(model)
+    settings, devices = config.decoding, [*dict.fromkeys(devices_of(config))][: max(1, tasks)]
+    workers = usable_cores() if settings.workers == "auto" else settings.workers
+    searches_on_gpu = devices[0].startswith("cuda") and settings.strategy != "riva"
+    options = Options(
+        settings.batch_seconds,
+        settings.chunking,
+        config.text.language,
+        1 if searches_on_gpu else workers,
+        settings.streaming,
+        Window(*WINDOWS["streaming"]),
+        settings.lookahead_ms,
+    )
+    return open_recogniser(model.path, devices, options)
+
+
+def devices_of(config: Config) -> list[str]:
+    """`trainer.devices` is a limit, since it may be that of the machine which trained the model."""
+    device, asked = config.decoding.device, asked_devices(config.trainer)
+    if device == "auto" and config.trainer.accelerator == "cpu":
+        device = "cpu"
+    if ":" in device:
+        return [device]
+    if device != "cpu" and (gpus := count_gpus()):
+        return [f"cuda:{index}" for index in range(min(asked or gpus, gpus))]
+    return [device] * min(asked or 1, usable_cores())
