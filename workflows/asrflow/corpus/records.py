@@ -49,6 +49,8 @@ class Filtered(StrEnum):
     OTHER_SPLIT = "belongs to another split"
     SKIPME = "marked with _skipme"
     COMMENT = "commented out"
+    NO_SPEECH = "a cue with no spoken words"
+    TALKED_OVER = "another cue is spoken at the same time"
     NOT_SCORED = "marked as not to be scored"
     OTHER_TIER = "not in the source's tiers of transcripts"
 

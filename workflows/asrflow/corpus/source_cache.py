@@ -25,7 +25,7 @@ from asrflow.corpus.readers.reading import Reading
 
 ROWS_PER_BATCH = 2000
 # Raise it when a reader comes to give another result for the same file.
-_READERS_VERSION = 3
+_READERS_VERSION = 4
 _BYTES_AT_ONCE = 1 << 20
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 

@@ -1,4 +1,4 @@
-"""Reading transcripts: tables, Kaldi text, sclite trn, NeMo manifests and bare lines."""
+"""Reading transcripts: tables, Kaldi text, sclite trn, NeMo manifests, subtitles, bare lines."""
 
 import io
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.io.records import BadRecord, Record
+from asrflow.io.records.cues import is_subtitles, spoken_cues
 from asrflow.io.records.json_values import is_json, json_records
 from asrflow.io.records.tables import Table, find_table, table_records
 from asrflow.io.textfile import TextFile, open_text, require_text
@@ -60,6 +61,9 @@ def _manifest_rows(file: TextFile) -> Iterator[_Row]:
 
 
 def _text_rows(file: TextFile, file_format: str | None) -> Iterator[_Row]:
+    if is_subtitles(file):  # As one text, since two files seldom cut it at the same places.
+        text = " ".join(cue.text for cue in spoken_cues(file))
+        return iter([(1, {"id": "subtitles", "text": text}, False)])
     path, lines = file.path, dict(file.lines())
     require_text(path, 1, "\n".join(lines.values()))
     if file_format == "lines":

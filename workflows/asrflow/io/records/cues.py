@@ -1,107 +1,184 @@
-"""The cues of SubRip (SRT) and WebVTT subtitles.
+"""The cues of subtitles: what was said, once, and when."""
 
-pysubs2 is given one cue at a time. Given a whole file, it tells no line numbers, and takes
-WebVTT's notes and cue names, or a cue with a mistyped time, for text of the cue before.
-"""
-
-import html
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.io.records import BadRecord, Flaw
-from asrflow.io.textfile import TextFile, excerpt, is_undecoded, open_text
+from asrflow.io.records.captions import Caption, begins_as_subtitles, captions_in
+from asrflow.io.textfile import TextFile, open_text
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
-_LONGEST_CUE = 10_000
-_TIMING = re.compile(r"\d:\d\d[\d:.,]{0,12} {0,9}[-–—]{1,3} ?>|-->\s{0,9}\d{1,9}[:.,]\d")
-_VTT_BLOCK = re.compile(r"\n\s*?\n(?:NOTE|STYLE|REGION)\b(?:.|\n(?![ \t]*\n))*")
-_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
-_WORD_TIME = re.compile(r"<[\d:]+\.\d+>")
-_RUBY = re.compile(r"<rt>.*?</(?:rt|ruby)>")
+_MOMENT = 0.1
+"""Seconds in which nothing can be said."""
+_LONGEST_PAUSE_IN_A_LINE = 2.0
+_HARMLESS_OVERLAP = 0.5
+_CAPTIONS_NEARBY = 4
+_SHORTEST_SURE_REPEAT = 12
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Cue:
+    line: int
     start: float
     end: float
     text: str
-    """On one line and without tags. It may be empty."""
-    speaker: str | None
+    """On one line. Empty where the cue only notes a sound."""
+    speaker: str | None = None
+    flaw: BadRecord | None = None
+    is_talked_over: bool = False
+
+
+def is_subtitles(file: TextFile) -> bool:
+    name = file.path.name.lower().removesuffix(".gz")
+    return name.endswith(SUBTITLE_SUFFIXES) or begins_as_subtitles(file.head)
 
 
 def read_cues(path: Path, encoding: str | None = None) -> list[Cue]:
-    """Those that have text, in the file's order."""
-    cues = []
     with open_text(path, encoding) as file:
-        for line, cue in cues_in(file):
-            if isinstance(cue, BadRecord):
-                raise cue.error(path, line)
-            cues.append(cue)
+        return spoken_cues(file)
+
+
+def spoken_cues(file: TextFile) -> list[Cue]:
+    """For their text: those that have any, in order, also of several files that were joined."""
+    cues = [cue for part in _parts(file) for cue in _cues(part)]
+    for cue in cues:
+        if cue.flaw:
+            raise cue.flaw.error(file.path, cue.line)
     if not cues:
-        raise UserError(f"{path} has no cues. Give subtitles in SRT or WebVTT format.")
+        raise UserError(f"{file.path} has no cues. Give subtitles in SRT or WebVTT format.")
     return [cue for cue in cues if cue.text]
 
 
-def cues_in(file: TextFile) -> Iterator[tuple[int, Cue | BadRecord]]:
-    """Each with the line of its times."""
-    # Automatic captions time each word, and show each line again above the next.
-    rolls, shown = _WORD_TIME.search(file.head) is not None, None
-    for number, timing, lines in _blocks(file):
-        is_repeat = rolls and lines and _plain(lines[0]) == shown and "<" not in lines[0]
-        shown = _plain(lines[-1]) if lines else None
-        if lines[1:] or not is_repeat:
-            yield number, _cue(timing, " ".join(lines[1:] if is_repeat else lines))
+def cues_in(file: TextFile) -> Iterator[Cue]:
+    """For their times, in one recording: all, with their flaws."""
+    first, *others = _parts(file)
+    yield from _cues(first)
+    for part in others:
+        detail = f"the times start again at line {part[0].line}; give each recording its own file"
+        yield from (replace(cue, flaw=BadRecord(Flaw.MALFORMED, detail)) for cue in _cues(part))
 
 
-def _blocks(file: TextFile) -> Iterator[tuple[int, str, list[str]]]:
-    is_vtt = file.head.lstrip("\ufeff \n").startswith("WEBVTT")
-    start, timing = 0, ""
-    lines: list[str] = []
+def _parts(file: TextFile) -> list[list[Caption]]:
+    """A file that was joined on is a part of its own if its times start again."""
+    parts: list[list[Caption]] = [[]]
+    seen: dict[tuple[float, str], Caption] = {}
+    for caption in captions_in(file):
+        if not caption.flaw:
+            # A stream has the cue on a seam in both pieces.
+            first = seen.setdefault((caption.start, caption.text), caption)
+            if first is not caption:
+                first.end = max(first.end, caption.end)
+                continue
+        last = parts[-1][-1] if parts[-1] else caption
+        if caption.piece != last.piece and caption.start < last.start:
+            parts.append([])
+        parts[-1].append(caption)
+    return [sorted(part, key=lambda caption: caption.start) for part in parts]
 
-    def block() -> tuple[int, str, list[str]]:
-        text = "\n".join(["", *lines])
-        text = _VTT_BLOCK.sub("", text) if is_vtt else text
-        return start, timing, list(filter(None, text.split("\n")))
 
-    for number, line in file.lines():
-        line = line.strip().strip("\x1a")
-        if not _TIMING.search(line):
-            if line or lines[-1:] != [""]:
-                lines.append(line)
+def _cues(captions: list[Caption]) -> list[Cue]:
+    from asrflow.io.records.spoken import spoken
+
+    captions = list(_unrolled(_without_redraws(captions)))
+    cues: list[Cue] = []
+    for shown, (text, speakers) in zip(captions, spoken([c.text for c in captions]), strict=True):
+        if len(speakers := {*shown.voices} or speakers) != 1:
+            speakers = {None}
+        cue = Cue(shown.line, shown.start, shown.end, text, speakers.pop(), shown.flaw)
+        last = cues[-1] if cues else None
+        if last and _is_speech(last) and _is_speech(cue) and last.start == cue.start:
+            last.text, last.end = f"{last.text} {text}", max(last.end, cue.end)
+            last.speaker = last.speaker if last.speaker == cue.speaker else None
+        else:
+            cues.append(cue)
+    _part_overlaps(list(filter(_is_speech, cues)))
+    return cues
+
+
+def _is_speech(cue: Cue) -> bool:
+    return bool(cue.text) and not cue.flaw and cue.end > cue.start
+
+
+def _without_redraws(captions: list[Caption]) -> list[Caption]:
+    """One caption for a text that stays up while a highlight moves, or over a stream's seam."""
+    kept: list[Caption] = []
+    styles: set[str | None] = set()
+    for last, caption in zip([None, *captions], captions, strict=False):
+        if last and last.text == caption.text and not (last.flaw or caption.flaw):
+            gap = caption.start - last.end
+            if last.has_word_times or caption.has_word_times:
+                is_redrawn = False
+            elif caption.styled:  # A highlight that comes round again is the line said again.
+                is_redrawn = caption.styled not in styles and gap < _LONGEST_PAUSE_IN_A_LINE
+            else:
+                is_redrawn = any(styles) and gap < _MOMENT
+            if is_redrawn or (last.piece != caption.piece and gap < _MOMENT / 10):
+                kept[-1] = replace(kept[-1], end=max(last.end, caption.end))
+                styles.add(caption.styled)
+                continue
+        kept.append(caption)
+        styles = {caption.styled}
+    return kept
+
+
+def _unrolled(captions: list[Caption]) -> Iterator[Caption]:
+    """Rolling captions begin with the end of the one before. A single such repeat may be said."""
+    repeats = [0, *(_repeated(*pair) for pair in pairwise(captions))]
+    signs = [0]
+    for (last, caption), repeat in zip(pairwise(captions), repeats[1:], strict=True):
+        if repeat and caption.end - caption.start < _MOMENT / 2:
+            signs.append(2)  # A flash between two captions.
+        elif 0 < repeat < len(caption.text) and last.text != caption.text:
+            signs.append(2 if caption.has_word_times else 1)
+        else:
+            signs.append(0)
+    held = None
+    for place, caption in enumerate(captions):
+        rolls = sum(signs[max(place - _CAPTIONS_NEARBY, 0) : place + _CAPTIONS_NEARBY + 1]) > 1
+        new = caption.text[repeats[place] :] if rolls else caption.text
+        if held and new[:1] not in ("", "\n") and new != caption.text and len(new.split()) < 3:
+            # Live captions grow by a word or two, which is too little for a row.
+            held = replace(held, end=caption.end, lines=(held.text + new).split("\n"))
+        elif new or caption.flaw or not rolls:
+            if held:
+                yield held
+            held = replace(caption, lines=new.split("\n"))
+    if held:
+        yield held
+
+
+def _repeated(last: Caption, caption: Caption) -> int:
+    """The number of characters with which `caption` begins and `last` ends."""
+    before, text = last.text.replace("\n", " "), caption.text.replace("\n", " ")
+    adjoins, found = caption.start - last.end < _MOMENT, 0
+    start = before.find(text[0]) if text and caption.lines[0] else -1
+    while start >= 0:
+        size = len(before) - start
+        if text.startswith(before[start:]):
+            begins_line = not start or last.text[start - 1] == "\n"
+            following = caption.text[size : size + 1]
+            ends_word = following.lower() == following.upper() and following not in tuple(".,!?'’")
+            is_sure = adjoins and ends_word and (begins_line or size >= _SHORTEST_SURE_REPEAT)
+            if not following:
+                found = size if is_sure else 0
+            elif is_sure or (begins_line and following == "\n"):
+                return size
+        start = before.find(text[0], start + 1)
+    return found
+
+
+def _part_overlaps(cues: list[Cue]) -> None:
+    """A cue that stays up under the next ends there. Where two speak at once, no cut is right."""
+    overlaps = [pair for pair in pairwise(cues) if pair[1].start < pair[0].end <= pair[1].end]
+    stay_up = len(overlaps) > max((len(cues) - 1) / 2, 1)
+    for cue, following in pairwise(cues):
+        if (seconds := cue.end - following.start) <= 0:
             continue
-        # The line above the times is the cue's number or name.
-        if lines and (lines[-1].isdecimal() or (is_vtt and lines[-2:-1] == [""])):
-            lines.pop()
-        if timing:
-            yield block()
-        start, timing, lines = number, line, []
-    if timing:
-        yield block()
-
-
-def _plain(line: str) -> str:
-    return " ".join(re.sub("<[^<>]*>", "", line).split())
-
-
-def _cue(timing: str, text: str) -> Cue | BadRecord:
-    from pysubs2 import SSAFile
-
-    if is_undecoded(text):
-        return BadRecord(Flaw.ENCODING, excerpt(text))
-    if len(text) > _LONGEST_CUE:
-        return BadRecord(Flaw.MALFORMED, f"a cue of over {_LONGEST_CUE:,} characters")
-    written = f"{timing[:200]}\n{_RUBY.sub('', _WORD_TIME.sub('', text))}"
-    # Only WebVTT may leave the hours out.
-    events = SSAFile.from_string(written, "srt") or SSAFile.from_string(written, "vtt")
-    if len(events) != 1 or timing.startswith("-"):
-        return BadRecord(Flaw.MALFORMED, f"{excerpt(timing)!r} is not a start and an end")
-    voices = {html.unescape(voice).strip() for voice in _VOICE.findall(text)}
-    return Cue(
-        events[0].start / 1000,
-        events[0].end / 1000,
-        " ".join(html.unescape(events[0].plaintext).split()),
-        voices.pop() if len(voices) == 1 else None,
-    )
+        are_two = bool(cue.speaker and following.speaker and cue.speaker != following.speaker)
+        if stay_up or not (are_two or following.end < cue.end - _MOMENT):
+            cue.end = following.start
+        elif seconds > _HARMLESS_OVERLAP:
+            cue.is_talked_over, following.is_talked_over = True, are_two

@@ -15,18 +15,21 @@ from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX, File, Files
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import split_named
 from asrflow.corpus.records import Broken, Filtered, RawRow
-from asrflow.io.records import BadRecord
 from asrflow.io.records.cues import cues_in
 from asrflow.io.textfile import excerpt, is_undecoded
 
 
 def _read_subtitles(reading: Reading, path: Path) -> Iterator[RawRow]:
     with reading.open(path) as file:
-        for line, cue in cues_in(file):
-            if isinstance(cue, BadRecord):
-                yield unread(str(path), line, cue)
-            else:
-                yield transcripts.timed_row(path, line, cue.start, cue.end, cue.text, cue.speaker)
+        for cue in cues_in(file):
+            row = transcripts.timed_row(path, cue.line, cue.start, cue.end, cue.text, cue.speaker)
+            if cue.flaw:
+                row = unread(str(path), cue.line, cue.flaw)
+            elif not cue.text:
+                row.problem = Filtered.NO_SPEECH, ""
+            elif cue.is_talked_over:
+                row.problem = Filtered.TALKED_OVER, f"from {cue.start:g} to {cue.end:g} s"
+            yield row
 
 
 # A row's `audio` is the name of its recording, where the transcript states one.
