@@ -1,6 +1,5 @@
 """Fixtures for the whole suite. Each process pays for NeMo's import, so tests share this one."""
 
-import gc
 import json
 import os
 import secrets
@@ -23,9 +22,6 @@ from tests.support import demo_model
 from tests.support.toy_store import rewrite_record
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-
-# PyAV's encoders leave garbage that owns threads. A forked worker would hang on collecting it.
-os.register_at_fork(after_in_child=gc.freeze)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def test_any_rate_channels_and_container_give_the_same_audio(trained, tmp_path):
     soundfile.write(tmp_path / "a.wav", stereo, 44_100, "FLOAT")
     with av.open(str(tmp_path / "a.m4a"), "w") as container:
         stream = container.add_stream("alac", 44_100, layout="stereo")
+        stream.thread_count = 1
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(stereo.T), "fltp", "stereo")
         frame.sample_rate = 44_100
         container.mux([*stream.encode(frame), *stream.encode(None)])

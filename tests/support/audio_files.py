@@ -42,7 +42,9 @@ def by_ffmpeg(format, codec, rate=16_000, notes=NOTES, file=None, video=0, **opt
     with av.open(file, "w", format, options=options) as container:
         if video:
             picture = container.add_stream("mpeg4", 1, width=16, height=16)
+            picture.thread_count = 1
         stream = container.add_stream(codec, rate, layout="mono")
+        stream.thread_count = 1  # Or its garbage owns threads, and hangs a forked worker.
         frame = av.AudioFrame.from_ndarray(melody(rate, notes)[None], "fltp", "mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux(stream.encode(frame) + stream.encode(None))

@@ -1,3 +1,6 @@
+import gc
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -22,6 +25,19 @@ def test_a_call_keeps_the_length_and_the_voice_band_alone(codec, level):
     assert max(amplitudes[60], amplitudes[6000]) < 0.05
     for samples in (161, 1601):
         assert len(through_telephone(chord(samples, 0), codec)) == samples
+
+
+def test_a_worker_that_is_forked_after_a_call_does_not_hang():
+    worker = multiprocessing.get_context("fork").Process(target=gc.collect)
+    gc.disable()
+    try:
+        through_telephone(chord(1600), CODECS[-1])
+        worker.start()
+    finally:
+        gc.enable()
+    worker.join(30)
+    worker.kill()
+    assert worker.exitcode == 0
 
 
 def test_the_seed_decides_which_rows_are_calls_and_the_others_stay_as_they_were():

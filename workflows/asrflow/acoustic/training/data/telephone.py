@@ -1,5 +1,7 @@
 """What a telephone call does to speech."""
 
+import gc
+import os
 from typing import cast
 
 import av
@@ -16,6 +18,10 @@ CODECS = (None, ("g726", 24_000), ("g726", 32_000), ("libopus", 8000), ("libopus
 _TAIL_SAMPLES = 400
 
 Pcm = NDArray[np.int16]
+
+# PyAV's resamplers leave garbage that owns threads. A forked worker has none of those threads,
+# and would wait for them for ever if it collected that garbage.
+os.register_at_fork(after_in_child=gc.freeze)
 
 
 def through_telephone(audio: Audio, codec: tuple[str, int] | None) -> Audio:
