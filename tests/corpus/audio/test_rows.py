@@ -227,7 +227,7 @@ def test_conversion_is_refused_before_it_fills_the_disk(data, root, merge, monke
     manifest = write_lines(data / "m.json", [{"audio_filepath": "a.wav", "text": "x"}])
     usage = namedtuple("usage", "free")(100_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(UserError, match=r"need about 0\.2 MB .* has 0\.1 MB free"):
+    with pytest.raises(UserError, match=r"need about \d+kB .* has 100kB free"):
         merge(manifest)
     assert not list(root.rglob("*.flac"))
 

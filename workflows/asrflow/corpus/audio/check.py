@@ -5,17 +5,22 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_digest
 
 from asrflow.corpus.audio.facts import MIX, Facts, State
 from asrflow.corpus.audio.levels import LISTENED_SECONDS, MixMeter, is_clip_silent, is_silent
+from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import AudioError, AudioFile
-from asrflow.io.audio.formats import SAMPLE_RATE, archive_entry, is_ready
-from asrflow.io.audio.headers import TRAILING_BYTES, AudioHeader, parse_header
-from asrflow.io.audio.mono import finite
+from asrflow.io.audio.formats import (
+    SAMPLE_RATE,
+    TRAILING_BYTES,
+    AudioHeader,
+    archive_entry,
+    is_ready,
+    parse_header,
+)
+from asrflow.io.audio.mono import Mono, finite
 from asrflow.io.audio.opening import open_audio
-from asrflow.io.audio.span import Span
 
 _BLOCK_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
@@ -104,7 +109,7 @@ def _read_wav(descriptor: int, header: AudioHeader) -> Facts:
         for start in range(header.start, end, size):
             yield os.pread(descriptor, min(size, end - start), start)
 
-    def as_floats(data: bytes) -> NDArray[np.float32]:
+    def as_floats(data: bytes) -> Mono:
         return np.frombuffer(data, "<i2", len(data) // 2) * np.float32(1 / 32768)
 
     digest = _samples_digest(SAMPLE_RATE, 1)
@@ -138,5 +143,5 @@ def _samples_digest(rate: int, channels: int) -> xxh3_128:
 
 
 def _bytes_digest(path: str) -> bytes:
-    with Span.of(path).open() as file:
+    with Extent.of(path).open() as file:
         return hashlib.file_digest(file, "sha256").digest()[:16]

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
+from asrflow.base.console import format_bytes
 from asrflow.base.errors import UserError
 from asrflow.io.audio.formats import SAMPLE_RATE
 from asrflow.io.audio.mono import as_pcm
@@ -29,18 +28,14 @@ def write_flac(
     comment: str = "",
 ) -> None:
     """Raises AudioError where the source does not decode."""
-
-    def samples() -> Iterator[NDArray[np.int16]]:
-        with reading_checked(path):
-            yield from as_pcm(path, offset, duration, channel)
-
     file = os.fsencode(target) if isinstance(target, Path) else target
     try:
         with soundfile.SoundFile(file, "w", SAMPLE_RATE, 1, "PCM_16", format="FLAC") as flac:
             if comment:
                 flac.comment = comment
-            for block in samples():
-                flac.write(block)
+            with reading_checked(path):  # libsndfile raises no OSError as it writes.
+                for block in as_pcm(path, offset, duration, channel):
+                    flac.write(block)
     except soundfile.LibsndfileError as error:
         raise UserError(
             f"{target} cannot be written ({error.error_string}) Check its disk's space and rights."
@@ -65,10 +60,6 @@ def require_space(folder: Path, clips: int, seconds: float) -> None:
     if needed > free:
         raise UserError(
             f"not enough disk space: {clips:,} clips ({seconds / 3600:,.2f} h) need about "
-            f"{_size(needed)} as 16 kHz FLAC, and {folder} has {_size(free)} free. "
-            "Free some space, or set root= to a larger disk."
+            f"{format_bytes(round(needed))} as 16 kHz FLAC, and {folder} has "
+            f"{format_bytes(free)} free. Free some space, or set root= to a larger disk."
         )
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

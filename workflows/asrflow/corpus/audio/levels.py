@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from asrflow.io.audio.file import TO_THE_END, AudioFile, Block
-from asrflow.io.audio.mono import one_channel
+from asrflow.io.audio.file import TO_THE_END, AudioFile, Samples
+from asrflow.io.audio.mono import Mono, one_channel
 
 LISTENED_SECONDS = 0.5
 """Audio is read in blocks this short, since the first loud one settles the matter."""
@@ -17,10 +16,10 @@ _STEADY = 10 ** (8 / 20)
 _CANCELLED = 10 ** (-6 / 10)
 
 
-def is_silent(blocks: Iterable[NDArray[np.float32]], rate: int) -> bool:
+def is_silent(blocks: Iterable[Mono], rate: int) -> bool:
     """Quiet and steady. Speech, however quiet, has moments well above its pauses."""
     size = max(round(_WINDOW_SECONDS * rate), 1)
-    levels: list[NDArray[np.float32]] = []
+    levels: list[Mono] = []
     for block in blocks:
         if len(block) >= size or (len(block) and not levels):
             windows = block[: len(block) // size * size or None].reshape(-1, min(size, len(block)))
@@ -45,7 +44,7 @@ class MixMeter:
     def __init__(self, channels: int) -> None:
         self._products = np.zeros((channels, channels))
 
-    def add(self, block: Block) -> None:
+    def add(self, block: Samples) -> None:
         if block.shape[1] > 1 and len(block):
             rows = np.ascontiguousarray(block.T, np.float64)
             rows -= rows.mean(axis=1, keepdims=True)

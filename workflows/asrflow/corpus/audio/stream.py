@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from asrflow.base.console import warn
 from asrflow.corpus.audio.levels import MixMeter
+from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile
 from asrflow.io.audio.mono import as_mono, finite
 from asrflow.io.audio.opening import open_audio
-from asrflow.io.audio.span import Span
 from asrflow.io.rows import Audio
 
 
@@ -44,14 +44,14 @@ class Recording:
                 is_empty = False
                 yield block
             if audio.fault and not is_empty:
-                _warn_once(Span.of(self.path), f"{audio.fault}; what decodes is transcribed")
+                _warn_once(Extent.of(self.path), f"{audio.fault}; what decodes is transcribed")
         if is_empty:
             after = f" after {self.offset:g} s" if self.offset else ""
             raise UnreadableAudioError(f"it holds no audio{after}")
 
     def _channel_of(self, audio: AudioFile) -> int | None:
         if self.channel is None:
-            return _lone_channel(self.path, Span.of(self.path)) if audio.channels > 1 else None
+            return _lone_channel(self.path, Extent.of(self.path)) if audio.channels > 1 else None
         if not 0 <= self.channel < audio.channels:
             raise UnreadableAudioError(f"it has no channel {self.channel}, counting from 0")
         return self.channel
@@ -72,18 +72,18 @@ class Recording:
 
 
 @lru_cache(maxsize=4096)
-def _lone_channel(path: str, span: Span) -> int | None:
+def _lone_channel(path: str, extent: Extent) -> int | None:
     with open_audio(path) as audio:
         mix = MixMeter(audio.channels)
         with suppress(AudioError):  # The damage may lie outside the segment that is wanted.
             for block in finite(audio.blocks()):
                 mix.add(block)
     if (channel := mix.lone_channel()) is not None:
-        _warn_once(span, f"has channels that cancel when mixed; channel {channel} is transcribed")
+        _warn_once(extent, f"has channels that cancel when mixed; channel {channel} is transcribed")
     return channel
 
 
 @lru_cache(maxsize=4096)
-def _warn_once(span: Span, what: str) -> None:
+def _warn_once(extent: Extent, what: str) -> None:
     """A long recording is read several times, and a file may have many segments."""
-    warn(f"{span.path} {what}.")
+    warn(f"{extent.path} {what}.")

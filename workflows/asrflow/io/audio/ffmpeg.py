@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
+from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 
 from asrflow.base.parallel import batched
-from asrflow.io.audio.file import AudioError, AudioFile, Block, Fault, conformed
-from asrflow.io.audio.span import Span
+from asrflow.io.audio.extent import Extent
+from asrflow.io.audio.file import AudioError, AudioFile, Fault, Samples, conformed
 
 # Only formats that hold their own audio: FFmpeg must never follow a playlist to another file.
-OWN_AUDIO_ONLY = {
+_OWN_AUDIO_ONLY = {
     "format_whitelist": "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,g722,g729,matroska,mov,mp3,"
     "mpeg,mpegts,nistsphere,ogg,shn,w64,wav,wv",
     "protocol_whitelist": "none",
@@ -31,11 +32,11 @@ _LOSSLESS = (("flac", "flac"), ("wav", "pcm_s16le"))
 class FfmpegAudio(AudioFile):
     """The first audio stream. `to_the_end` disregards the size in a WAV header."""
 
-    def __init__(self, span: Span, format: str | None = None, to_the_end: bool = False) -> None:
-        self._span, self._format = span, format
+    def __init__(self, extent: Extent, format: str | None = None, to_the_end: bool = False) -> None:
+        self._extent, self._format = extent, format
         self._options = {"ignore_length": "1"} if to_the_end else {}
         try:
-            with _opened(span, format, self._options) as container:
+            with extent.open() as file, opened(file, format, self._options) as container:
                 frame = next(self._frames(container), None)
                 if frame is None:
                     raise AudioError(Fault.CUT_SHORT if self.fault else Fault.EMPTY)
@@ -46,15 +47,18 @@ class FfmpegAudio(AudioFile):
         except av.FFmpegError as error:
             raise AudioError(Fault.NOT_AUDIO) from error
 
-    def _decode(self) -> Iterator[Block]:
+    def _decode(self) -> Iterator[Samples]:
         return conformed(self._as_floats(), self.rate, self.channels)
 
-    def _as_floats(self) -> Iterator[tuple[int, Block]]:
+    def _as_floats(self) -> Iterator[tuple[int, Samples]]:
         def kind(frame: av.AudioFrame) -> tuple[int, int]:
             return frame.sample_rate, frame.layout.nb_channels
 
         try:
-            with _opened(self._span, self._format, self._options) as container:
+            with (
+                self._extent.open() as file,
+                opened(file, self._format, self._options) as container,
+            ):
                 for (rate, _), frames in groupby(self._frames(container), kind):
                     for blocks in batched(map(as_block, frames), _FRAMES_AT_ONCE):
                         yield rate, np.concatenate(blocks)
@@ -85,10 +89,10 @@ class FfmpegAudio(AudioFile):
 
 
 @lru_cache(maxsize=4096)
-def count_packets(span: Span) -> tuple[str, int]:
+def count_packets(extent: Extent) -> tuple[str, int]:
     """The format of a file, and the length that its packets add up to, without decoding."""
     try:
-        with _opened(span, None, {}) as container:
+        with extent.open() as file, opened(file, None, {}) as container:
             stream = container.streams.audio[0]
             packets = container.demux(stream)
             if container.format.name == "mp3":  # A picture in a tag yields packets too.
@@ -100,11 +104,9 @@ def count_packets(span: Span) -> tuple[str, int]:
 
 
 @contextmanager
-def _opened(span: Span, format: str | None, options: dict[str, str]) -> Iterator[InputContainer]:
-    with (
-        span.open() as file,
-        av.open(file, "r", format, OWN_AUDIO_ONLY | options, metadata_errors="ignore") as container,
-    ):
+def opened(file: Any, format: str | None, options: dict[str, str]) -> Iterator[InputContainer]:
+    options = _OWN_AUDIO_ONLY | options
+    with av.open(file, "r", format, options, metadata_errors="ignore") as container:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError(Fault.NOT_AUDIO)
         container.streams.audio[0].codec_context.thread_count = 1
@@ -123,7 +125,7 @@ def _stated_seconds(container: InputContainer) -> float:
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
 
 
-def as_block(frame: av.AudioFrame) -> Block:
+def as_block(frame: av.AudioFrame) -> Samples:
     """Not by PyAV's resampler: its threads outlive it, and hang a forked worker that frees it."""
     samples = frame.to_ndarray()
     samples = samples.T if frame.format.is_planar else samples.reshape(frame.samples, -1)

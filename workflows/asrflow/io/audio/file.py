@@ -10,8 +10,8 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-Block = NDArray[np.float32]
-"""Samples as [frames, channels]."""
+Samples = NDArray[np.float32]
+"""As [frames, channels]."""
 
 TO_THE_END = 1 << 62
 BLOCK_SECONDS = 5.0
@@ -47,13 +47,13 @@ class AudioFile(ABC):
     can_seek = False
     misleads_libsndfile = False
 
-    _recent: deque[tuple[int, Block]] | None = None
+    _recent: deque[tuple[int, Samples]] | None = None
     """The blocks decoded last, with their starts, since one segment may overlap the one before."""
-    _following: Iterator[Block]
+    _following: Iterator[Samples]
 
     def blocks(
         self, start: int = 0, frames: int = TO_THE_END, seconds: float = BLOCK_SECONDS
-    ) -> Iterator[Block]:
+    ) -> Iterator[Samples]:
         """Blocks of at most `seconds`. With no exact way to seek, it decodes onwards to `start`."""
         if not self._recent or start < self._recent[0][0]:
             self._following = self._decode()
@@ -71,7 +71,7 @@ class AudioFile(ABC):
     def close(self) -> None:
         self._following, self._recent = iter(()), None
 
-    def _onwards(self, recent: deque[tuple[int, Block]]) -> Iterator[tuple[int, Block]]:
+    def _onwards(self, recent: deque[tuple[int, Samples]]) -> Iterator[tuple[int, Samples]]:
         for block in self._following:
             position = recent[-1][0] + len(recent[-1][1])
             recent.append((position, block))
@@ -80,11 +80,11 @@ class AudioFile(ABC):
             yield position, block
 
     @abstractmethod
-    def _decode(self) -> Iterator[Block]:
+    def _decode(self) -> Iterator[Samples]:
         """All of the file, from its start."""
 
 
-def conformed(blocks: Iterable[tuple[int, Block]], rate: int, channels: int) -> Iterator[Block]:
+def conformed(blocks: Iterable[tuple[int, Samples]], rate: int, channels: int) -> Iterator[Samples]:
     """Blocks that each come with their own sample rate, at one rate and channel count."""
     for own_rate, run in groupby(blocks, lambda pair: pair[0]):
         resampler = None if own_rate == rate else soxr.ResampleStream(own_rate, rate, channels)

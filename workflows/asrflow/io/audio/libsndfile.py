@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 import soundfile
 
+from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import (
     BLOCK_SECONDS,
     TO_THE_END,
     AudioError,
     AudioFile,
-    Block,
     Fault,
+    Samples,
 )
-from asrflow.io.audio.headers import is_unknown_size
-from asrflow.io.audio.span import Span
+from asrflow.io.audio.formats import is_unknown_size
 
 # libsndfile opens a file whose header is wrong without an error, and only notes it in its log.
 _SAMPLES_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
@@ -40,20 +40,20 @@ class LibsndfileAudio(AudioFile):
     """
 
     def __init__(
-        self, span: Span, head: bytes, raw: tuple[str, int] | None = None, by_name: bool = False
+        self, extent: Extent, head: bytes, raw: tuple[str, int] | None = None, by_name: bool = False
     ) -> None:
-        self._span, self._raw, self._by_name = span, raw, by_name
+        self._extent, self._raw, self._by_name = extent, raw, by_name
         self._sound = sound = self._open()
         self.rate, self.channels = sound.samplerate, sound.channels
         self.stated_frames, self.format, self.subtype = sound.frames, sound.format, sound.subtype
         self.can_seek = bool(soundfile.SoundFile.seekable(sound))
         self.is_pcm_16 = self.subtype == "PCM_16"
-        self.is_plain = is_plain_pcm(sound) and span.is_whole_file
+        self.is_plain = is_plain_pcm(sound) and extent.is_whole_file
         self.fault = self._fault_in_header(sound.extra_info, head)
         self._is_at_start = True
         self._may_lack = 0.0
         if self.is_mpeg:  # Only a Xing or Info frame makes the length more than a guess.
-            is_stated = self.format == "MP3" and has_xing_frame(span, head)
+            is_stated = self.format == "MP3" and has_xing_frame(extent, head)
             self._may_lack = _MP3_PADDING_SECONDS * self.rate if is_stated else TO_THE_END
 
     @property
@@ -62,7 +62,7 @@ class LibsndfileAudio(AudioFile):
 
     def blocks(
         self, start: int = 0, frames: int = TO_THE_END, seconds: float = BLOCK_SECONDS
-    ) -> Iterator[Block]:
+    ) -> Iterator[Samples]:
         if self.can_seek:
             return self._read(start, start + frames, seconds)
         return super().blocks(start, frames, seconds)
@@ -71,12 +71,12 @@ class LibsndfileAudio(AudioFile):
         super().close()
         self._sound.close()
 
-    def _decode(self) -> Iterator[Block]:
+    def _decode(self) -> Iterator[Samples]:
         self._sound.close()
         self._sound, self._is_at_start = self._open(), True
         return self._read(0, TO_THE_END, BLOCK_SECONDS)
 
-    def _read(self, start: int, end: int, seconds: float) -> Iterator[Block]:
+    def _read(self, start: int, end: int, seconds: float) -> Iterator[Samples]:
         end, size = min(end, self.stated_frames), self.block_frames(seconds)
         try:
             if start < end and (start or not self._is_at_start):
@@ -96,9 +96,9 @@ class LibsndfileAudio(AudioFile):
     def _open(self) -> _Sound:
         raw = (self._raw[1], 1, self._raw[0], "LITTLE", "RAW") if self._raw else ()
         try:
-            if not self._span.is_whole_file:
-                return _Sound(self._span.open(), "r", *raw)
-            name = os.fsencode(self._span.path)
+            if not self._extent.is_whole_file:
+                return _Sound(self._extent.open(), "r", *raw)
+            name = os.fsencode(self._extent.path)
             return _Sound(name if self._by_name else os.open(name, os.O_RDONLY), "r", *raw)
         except soundfile.LibsndfileError as error:
             raise AudioError(Fault.NOT_AUDIO) from error
@@ -124,9 +124,9 @@ def is_plain_pcm(sound: soundfile.SoundFile) -> bool:
     return sound.format in ("WAV", "WAVEX", "FLAC") and sound.subtype.startswith("PCM")
 
 
-def has_xing_frame(span: Span, head: bytes) -> bool:
+def has_xing_frame(extent: Extent, head: bytes) -> bool:
     """It follows the ID3 tag, which may hold a picture, and whose size has 7 bits to a byte."""
     if head.startswith(b"ID3"):
         size = sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
-        head = span.after(size).read(4096)
+        head = extent.after(size).read(4096)
     return b"Xing" in head[:4096] or b"Info" in head[:4096]

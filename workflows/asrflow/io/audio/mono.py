@@ -1,4 +1,4 @@
-"""Any stretch of any audio file as 16 kHz mono, in blocks, so that its length costs no memory."""
+"""Any segment of any audio file as 16 kHz mono, in blocks, so that its length costs no memory."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,30 +8,30 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from asrflow.io.audio.file import AudioError, Block, Fault, conformed
+from asrflow.io.audio.file import AudioError, Fault, Samples, conformed
 from asrflow.io.audio.formats import SAMPLE_RATE, is_ready
 from asrflow.io.audio.libsndfile import is_plain_pcm
 from asrflow.io.audio.opening import open_audio
+
+Mono = NDArray[np.float32]
 
 _DECODER_SLACK_SECONDS = 0.1
 _LONGEST_HELD_SECONDS = 120
 
 
-def finite(blocks: Iterable[Block]) -> Iterator[Block]:
+def finite(blocks: Iterable[Samples]) -> Iterator[Samples]:
     for block in blocks:
         if not np.isfinite(block).all():
             raise AudioError(Fault.NOT_FINITE)
         yield block
 
 
-def one_channel(block: Block, channel: int | None) -> NDArray[np.float32]:
+def one_channel(block: Samples, channel: int | None) -> Mono:
     """With no `channel`, the mean of all."""
     return block.mean(axis=1) if channel is None and block.shape[1] > 1 else block[:, channel or 0]
 
 
-def as_mono(
-    blocks: Iterable[Block], rate: int, channel: int | None
-) -> Iterator[NDArray[np.float32]]:
+def as_mono(blocks: Iterable[Samples], rate: int, channel: int | None) -> Iterator[Mono]:
     columns = ((rate, one_channel(block, channel)[:, None]) for block in finite(blocks))
     return (block[:, 0] for block in conformed(columns, SAMPLE_RATE, 1))
 
@@ -41,7 +41,7 @@ def as_pcm(
 ) -> Iterator[NDArray[np.int16]]:
     """Exactly `duration` seconds. A long clip is decoded twice, the first time for its peak."""
 
-    def decode() -> Iterator[NDArray[np.float32]]:
+    def decode() -> Iterator[Mono]:
         with open_audio(path) as audio:
             start, frames = round(offset * audio.rate), round(total / SAMPLE_RATE * audio.rate)
             yield from as_mono(audio.blocks(start, frames), audio.rate, channel)
@@ -59,9 +59,7 @@ def as_pcm(
     yield np.zeros(left, np.int16)
 
 
-def load_clip(
-    path: str, offset: float, duration: float, channel: int | None
-) -> NDArray[np.float32]:
+def load_clip(path: str, offset: float, duration: float, channel: int | None) -> Mono:
     """The samples as they are, from a file that is ready, and as they would be converted if not."""
     start, frames = round(offset * SAMPLE_RATE), round(duration * SAMPLE_RATE)
     with (

@@ -7,11 +7,15 @@ from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import pairwise
 
-from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile, Block, Fault, conformed
-from asrflow.io.audio.formats import RAW_FOR_FFMPEG, RAW_FOR_LIBSNDFILE
-from asrflow.io.audio.headers import TRAILING_BYTES, parse_header
+from asrflow.io.audio.extent import Extent
+from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile, Fault, Samples, conformed
+from asrflow.io.audio.formats import (
+    RAW_FOR_FFMPEG,
+    RAW_FOR_LIBSNDFILE,
+    TRAILING_BYTES,
+    parse_header,
+)
 from asrflow.io.audio.libsndfile import LibsndfileAudio, has_xing_frame
-from asrflow.io.audio.span import Span
 
 _HEAD_BYTES = 1 << 16
 _MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"dns.", b"FORM", b"fLaC", b"OggS", b"NIST")
@@ -28,7 +32,7 @@ _TAG = re.compile(rb"\0?(ID3[\x02-\x04]\0|APETAGEX)")
 _MP3_TRIMMED_FRAMES = 3 * 1152  # The encoder's delay and padding, which a Xing frame takes off.
 
 # The last file that cannot seek stays open, so that its next segment goes on from this one.
-_idle: dict[Span, AudioFile] = {}
+_idle: dict[Extent, AudioFile] = {}
 
 
 def _close_idle() -> None:
@@ -43,8 +47,8 @@ os.register_at_fork(before=_close_idle)
 @contextmanager
 def open_audio(path: str) -> Iterator[AudioFile]:
     """Raises AudioError for a fault of the file's content, and OSError for one of its storage."""
-    span = Span.of(path)
-    audio = _idle.pop(span, None) or _open(span)
+    extent = Extent.of(path)
+    audio = _idle.pop(extent, None) or _open(extent)
     is_kept = False
     try:
         yield audio
@@ -52,28 +56,28 @@ def open_audio(path: str) -> Iterator[AudioFile]:
     finally:
         if is_kept:
             _close_idle()
-            _idle[span] = audio
+            _idle[extent] = audio
         else:
             audio.close()
 
 
-def _open(span: Span) -> AudioFile:
-    if not (head := span.read(_HEAD_BYTES)):
+def _open(extent: Extent) -> AudioFile:
+    if not (head := extent.read(_HEAD_BYTES)):
         raise AudioError(Fault.EMPTY)
-    suffix = "" if head.startswith(_MARKS_OF_A_HEADER) else os.path.splitext(span.path)[1].lower()
+    suffix = "" if head.startswith(_MARKS_OF_A_HEADER) else os.path.splitext(extent.path)[1].lower()
     if suffix in RAW_FOR_LIBSNDFILE:
-        return LibsndfileAudio(span, head, RAW_FOR_LIBSNDFILE[suffix])
+        return LibsndfileAudio(extent, head, RAW_FOR_LIBSNDFILE[suffix])
     if suffix in RAW_FOR_FFMPEG:
-        return _with_ffmpeg(span, RAW_FOR_FFMPEG[suffix])
-    header = parse_header(head, span.size)
-    has_more = header is not None and span.size - header.end > TRAILING_BYTES
+        return _with_ffmpeg(extent, RAW_FOR_FFMPEG[suffix])
+    header = parse_header(head, extent.size)
+    has_more = header is not None and extent.size - header.end > TRAILING_BYTES
     may_be_joined = has_more or head.startswith((b"OggS", b"fLaC"))
-    if may_be_joined and len(parts := _parts(span, head[:4])) > 1:
+    if may_be_joined and len(parts := _parts(extent, head[:4])) > 1:
         return _JoinedAudio(parts)
-    is_stale = bool(header and has_more and _holds_samples(span.after(header.end)))
-    is_cut_short = header is not None and header.end > span.size
+    is_stale = bool(header and has_more and _holds_samples(extent.after(header.end)))
+    is_cut_short = header is not None and header.end > extent.size
     try:
-        audio = _open_one(span, head, is_stale)
+        audio = _open_one(extent, head, is_stale)
     except AudioError as error:
         raise AudioError(Fault.CUT_SHORT) if is_cut_short else error from None
     if is_cut_short:
@@ -81,46 +85,46 @@ def _open(span: Span) -> AudioFile:
     return audio
 
 
-def _open_one(span: Span, head: bytes, is_stale: bool) -> AudioFile:
-    is_mp3 = span.path.lower().endswith(".mp3") and _count_packets(span)[0] == "mp3"
+def _open_one(extent: Extent, head: bytes, is_stale: bool) -> AudioFile:
+    is_mp3 = extent.path.lower().endswith(".mp3") and _count_packets(extent)[0] == "mp3"
     try:
-        sound = LibsndfileAudio(span, head, by_name=is_mp3)
+        sound = LibsndfileAudio(extent, head, by_name=is_mp3)
     except AudioError:
-        return _with_ffmpeg(span, to_the_end=is_stale)
-    if not is_stale and _is_exact(sound, span, head):
+        return _with_ffmpeg(extent, to_the_end=is_stale)
+    if not is_stale and _is_exact(sound, extent, head):
         return sound
     sound.close()
-    audio = _with_ffmpeg(span, to_the_end=is_stale or sound.format == "RF64")
+    audio = _with_ffmpeg(extent, to_the_end=is_stale or sound.format == "RF64")
     audio.misleads_libsndfile = True
     return audio
 
 
-def _is_exact(sound: LibsndfileAudio, span: Span, head: bytes) -> bool:
+def _is_exact(sound: LibsndfileAudio, extent: Extent, head: bytes) -> bool:
     """libsndfile stops at the length that it expects, which for some formats is a guess."""
     if not 0 < sound.stated_frames < TO_THE_END:
         return False
     is_gsm = sound.subtype == "GSM610" and sound.format == "WAV"
     if not (sound.is_mpeg or is_gsm):
         return True
-    beyond = _count_packets(span)[1] - sound.stated_frames
+    beyond = _count_packets(extent)[1] - sound.stated_frames
     if is_gsm:  # It takes the byte that pads an odd number of blocks for one more.
         return beyond == 0
-    return beyond <= (_MP3_TRIMMED_FRAMES if has_xing_frame(span, head) else 0)
+    return beyond <= (_MP3_TRIMMED_FRAMES if has_xing_frame(extent, head) else 0)
 
 
-def _count_packets(span: Span) -> tuple[str, int]:
+def _count_packets(extent: Extent) -> tuple[str, int]:
     from asrflow.io.audio.ffmpeg import count_packets
 
-    return count_packets(span)
+    return count_packets(extent)
 
 
-def _with_ffmpeg(span: Span, format: str | None = None, to_the_end: bool = False) -> AudioFile:
+def _with_ffmpeg(extent: Extent, format: str | None = None, to_the_end: bool = False) -> AudioFile:
     from asrflow.io.audio.ffmpeg import FfmpegAudio
 
-    return FfmpegAudio(span, format, to_the_end)
+    return FfmpegAudio(extent, format, to_the_end)
 
 
-def _holds_samples(rest: Span) -> bool:
+def _holds_samples(rest: Extent) -> bool:
     """Of what follows a WAV file's stated samples. A recorder that was stopped leaves more."""
     start = rest.read(16)
     chunk = _CHUNK.match(start)
@@ -130,16 +134,16 @@ def _holds_samples(rest: Span) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _parts(span: Span, mark: bytes) -> list[Span]:
+def _parts(extent: Extent, mark: bytes) -> list[Extent]:
     starts, position, before = [0], 0, b""
-    for chunk in span.chunks():
+    for chunk in extent.chunks():
         for match in _BEGINNINGS[mark].finditer(before + chunk):
             start = position - len(before) + match.start()
             if start - starts[-1] > _SMALLEST_PART_BYTES:
                 starts.append(start)
         position, before = position + len(chunk), chunk[-16:]
-    bounds = pairwise([*starts, span.size])
-    return [span.after(start)._replace(size=end - start) for start, end in bounds]
+    bounds = pairwise([*starts, extent.size])
+    return [extent.after(start)._replace(size=end - start) for start, end in bounds]
 
 
 class _JoinedAudio(AudioFile):
@@ -147,18 +151,18 @@ class _JoinedAudio(AudioFile):
 
     misleads_libsndfile = True
 
-    def __init__(self, parts: list[Span]) -> None:
+    def __init__(self, parts: list[Extent]) -> None:
         self._parts = parts
         with closing(_open(parts[0])) as first:
             self.rate, self.channels = first.rate, first.channels
 
-    def _decode(self) -> Iterator[Block]:
+    def _decode(self) -> Iterator[Samples]:
         return conformed(self._blocks_of_parts(), self.rate, self.channels)
 
-    def _blocks_of_parts(self) -> Iterator[tuple[int, Block]]:
-        for span in self._parts:
+    def _blocks_of_parts(self) -> Iterator[tuple[int, Samples]]:
+        for extent in self._parts:
             try:
-                with closing(_open(span)) as part:
+                with closing(_open(extent)) as part:
                     yield from ((part.rate, block) for block in part.blocks())
                     self.fault = self.fault or part.fault
             except AudioError as error:

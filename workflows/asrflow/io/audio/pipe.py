@@ -10,13 +10,11 @@ from typing import BinaryIO
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
-from asrflow.io.audio.ffmpeg import OWN_AUDIO_ONLY, as_block
-from asrflow.io.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Block, Fault, conformed
-from asrflow.io.audio.formats import SAMPLE_RATE
-from asrflow.io.audio.headers import parse_header
-from asrflow.io.audio.mono import finite, one_channel
+from asrflow.io.audio.ffmpeg import as_block, opened
+from asrflow.io.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Fault, Samples, conformed
+from asrflow.io.audio.formats import SAMPLE_RATE, parse_header
+from asrflow.io.audio.mono import Mono, finite, one_channel
 
 # By default FFmpeg listens for seconds before it gives out anything.
 _AT_ONCE = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}
@@ -26,8 +24,6 @@ _CHUNK_NAME = re.compile(rb"\0?[A-Za-z_][A-Za-z0-9_ ]{3}")
 # A minute or so: time for a model to load. Beyond it, the writer has to wait.
 _MOST_PACKETS_WAITING = 2048
 _SECONDS_BETWEEN_LOOKS = 0.1
-
-_Mono = NDArray[np.float32]
 
 
 class ArrivingAudio:
@@ -40,11 +36,11 @@ class ArrivingAudio:
         self.seconds = 0.0
         self.fault: Fault | None = None
         """What ended the blocks early."""
-        self._waiting: queue.Queue[_Mono | Exception | None] = queue.Queue(_MOST_PACKETS_WAITING)
+        self._waiting: queue.Queue[Mono | Exception | None] = queue.Queue(_MOST_PACKETS_WAITING)
         threading.Thread(target=self._decode, args=(_Pipe(stream), raw_rate), daemon=True).start()
 
-    def blocks(self, should_stop: Callable[[], bool]) -> Iterator[_Mono]:
-        held: list[_Mono] = []
+    def blocks(self, should_stop: Callable[[], bool]) -> Iterator[Mono]:
+        held: list[Mono] = []
         samples = 0
         while not should_stop():
             try:
@@ -120,18 +116,15 @@ class _Pipe:
         return self._held
 
 
-def _blocks(pipe: _Pipe, raw_rate: int | None) -> Iterator[tuple[int, Block]]:
-    format, options, has_audio = None, OWN_AUDIO_ONLY | _AT_ONCE, False
+def _blocks(pipe: _Pipe, raw_rate: int | None) -> Iterator[tuple[int, Samples]]:
+    format, options, has_audio = None, dict(_AT_ONCE), False
     if pcm := pipe.skip_pcm_header() or (raw_rate and (16, raw_rate, 1)):
         format = _PCM_FORMATS[pcm[0]]
         options |= {"format_whitelist": format, "sample_rate": str(pcm[1])}
         options["ch_layout"] = f"{pcm[2]}C"
     try:
-        with av.open(pipe, "r", format, options, metadata_errors="ignore") as container:
-            if not container.streams.audio or container.streams.audio[0].codec_context is None:
-                raise AudioError(Fault.NOT_AUDIO)
+        with opened(pipe, format, options) as container:
             stream = container.streams.audio[0]
-            stream.codec_context.thread_count = 1
             for packet in container.demux(stream):
                 # A live stream goes on after a damaged packet.
                 with suppress(av.FFmpegError):

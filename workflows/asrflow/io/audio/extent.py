@@ -13,16 +13,16 @@ from asrflow.io.audio.formats import archive_entry
 _BYTES_AT_ONCE = 1 << 20
 
 
-class Span(NamedTuple):
+class Extent(NamedTuple):
     path: str
     start: int
     size: int
     is_whole_file: bool
     changed: int
-    """When the file last changed, so that equal spans hold equal bytes."""
+    """When the file last changed, so that equal extents hold equal bytes."""
 
     @classmethod
-    def of(cls, path: str) -> "Span":
+    def of(cls, path: str) -> "Extent":
         """`path` may be `file.tar:offset`, or Kaldi's `file.ark:offset` of a WAV file."""
         if (entry := archive_entry(path)) and not os.path.lexists(path):
             archive = cls.of(entry[0])
@@ -37,7 +37,7 @@ class Span(NamedTuple):
             raise AudioError(Fault.NOT_AUDIO)
         return cls(path, 0, status.st_size, True, status.st_ctime_ns)
 
-    def _as_member(self, header: "Span") -> "Span":
+    def _as_member(self, header: "Extent") -> "Extent":
         try:
             member = tarfile.TarInfo.frombuf(header.read(tarfile.BLOCKSIZE), "utf-8", "replace")
         except tarfile.HeaderError as error:
@@ -46,12 +46,12 @@ class Span(NamedTuple):
             raise AudioError(Fault.CUT_SHORT)
         return self._replace(size=member.size)
 
-    def after(self, skipped: int) -> "Span":
+    def after(self, skipped: int) -> "Extent":
         size = max(self.size - skipped, 0)
-        return Span(self.path, self.start + skipped, size, False, self.changed)
+        return Extent(self.path, self.start + skipped, size, False, self.changed)
 
-    def open(self) -> "_SpanReader":
-        return _SpanReader(self)
+    def open(self) -> "_ExtentReader":
+        return _ExtentReader(self)
 
     def read(self, count: int) -> bytes:
         with self.open() as file:
@@ -63,14 +63,14 @@ class Span(NamedTuple):
                 yield chunk
 
 
-class _SpanReader(io.RawIOBase):
+class _ExtentReader(io.RawIOBase):
     """It has no name for a decoder to guess from, and shares no position with a fork."""
 
     _descriptor = -1
 
-    def __init__(self, span: Span) -> None:
-        self._span, self._position = span, 0
-        self._descriptor = os.open(span.path, os.O_RDONLY)
+    def __init__(self, extent: Extent) -> None:
+        self._extent, self._position = extent, 0
+        self._descriptor = os.open(extent.path, os.O_RDONLY)
 
     def readable(self) -> bool:
         return True
@@ -79,15 +79,15 @@ class _SpanReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        wanted = memoryview(buffer)[: max(self._span.size - self._position, 0)]
+        wanted = memoryview(buffer)[: max(self._extent.size - self._position, 0)]
         if not wanted:
             return 0
-        count = os.preadv(self._descriptor, [wanted], self._span.start + self._position)
+        count = os.preadv(self._descriptor, [wanted], self._extent.start + self._position)
         self._position += count
         return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max((0, self._position, self._span.size)[whence] + offset, 0)
+        self._position = max((0, self._position, self._extent.size)[whence] + offset, 0)
         return self._position
 
     def close(self) -> None:
