@@ -2,6 +2,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 ASRFLOW := $(BIN)/asrflow
+EXTRAS := sweep,submitit
 INSTALL := PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh
 
 # Paths reach the shell as variables, so that no character in them is read as syntax.
@@ -27,14 +28,14 @@ help: ## list the targets
 
 # Only `make install` itself may replace torch, not a target that depends on it.
 install: .venv/installed ## create .venv, with asrflow, NeMo and a torch that suits the driver
-	@$(if $(filter install,$(MAKECMDGOALS)),$(INSTALL) . --replace-torch >&2)
+	@$(if $(filter install,$(MAKECMDGOALS)),$(INSTALL) '.[$(EXTRAS)]' --replace-torch >&2)
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(INSTALL) . >&2
+	@$(INSTALL) '.[$(EXTRAS)]' >&2
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt
-	@$(INSTALL) '.[dev]' >&2
+	@$(INSTALL) '.[$(EXTRAS),dev]' >&2
 	@touch .venv/installed $@
 
 train: install ## merge, build the tokenizer, train and evaluate

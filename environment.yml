@@ -10,4 +10,4 @@ dependencies:
   - pip:
       - --constraint constraints.txt
       - torch
-      - --editable .
+      - --editable .[sweep,submitit]

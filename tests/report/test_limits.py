@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.config.compose import compose_config
-from asrflow.lineage.limits import model_limits
+from asrflow.report.diagnosis import model_limits
 from asrflow.report.limits import Training, limits_of
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve

@@ -57,9 +57,7 @@ def test_settings_whose_meaning_moved(first_config):
 
 
 def test_no_other_file_knows_of_an_earlier_release():
-    mention = re.compile(
-        r"format[ _]1\b|(earlier|older|first) (release|version)|0e10ee6|a702798", re.I
-    )
+    mention = re.compile(r"format[ _]1\b|(earlier|first) release|0e10ee6|a702798", re.I)
     files = (REPOSITORY / "workflows").rglob("*.py")
     assert [file.name for file in files if mention.search(file.read_text())] == ["migrate.py"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from asrflow.base.console import format_seconds, say, say_table, short_path
 from asrflow.cli.commands import Outcome
-from asrflow.lineage.limits import model_limits, say_limits
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run, StageResult
+from asrflow.report.diagnosis import model_limits, say_limits
 from asrflow.sweep.leaderboard import CSV_FILE, Entry, Leaderboard, leaderboard_table
 
 

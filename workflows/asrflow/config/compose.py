@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,6 +32,10 @@ WORKSPACE_FILE = "workspace.yaml"
 _UNKNOWN_KEY = re.compile(r"Could not (?:override|delete from config\.) '([^']+)'")
 
 _USER = "user"
+_PLUGINS = (
+    ("optuna", "sweep", "hydra-optuna-sweeper"),
+    ("submitit", "submitit", "hydra-submitit-launcher"),
+)
 
 OmegaConf.register_new_resolver("demo_dir", lambda: str(DEMO_DIR), replace=True)
 
@@ -182,7 +187,19 @@ def compose_one(
         raise UserError(f"a config file cannot be used: {error}") from error
 
 
+def require_extras(text: str) -> None:
+    """Refuse where `text` names one of Hydra's plugins that is not installed."""
+    for word, extra, package in _PLUGINS:
+        if word in text and not any(metadata.distributions(name=package)):
+            raise UserError(
+                f"this needs Hydra's {word} plugin, which is the extra asrflow[{extra}]. Run "
+                f"`make install`, or `pip install '.[{extra}]'` in asrflow's clone."
+            )
+
+
 def _explain(error: Exception, hydra: Hydra) -> str:
+    if isinstance(error, MissingConfigException):
+        require_extras(str(error.missing_cfg_file))
     if isinstance(error, MissingConfigException) and error.options:
         group, _, wrong = str(error.missing_cfg_file).rpartition("/")
         options = [option for option in error.options if not option.startswith("_")]

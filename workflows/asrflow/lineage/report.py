@@ -13,10 +13,10 @@ from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SPLITS, merged_manifest, read_rows
-from asrflow.lineage.limits import model_limits
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
 from asrflow.pipeline.evaluations import describe_decoding, scored_rows
 from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
+from asrflow.report.diagnosis import model_limits
 from asrflow.report.page import render_report
 from asrflow.scoring.errors import count_row
 from asrflow.scoring.evaluation import EvaluationMetrics, Rates

@@ -97,12 +97,6 @@ class Run:
             return Parent.of(self.given["init_from"])
         return Parent.named(self.store, str(self.config.init_from))
 
-    @property
-    def inheritance(self) -> Any:
-        from asrflow.pipeline.parents.vocabulary import inheritance
-
-        return inheritance(self)
-
     def complete(self, targets: Sequence[str]) -> "Run":
         self.check_ahead(targets)
         for stage in targets:

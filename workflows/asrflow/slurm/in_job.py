@@ -12,9 +12,9 @@ from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
-from asrflow.pipeline.limits import model_limits, say_limits
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
+from asrflow.report.diagnosis import model_limits, say_limits
 from asrflow.slurm.record import DEVICE_KEYS, Submission
 from asrflow.slurm.script import CARRY_ON
 from asrflow.store.artifact import Artifact

@@ -21,7 +21,7 @@ from omegaconf import DictConfig
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.settings import absolute
-from asrflow.config.compose import compose_one, config_values, hydra_session
+from asrflow.config.compose import compose_one, config_values, hydra_session, require_extras
 from asrflow.config.overrides import quote_overrides, quoted
 from asrflow.pipeline.parents.parent import fixed_ref
 from asrflow.pipeline.work import Work
@@ -58,6 +58,7 @@ def run_sweep(work: Work, config_dir: Path | None = None) -> Leaderboard:
 
 
 def _sweep(work: Work, hydra: Hydra, config: DictConfig) -> "_Trials":
+    require_extras(config.hydra.launcher._target_)
     context = HydraContext(hydra.config_loader, Callbacks(config))
     sweeper: Any = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=hydra_task, config=config

@@ -2,7 +2,6 @@
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.metrics import MergeMetrics, amount
-from asrflow.corpus.settings import CorpusSettings
 from asrflow.corpus.summary import print_summary
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.run import Run
@@ -17,10 +16,6 @@ def prepare(run: Run) -> Job:
             "corpus.train is not set, and the demo never mixes with your dev or test data. Set "
             "corpus.train too, or score a trained model with `asrflow evaluate --from REF`."
         )
-    return merge_job(run.config, corpus)
-
-
-def job_for(run: Run, corpus: CorpusSettings) -> Job:
     return merge_job(run.config, corpus)
 
 

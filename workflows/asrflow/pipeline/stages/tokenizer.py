@@ -19,7 +19,7 @@ from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.corpus.metrics import MergeMetrics, SplitMetrics
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.parents.vocabulary import tokenizer_line
+from asrflow.pipeline.parents.vocabulary import inheritance, tokenizer_line
 from asrflow.pipeline.refs import resolve_ref
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job
@@ -45,7 +45,7 @@ def prepare(run: Run) -> Job:
     for path in settings.data_file:
         if not path.is_file():
             raise UserError(f"tokenizer.data_file: {path} is not a file. Correct the path.")
-    if not (inherited := run.inheritance):
+    if not (inherited := inheritance(run)):
         return _building_job(run)
     if inherited.files:
         keyed = {"tokenizer": {"from_parent": inherited.choice.value}}
@@ -212,7 +212,7 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
         cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{digest}.json"
         return cached_json(cached, partial(_measure, run, artifact.path, split))
 
-    if inherited := run.inheritance:
+    if inherited := inheritance(run):
         metrics.from_parent = FromParent(inherited.choice.value, inherited.choice.reason)
     return artifact.with_metrics(msgspec.structs.replace(metrics, **_fits(run, measure)))
 

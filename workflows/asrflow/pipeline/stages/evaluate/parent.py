@@ -16,7 +16,7 @@ from asrflow.io.rows import Row
 from asrflow.pipeline.decoding.models import devices_of
 from asrflow.pipeline.parents.parent import parent_file
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.merge import job_for
+from asrflow.pipeline.sources import merge_job
 from asrflow.store.artifact import Artifact, Metrics
 from asrflow.text.normalise import Normaliser
 
@@ -35,7 +35,7 @@ def domain_merge(run: Run) -> Artifact | None:
             "set: parent_domain.test=[]."
         )
     corpus = run.config.corpus.model_copy(update={"train": [], "dev": [], "test": sources})
-    return run.obtain(job_for(run, corpus))[0]
+    return run.obtain(merge_job(run.config, corpus))[0]
 
 
 def describe_parent(train: Artifact) -> Metrics:
