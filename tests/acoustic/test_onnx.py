@@ -4,7 +4,6 @@ import onnx
 import pytest
 
 from asrflow.base.errors import AsrflowError
-from asrflow.export.facts import ModelFacts
 from asrflow.export.onnx_folder import GRAPH_NAME, complete_onnx_folder
 from benchmarks.onnx_clients import onnx_asr_texts, sherpa_texts
 from tests.support.export import FAST, demo_rows, learn_by_heart, small_conformer
@@ -20,12 +19,12 @@ def copy_of(nemo, folder):
 
 
 def export_graph(nemo, folder, opset=17, seconds=60):
-    from asrflow.acoustic.onnx.trace import cover_seconds, describe_model, trace_graph
+    from asrflow.acoustic.onnx.trace import trace_graph
+    from asrflow.export.build import prepare_for_tracing
 
     folder.mkdir()
     model = copy_of(nemo, folder.parent)
-    cover_seconds(model, seconds)
-    facts = ModelFacts(**describe_model(model))
+    facts = prepare_for_tracing(model, folder.parent / "copy.nemo", seconds)
     trace_graph(model, folder / GRAPH_NAME, opset)
     return facts, complete_onnx_folder(folder, facts)
 

@@ -8,7 +8,7 @@ from asrflow.base.bundle import CONF_DIR
 from asrflow.config.compose import compose_config
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.nemo_copy import copy_nemo, model_config
-from asrflow.export.riva.language import UNKNOWN_LANGUAGE, choose_language_code
+from asrflow.export.settings import UNKNOWN_LANGUAGE, choose_language_code
 from tests.support.export import facts_of
 
 SIZES = sorted(path.stem for path in (CONF_DIR / "model").glob("*conformer*.yaml"))

@@ -132,14 +132,14 @@ def test_where_fp16_overflows_the_scripts_build_in_fp32(tmp_path, cli, no_tools)
 @needs_riva_tools
 @slow
 def test_a_graph_with_weights_beside_it_is_checked_quantised_and_packed(tmp_path, cli, monkeypatch):
-    from asrflow.acoustic.onnx import int8, trace
+    from asrflow.acoustic.onnx import trace
 
     def trace_as_past_2_gb(model, path, opset, trace_graph=trace.trace_graph):
         trace_graph(model, path, opset)
         onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
 
     monkeypatch.setattr(trace, "trace_graph", trace_as_past_2_gb)
-    monkeypatch.setattr(int8, "_EXTERNAL_FROM_BYTES", 0)
+    monkeypatch.setattr(trace, "_EXTERNAL_FROM_BYTES", 0)
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     small_conformer(tmp_path, **FAST).save_to(tmp_path / "large.nemo")
     command = ("export", "--json", "--from", tmp_path / "large.nemo", f"root={tmp_path}/workspace")

@@ -13,7 +13,8 @@ import soundfile
 from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx import check
-from asrflow.acoustic.onnx.streaming import check_chunk_graph, trace_chunk_graph
+from asrflow.acoustic.onnx.check import check_chunk_graph
+from asrflow.acoustic.onnx.streaming import trace_chunk_graph
 from asrflow.base.errors import AsrflowError
 from asrflow.export.nemo_copy import model_config
 from asrflow.scoring.errors import count_errors
@@ -67,7 +68,7 @@ def test_the_check_passes_a_fastconformer_and_refuses_other_caches(make_cache_aw
     graph = onnx.load(path)
     onnx.helper.set_model_props(graph, {name: str(size) for name, size in sizes.items()})
     onnx.save(graph, path)
-    assert check_chunk_graph(model, path, demo_rows(3), 1e-3)["max_logit_difference"] < 1e-3
+    assert check_chunk_graph(model, path, demo_rows(3), 1e-3)[0] < 1e-3
 
     model.encoder.att_context_size = [4, 3]
     model.lookaheads = [replace(model.lookaheads[0], left=4)]

@@ -22,7 +22,7 @@ def facts(normalize="NA", **encoder):
 
 
 def test_the_first_lookahead_is_the_default():
-    found = lookaheads_of(facts().config)
+    found = lookaheads_of(facts().info.network)
     assert [each.ms for each in found] == [1040, 480, 80, 0]
     assert choose_lookahead(found, None) == Lookahead(70, 13, 80)
     assert choose_lookahead(found, 0).chunk_ms == 80
@@ -40,7 +40,7 @@ def test_the_first_lookahead_is_the_default():
     ],
 )
 def test_a_model_that_sees_past_its_chunk_or_never_forgets_is_not_cache_aware(change):
-    assert lookaheads_of(facts(**change).config) == []
+    assert lookaheads_of(facts(**change).info.network) == []
     with pytest.raises(UserError, match="needs a cache-aware model"):
         choose_lookahead([], 80)
 

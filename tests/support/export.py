@@ -7,6 +7,7 @@ from itertools import islice
 import pytest
 
 from asrflow.acoustic.heads import ctc
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 from asrflow.export.facts import ModelFacts
@@ -97,10 +98,10 @@ def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁
     config = {
         "encoder": ENCODER | dict(encoder),
         "preprocessor": PREPROCESSOR | dict(preprocessor),
-        "tokenizer": {"type": tokenizer},
     }
     factor = config["encoder"]["subsampling_factor"]
-    return ModelFacts("EncDecCTCModelBPE", config, pieces, factor, 1000, 200.0)
+    info = ModelInfo(config, "decoder", list(pieces), tokenizer, "ctc", 0.0)
+    return ModelFacts("EncDecCTCModelBPE", info, pieces, factor, 1000, 200.0)
 
 
 def demo_rows(count):

@@ -1,20 +1,21 @@
 """The model card. It holds no path of the workspace, so that it can be published as it is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from asrflow.base.console import format_rate
+from asrflow.base.console import format_rate, printable
 from asrflow.base.settings import dotted_items
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.card_usage import loading, requests
 from asrflow.export.facts import ModelFacts
-from asrflow.export.markdown import plain, table
-from asrflow.export.precision import describe_precision
-from asrflow.io.rows import SPLITS
+from asrflow.export.metrics import ExportMetrics
+from asrflow.export.served import Served
+from asrflow.scoring.evaluation import Scores
+from asrflow.store.artifact import Artifact
+from asrflow.tokenizer.metrics import TokenizerMetrics
 
-Record = Mapping[str, Any]
-Table = tuple[Sequence[str], Sequence[Sequence[str]]]
-
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _ENCODER_SETTINGS = ("n_layers", "d_model", "n_heads", "conv_kernel_size", "att_context_size")
 _NOT_RECORDED = "Not recorded: the model was trained elsewhere."
 _IN_WINDOWS = "with the streaming script's chunks and padding, each window normalised by itself"
@@ -23,19 +24,15 @@ _THROUGH_CACHES = "with the model run through its caches, where Riva reads the p
 
 @dataclass(frozen=True)
 class Card:
-    """Takes the export's metrics, and the records of the artifacts behind it."""
-
     name: str
     facts: ModelFacts
     model_digest: str
-    export: Record
-    train: Record | None
-    merge: Record | None
-    tokenizer: Record | None
-    scores: Mapping[tuple[str, str], Record]
-    """By set and decoding."""
-    lineage: Sequence[Record]
-    latencies: Table | None = None
+    export: ExportMetrics
+    served: Served
+    train: Artifact | None
+    merge: Artifact | None
+    tokenizer: Artifact | None
+    lineage: Sequence[Artifact]
 
     def text(self) -> str:
         sections = {
@@ -60,65 +57,66 @@ class Card:
         return "\n\n".join(blocks) + "\n"
 
     def _scores(self) -> Iterator[str]:
-        if not (served := self.export["served"]):
+        if not (served := self.export.served):
             yield "None: there was no dev or test set."
             return
-        rate = self.export["leading_rate"]
-        yield table(*served_table(served, rate))
+        yield table(*self.export.served_table())
         yield (
             "No Riva server was asked: asrflow computed these scores itself. Offline is the "
-            f"scripts' {self.export['decoder']} decoder on each whole row. Streaming is that "
+            f"scripts' {self.export.decoder} decoder on each whole row. Streaming is that "
             f"decoder {_THROUGH_CACHES if self.facts.lookahead else _IN_WINDOWS}. "
             "Streaming is slow to score, so it has a bounded part of a set "
             "(`export.streaming_seconds`), and the other two are given for the same rows."
         )
-        if values := self.export["flashlight"]:
+        if values := self.export.flashlight:
             listed = ", ".join(f"`{name}={value:g}`" for name, value in values.items())
             yield f"The scripts carry the values that were scored: {listed}."
-        if self.export["boosted_phrases"]:
+        if self.export.boosted_phrases:
             yield "The offline and streaming scores are with the boosted phrases."
         interval = "95 % interval"
         header = ("set", "decoding", "WER", interval, "CER", interval, "words", "rows")
-        yield table(header, (_score_row(*label, scores) for label, scores in self.scores.items()))
+        yield table(
+            header, (_score_row(*label, scores) for label, scores in self.served.scores().items())
+        )
         yield "The intervals are bootstrapped. What was tuned on dev scores a little better there."
-        if self.latencies:
+        if latencies := self.served.latencies():
             yield "Through the caches, at each lookahead. The graphs have the chosen one."
-            yield table(*self.latencies)
+            yield table(*latencies)
         for split, scores in served.items():
-            if seen := scores["rows_trained_on"]:
+            if seen := scores.rows_trained_on:
                 yield f"The model was trained on {seen:,} of the {split} rows."
 
     def _data(self) -> Iterator[str]:
         if self.merge is None:
             yield _NOT_RECORDED
             return
-        metrics = self.merge["metrics"]
-        parts = [(source["split"], source["name"], source) for source in metrics["sources"]]
-        parts += [(split, "(all)", metrics[split]) for split in SPLITS]
-        parts.sort(key=lambda part: SPLITS.index(part[0]))
-        yield table(
-            ("set", "source", "rows", "hours"),
-            (
-                (split, name, f"{size['rows']:,}", f"{size['hours']:,.3f}")
-                for split, name, size in parts
-            ),
-        )
-        yield f"Alphabet of the training text: {plain(metrics['train']['alphabet'][:200])}"
-        if not self.merge["config"]["corpus"]["train"]:
+        metrics = MergeMetrics.of(self.merge)
+        rows = []
+        for split, whole in metrics.splits.items():
+            sizes = [(each.name, each.rows, each.hours) for each in metrics.sources_of(split)]
+            sizes.append(("(all)", whole.rows, whole.hours))
+            rows += [(split, name, f"{count:,}", f"{hours:,.3f}") for name, count, hours in sizes]
+        yield table(("set", "source", "rows", "hours"), rows)
+        yield f"Alphabet of the training text: {plain(metrics.train.alphabet[:200])}"
+        if not self.merge.config["corpus"]["train"]:
             yield "This is asrflow's demo corpus: synthetic German, spoken by espeak-ng."
 
     def _model(self) -> Iterator[str]:
-        facts = self.facts
-        kind = self.tokenizer["metrics"]["kind"] if self.tokenizer else facts.tokenizer_type
+        facts, encoder = self.facts, self.facts.info.encoder
+        kind = (
+            TokenizerMetrics.of(self.tokenizer).kind
+            if self.tokenizer
+            else facts.info.tokenizer_type or "char"
+        )
         rows = [
             ("class", facts.model_class),
-            ("encoder", facts.encoder_class),
-            *((name, facts.encoder[name]) for name in _ENCODER_SETTINGS if name in facts.encoder),
+            ("encoder", facts.info.encoder_class),
+            *((name, encoder[name]) for name in _ENCODER_SETTINGS if name in encoder),
             ("subsampling", f"{facts.subsampling_factor}×, {facts.ms_per_timestep} ms a timestep"),
             ("features", facts.feature_summary),
             ("tokenizer", f"{kind}, {len(facts.pieces):,} pieces"),
-            ("language code in Riva", self.export["language_code"]),
-            ("decoder in Riva", self.export["decoder"]),
+            ("language code in Riva", self.export.language_code),
+            ("decoder in Riva", self.export.decoder),
         ]
         yield table(("property", "value"), rows)
 
@@ -126,7 +124,7 @@ class Card:
         if self.train is None:
             yield _NOT_RECORDED
             return
-        settings, metrics = self.train["settings"], self.train["metrics"]
+        settings, metrics = self.train.settings, self.train.metrics
         yield f"{metrics['steps']:,} steps. The weights are {plain(metrics['final_model'])}."
         training = {name: settings["model"].get(name) for name in ("optim", "spec_augment")}
         items = dotted_items({**settings, "model": training})
@@ -135,78 +133,54 @@ class Card:
     def _check(self) -> Iterator[str]:
         export = self.export
         yield (
-            f"`onnx/model.onnx` has opset {export['opset']} and IR version {export['ir_version']}. "
-            f"In onnxruntime, in batches of up to {max(export['checked_batch_sizes'])} and on "
-            f"audio of {export['checked_seconds'][0]:g} to {export['checked_seconds'][-1]:g} s, "
-            f"its log-probabilities were within {export['max_logit_difference']:.1e} of PyTorch's."
+            f"`onnx/model.onnx` has opset {export.opset} and IR version {export.ir_version}. "
+            f"In onnxruntime, in batches of up to {max(export.checked_batch_sizes)} and on "
+            f"audio of {export.checked_seconds[0]:g} to {export.checked_seconds[-1]:g} s, "
+            f"its log-probabilities were within {export.max_logit_difference:.1e} of PyTorch's."
         )
-        if chunked := export["onnx_streaming"]:
+        if chunked := export.onnx_streaming:
             yield (
-                f"`onnx-streaming/model.onnx`, run in chunks of {chunked['latency_ms']} ms, was "
-                f"within {chunked['max_logit_difference']:.1e} of PyTorch's pass over each row."
+                f"`onnx-streaming/model.onnx`, run in chunks of {chunked.latency_ms} ms, was "
+                f"within {chunked.max_logit_difference:.1e} of PyTorch's pass over each row."
             )
-        yield table(*graph_table(export))
-        yield plain(f"Precision in Riva: {describe_precision(export)}")
+        yield table(*export.graph_table())
+        yield plain(f"Precision in Riva: {export.describe_precision()}")
 
     def _limits(self) -> Iterator[str]:
         lines = ["asrflow has not run the Riva scripts against a server."]
         if longest := self.facts.longest_seconds:
             lines.append(f"The ONNX graph takes up to {longest:g} s of audio at a time.")
-        lines += [f"Left out: {gap}" for gap in self.export["left_out"]]
-        lines += [f"Warning: {warning}" for warning in self.export["warnings"]]
+        lines += [f"Left out: {gap}" for gap in self.export.left_out]
+        lines += [f"Warning: {warning}" for warning in self.export.warnings]
         yield "\n".join(f"- {plain(line.replace('`', ''))}" for line in lines)
 
     def _lineage(self) -> Iterator[str]:
         yield f"SHA-256 of `model.nemo`: `{self.model_digest}`"
         if self.lineage:
-            yield table(
-                ("stage", "key", "built (UTC)", "asrflow", "NeMo"),
-                (
-                    (
-                        record["stage"],
-                        record["key"],
-                        record["created"][:16].replace("T", " "),
-                        *(
-                            record["packages"].get(name, "-")
-                            for name in ("asrflow", "nemo_toolkit")
-                        ),
-                    )
-                    for record in self.lineage
-                ),
-            )
+            header = ("stage", "key", "built (UTC)", "asrflow", "NeMo")
+            yield table(header, map(_lineage_row, self.lineage))
             yield "In the workspace, `asrflow show KEY` prints what made each."
 
 
-def served_table(served: Record, rate: str) -> Table:
-    rows = []
-    for split, whole in served.items():
-        part = whole["part"]
-        if not part or part["rows"] < whole["rows"]:
-            rows.append((split, f"{whole['rows']:,}", whole["greedy"], whole["offline"], None))
-        if part:
-            count = f"{part['rows']:,} of {whole['rows']:,}"
-            rows.append((split, count, part["greedy"], part["offline"], part["streaming"]))
-    header = [f"{name} {rate.upper()}" for name in ("greedy", "offline", "streaming")]
-    return ["set", "rows", *header], [[*row[:2], *map(format_rate, row[2:])] for row in rows]
+def _lineage_row(made: Artifact) -> list[str]:
+    versions = (made.packages.get(name, "-") for name in ("asrflow", "nemo_toolkit"))
+    return [made.stage, made.key, made.created[:16].replace("T", " "), *versions]
 
 
-def graph_table(export: Record) -> Table:
-    rows = [
-        (name, f"{export[f'{kind}_bytes'] / 1e6:,.1f} MB", format_rate(export[f"{kind}_wer"]))
-        for name, kind in (("onnx/model.onnx", "onnx"), ("onnx/model.int8.onnx", "int8"))
-    ]
-    if chunked := export.get("onnx_streaming"):
-        size = f"{chunked['bytes'] / 1e6:,.1f} MB"
-        rows.append(("onnx-streaming/model.onnx", size, format_rate(chunked["wer"])))
-    header = ("model", "size", f"greedy WER on {export['checked_rows']:,} dev rows")
-    return header, [("in PyTorch", "-", format_rate(export["pytorch_wer"])), *rows]
-
-
-def _score_row(split: str, decoding: str, scores: Record) -> list[str]:
+def _score_row(split: str, decoding: str, scores: Scores) -> list[str]:
     cells = [split, decoding]
-    for rate in ("wer", "cer"):
-        cells += [
-            format_rate(scores[rate]),
-            " to ".join(map(format_rate, scores[f"{rate}_interval"])),
-        ]
-    return [*cells, f"{scores['words']:,}", f"{scores['rows']:,}"]
+    for metric in ("wer", "cer"):
+        interval = " to ".join(map(format_rate, scores.interval(metric)))
+        cells += [format_rate(scores.rate(metric)), interval]
+    return [*cells, f"{scores.words:,}", f"{scores.rows:,}"]
+
+
+def plain(value: object) -> str:
+    """On one line, and with nothing that Markdown or HTML would act on."""
+    text = " ".join(printable(value).split()).encode(errors="backslashreplace").decode()
+    return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(map(plain, line))} |" for line in lines)

@@ -1,9 +1,9 @@
 """The model card's instructions: how to load the model, and what a Riva request can ask for."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from asrflow.export.facts import ModelFacts
+from asrflow.export.metrics import ExportMetrics
 
 # sherpa-onnx decodes a chunk once it has the first frame of the next.
 _TAIL_MS = 100
@@ -107,9 +107,9 @@ The scripts give `riva-build` the grammars that write numbers, dates and amounts
 request with `verbatim_transcripts=True` goes without them, as the scores above do."""
 
 
-def loading(facts: ModelFacts, export: Mapping[str, Any]) -> Iterator[str]:
+def loading(facts: ModelFacts, export: ExportMetrics) -> Iterator[str]:
     yield "From this folder, with 16 kHz mono audio in `speech.wav`."
-    if export["client"]:
+    if export.client:
         yield _CLIENT
     yield _NEMO
     bands = facts.features["features"]
@@ -118,12 +118,12 @@ def loading(facts: ModelFacts, export: Mapping[str, Any]) -> Iterator[str]:
     else:
         yield _ONNX_ASR
     yield _LOADING.format(bands=bands)
-    if facts.tokenizer_type == "wpe":
+    if facts.info.tokenizer_type == "wpe":
         yield _WORDPIECE_NOTE
 
 
-def requests(export: Mapping[str, Any]) -> Iterator[str]:
-    if count := export["boosted_phrases"]:
-        yield _BOOSTING.format(count=count, language_code=export["language_code"])
-    if export["written_form"]:
+def requests(export: ExportMetrics) -> Iterator[str]:
+    if count := export.boosted_phrases:
+        yield _BOOSTING.format(count=count, language_code=export.language_code)
+    if export.written_form:
         yield _WRITTEN_FORM

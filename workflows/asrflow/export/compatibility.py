@@ -52,20 +52,20 @@ def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
 def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
     if facts.model_class not in _RIVA_MODELS:
         yield f"the class {facts.model_class}, which is no plain CTC model"
-    if facts.encoder_class not in _RIVA_ENCODERS:
-        yield f"the encoder {facts.encoder_class}"
-    if facts.encoder_class == "ConformerEncoder":
+    if facts.info.encoder_class not in _RIVA_ENCODERS:
+        yield f"the encoder {facts.info.encoder_class}"
+    if facts.info.encoder_class == "ConformerEncoder":
         yield from _unlike_published_conformers(facts)
-    if facts.tokenizer_type == "wpe":
+    if facts.info.tokenizer_type == "wpe":
         yield "a WordPiece tokenizer, where Riva's lexicon is spelled with SentencePiece"
-    if facts.tokenizer_type == "agg":
+    if facts.info.tokenizer_type == "agg":
         yield "one tokenizer for each language, which Riva does not support"
     if unusual := _unusual_features(facts):
         yield f"features unlike those of NVIDIA's Conformers ({_listed(unusual)})"
 
 
 def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
-    encoder = facts.encoder
+    encoder = facts.info.encoder
     context = list(encoder.get("att_context_size") or [-1, -1])
     if context != [-1, -1] and not facts.lookahead:
         yield f"local attention (att_context_size={context}), where NVIDIA's have full attention"

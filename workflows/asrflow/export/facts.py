@@ -1,10 +1,11 @@
 """What the files around a graph need to know of its model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from asrflow.io.lookaheads import Lookahead, lookaheads_of
+from asrflow.acoustic.model.info import ModelInfo
+from asrflow.io.lookaheads import Lookahead
 
 # NeMo's defaults, which are also the features that the ONNX clients compute.
 STANDARD_FEATURES: dict[str, Any] = {
@@ -26,8 +27,7 @@ STANDARD_FEATURES: dict[str, Any] = {
 @dataclass(frozen=True)
 class ModelFacts:
     model_class: str
-    config: Mapping[str, Any]
-    """NeMo's config of the model."""
+    info: ModelInfo
     pieces: Sequence[str]
     """By id, without the blank."""
     subsampling_factor: int
@@ -38,7 +38,7 @@ class ModelFacts:
     @property
     def features(self) -> dict[str, Any]:
         nemo_defaults = {**STANDARD_FEATURES, "window_size": 0.02, "features": 64}
-        given = self.config["preprocessor"]
+        given = self.info.network["preprocessor"]
         features = {name: given.get(name, default) for name, default in nemo_defaults.items()}
         window = round(features["window_size"] * features["sample_rate"])
         features["n_fft"] = given.get("n_fft") or 1 << (window - 1).bit_length()
@@ -62,20 +62,7 @@ class ModelFacts:
     @property
     def lookahead(self) -> Lookahead | None:
         """The default of a cache-aware model, which is the one in its graphs."""
-        return next(iter(lookaheads_of(self.config)), None)
-
-    @property
-    def encoder(self) -> Mapping[str, Any]:
-        return self.config["encoder"]
-
-    @property
-    def encoder_class(self) -> str:
-        return self.encoder.get("_target_", "").rpartition(".")[2]
-
-    @property
-    def tokenizer_type(self) -> str:
-        """NeMo's `bpe` (any SentencePiece model), `wpe` or `agg`; `char` with no tokenizer."""
-        return (self.config.get("tokenizer") or {}).get("type", "char")
+        return next(iter(self.info.lookaheads), None)
 
     @property
     def feature_summary(self) -> str:

@@ -1,15 +1,17 @@
-"""The `.nemo` file as an export ships it, and its config. Neither needs NeMo."""
+"""The `.nemo` file as an export ships it: a plain CTC model, which is the form that Riva takes."""
 
-import io
-import shutil
-import tarfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
+from asrflow.acoustic.model.info import ModelInfo
+from asrflow.base.console import note
 from asrflow.io.lookaheads import Lookahead
-from asrflow.io.nemo_file import CONFIG_FILE, open_nemo
+from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE, open_nemo, rewrite_nemo
+
+_MODELS = "nemo.collections.asr.models"
+_OF_THE_TRANSDUCER = ("decoder", "joint", "decoding", "loss", "model_defaults")
 
 
 def model_config(nemo: Path) -> Any:
@@ -17,18 +19,17 @@ def model_config(nemo: Path) -> Any:
         return OmegaConf.create(archive.read(CONFIG_FILE).decode())
 
 
-def tokenizer_type(nemo: Path) -> str:
-    """NeMo's `bpe`, `wpe` or `agg`; `char` with no tokenizer."""
-    return OmegaConf.select(model_config(nemo), "tokenizer.type", default="char").lower()
-
-
 def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) -> None:
     """The same weights and tokenizer. The config loses the folder that the tokenizer came from.
 
     `lookahead` becomes the first of the model's, which NeMo and Riva take as its default.
     """
-    config = model_config(source)
-    before = OmegaConf.to_yaml(config)
+    config, replaced = model_config(source), {}
+    if ModelInfo.of_file(source).is_hybrid:
+        from asrflow.acoustic.model.weights import ctc_side_of
+
+        note("The model is a hybrid. Its encoder and CTC head are exported as a CTC model.")
+        config, replaced[WEIGHTS_FILE] = _without_transducer(config), ctc_side_of(source)
     if "dir" in (config.get("tokenizer") or ()):
         config.tokenizer.dir = "."
     # Riva, unlike NeMo, does not count the vocabulary where the number is left open.
@@ -36,15 +37,16 @@ def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) ->
         config.decoder.num_classes = len(config.decoder.vocabulary)
     if lookahead:
         _put_first(config.encoder, [lookahead.left, lookahead.right])
-    if (text := OmegaConf.to_yaml(config)) == before:
-        shutil.copyfile(source, target)
-        return
-    with tarfile.open(source) as original, tarfile.open(target, "w") as copy:
-        for member in original:
-            content = original.extractfile(member) if member.isfile() else None
-            if PurePosixPath(member.name).name == CONFIG_FILE:
-                content, member.size = io.BytesIO(text.encode()), len(text.encode())
-            copy.addfile(member, content)
+    rewrite_nemo(source, target, {CONFIG_FILE: OmegaConf.to_yaml(config).encode(), **replaced})
+
+
+def _without_transducer(hybrid: Any) -> Any:
+    config: Any = OmegaConf.to_container(hybrid, resolve=True)
+    ctc = config.pop("aux_ctc")
+    config = {name: value for name, value in config.items() if name not in _OF_THE_TRANSDUCER}
+    config |= {name: ctc[name] for name in ("decoder", "decoding") if name in ctc}
+    config["target"] = f"{_MODELS}.EncDecCTCModel{'BPE' if 'tokenizer' in config else ''}"
+    return OmegaConf.create(config)
 
 
 def _put_first(encoder: Any, context: list[int]) -> None:

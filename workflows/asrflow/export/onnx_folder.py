@@ -51,12 +51,15 @@ def graph_bytes(graph: Path) -> int:
 
 
 def _write_symbols(path: Path, facts: ModelFacts) -> None:
-    symbols = [*(_client_symbol(piece, facts.tokenizer_type) for piece in facts.pieces), "<blk>"]
+    symbols = [
+        *(_client_symbol(piece, facts.info.tokenizer_type) for piece in facts.pieces),
+        "<blk>",
+    ]
     lines = "".join(f"{symbol} {index}\n" for index, symbol in enumerate(symbols))
     path.write_text(lines, encoding="utf-8")
 
 
-def _client_symbol(piece: str, tokenizer_type: str) -> str:
+def _client_symbol(piece: str, tokenizer_type: str | None) -> str:
     """Both clients know one way to mark a word's start: SentencePiece's."""
     if tokenizer_type == "wpe":
         return piece[2:] if piece.startswith("##") and piece[2:] else _WORD_START + piece

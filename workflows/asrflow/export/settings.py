@@ -1,20 +1,19 @@
 """Typed settings of the export."""
 
+import locale
 import re
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, field_validator
 
-from asrflow.base.settings import (
-    Auto,
-    NonNegative,
-    Number,
-    PositiveInt,
-    Settings,
-)
+from asrflow.base.settings import Auto, Choice, NonNegative, Number, PositiveInt, Settings
 
 # NVIDIA's values for its English Conformer-CTC.
 UNTUNED = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}
+# Where NVIDIA's own models have another region than the locale's usual one.
+_RIVA_CODES = {"ar": "ar-AR", "es": "es-US", "pt": "pt-BR"}
+_KEY = "export.language_code"
+UNKNOWN_LANGUAGE = Choice(_KEY, "en-US", "text.language is not set; this is only a placeholder")
 
 
 class FlashlightSettings(Settings):
@@ -42,3 +41,14 @@ class ExportSettings(Settings):
         if not re.fullmatch(r"[A-Za-z]{2,8}(-[A-Za-z0-9]{1,8})*", code):
             raise ValueError("should be auto, or a language tag such as de-DE")
         return code
+
+
+def choose_language_code(language: str | None) -> Choice:
+    """Riva's codes name a region, so a bare language gets its usual one: de becomes de-DE."""
+    if not language:
+        return UNKNOWN_LANGUAGE
+    code = language.replace("_", "-")
+    if "-" not in code:
+        with_region = locale.normalize(code).partition(".")[0].partition("@")[0].replace("_", "-")
+        code = _RIVA_CODES.get(code) or (with_region if with_region.startswith(code) else code)
+    return Choice(_KEY, code, f"the language is {language}")

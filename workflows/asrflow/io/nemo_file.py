@@ -1,7 +1,8 @@
-"""Reading the files inside a `.nemo` archive, without NeMo."""
+"""Reading and replacing the files inside a `.nemo` archive, without NeMo."""
 
+import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -42,3 +43,13 @@ def open_nemo(nemo_path: Path) -> Iterator[NemoFile]:
             yield NemoFile(archive)
     except (OSError, EOFError, UnicodeDecodeError, tarfile.TarError, YAMLError) as error:
         raise unreadable(nemo_path, first_line(error)) from error
+
+
+def rewrite_nemo(source: Path, target: Path, replaced: Mapping[str, bytes]) -> None:
+    """A copy in which the files of these names have other content."""
+    with tarfile.open(source) as original, tarfile.open(target, "w") as copy:
+        for member in filter(tarfile.TarInfo.isfile, original):
+            content = original.extractfile(member)
+            if new := replaced.get(PurePosixPath(member.name).name):
+                content, member.size = io.BytesIO(new), len(new)
+            copy.addfile(member, content)

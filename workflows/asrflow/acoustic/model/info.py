@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from asrflow.base.errors import UserError, first_line
+from asrflow.io.lookaheads import Lookahead, lookaheads_of
 from asrflow.io.nemo_file import CONFIG_FILE, open_nemo, unreadable
 from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import VOCAB_FILE, tokenizer_files_in_nemo
@@ -71,6 +72,18 @@ class ModelInfo:
     def is_hybrid(self) -> bool:
         return self.head == "ctc_decoder"
 
+    @property
+    def encoder(self) -> dict[str, Any]:
+        return self.network.get("encoder", {})
+
+    @property
+    def encoder_class(self) -> str:
+        return _class_name(self.encoder.get("_target_"))
+
+    @property
+    def lookaheads(self) -> list[Lookahead]:
+        return lookaheads_of(self.network)
+
     def require_ctc_output(self, subject: str) -> None:
         if self.decoder != "ctc":
             kind = "is a transducer, with" if self.decoder else "has"
@@ -80,7 +93,7 @@ class ModelInfo:
             )
 
     def require_tunable(self, subject: str) -> None:
-        encoder = _class_name(self.network.get("encoder", {}).get("_target_"))
+        encoder = self.encoder_class
         if encoder != "ConformerEncoder" or "preprocessor" not in self.network:
             raise UserError(
                 f"{subject} has {f'the encoder {encoder}' if encoder else 'no speech encoder'}. "

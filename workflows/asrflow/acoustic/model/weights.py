@@ -33,3 +33,14 @@ def weights_in(nemo_path: Path) -> dict[str, Any]:
         return torch.load(content, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
         raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error
+
+
+def ctc_side_of(hybrid: Path) -> bytes:
+    """The weights file of the plain CTC model that has this hybrid's encoder and CTC head."""
+    weights = {
+        name.removeprefix("ctc_"): weight
+        for name, weight in weights_in(hybrid).items()
+        if name.startswith(("preprocessor.", "encoder.", "ctc_decoder."))
+    }
+    torch.save(weights, content := io.BytesIO())
+    return content.getvalue()

@@ -1,7 +1,6 @@
 """Whether the graph's activations fit into fp16, in which Riva runs a model by default."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import onnx
 from onnx.helper import make_node, make_tensor_value_info
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx.session import Session
+from asrflow.acoustic.onnx.graph import Graph
 from asrflow.io.rows import Audio
 
 # Other operators only move, pick or shrink values.
@@ -20,25 +19,20 @@ _GROWING = (
 _PEAKS = "peaks"
 
 
-@dataclass(frozen=True)
-class Peak:
-    value: float
-    node: str
-
-
-def largest_activation(model: AcousticModel, graph: Path, clips: Iterable[Audio]) -> Peak:
+def largest_activation(
+    model: AcousticModel, graph: Path, clips: Iterable[Audio]
+) -> tuple[float, str]:
+    """With the name of its node."""
     # Beside the graph, where the weights of a large one lie.
     watched = graph.with_suffix(".watched")
     try:
         nodes = _watch(graph, watched)
-        session = Session(watched, as_written=True)
+        running = Graph(model, watched, as_written=True)
     finally:
         watched.unlink(missing_ok=True)
     batches = (model.features([clip]) for clip in clips)
-    peaks = np.max(
-        [session.run(features, lengths, _PEAKS) for features, lengths in batches], axis=0
-    )
-    return Peak(float(peaks.max()), nodes[int(peaks.argmax())])
+    peaks = np.max([running.run(*batch, _PEAKS).numpy() for batch in batches], axis=0)
+    return float(peaks.max()), nodes[int(peaks.argmax())]
 
 
 def _watch(source: Path, target: Path) -> list[str]:

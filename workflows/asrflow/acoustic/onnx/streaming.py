@@ -6,22 +6,15 @@ those of one pass over all audio.
 """
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from asrflow.acoustic.decoding.batching import batches
-from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx.check import noise, refusal
-from asrflow.acoustic.onnx.session import Session
-from asrflow.io.rows import Audio, Row
-from asrflow.scoring.errors import count_errors
+from asrflow.acoustic.onnx.graph import Graph
 
 _CACHES = ("cache_last_channel", "cache_last_time", "cache_last_channel_len")
 _INPUTS = ("audio_signal", "length", *_CACHES)
@@ -29,7 +22,6 @@ _OUTPUTS = (
     *("logprobs", "encoded_lengths"),
     *("cache_last_channel_next", "cache_last_time_next", "cache_last_channel_next_len"),
 )
-_BATCH_SECONDS = 60.0
 
 
 class _ChunkStep(nn.Module):
@@ -120,58 +112,18 @@ def trace_chunk_graph(model: AcousticModel, path: Path, opset: int) -> dict[str,
     }
 
 
-def check_chunk_graph(
-    model: AcousticModel, graph: Path, rows: Sequence[Row], tolerance: float
-) -> dict[str, Any]:
-    """Against PyTorch's one pass over each row, and over noise that outlasts the caches."""
-    assert model.lookahead is not None
-    session, decoder = Session(graph), CtcRecogniser(model)
-    texts: dict[int, str] = {}
-    seconds = (2 * model.lookahead.left + model.lookahead.chunk_frames) * model.frame_seconds
-    largest = _compare(model, session, [noise(seconds)], tolerance)[0]
-    for batch in batches(rows, _BATCH_SECONDS):
-        clips = [rows[index].load_audio() for index in batch]
-        difference, found = _compare(model, session, clips, tolerance)
-        largest = max(largest, difference)
-        texts.update(zip(batch, decoder.texts(list(found)), strict=True))
-    counts = count_errors([rows[index].text for index in texts], list(texts.values()))
-    return {"max_logit_difference": largest, "wer": counts.wer if rows else None}
-
-
-def _compare(
-    model: AcousticModel, session: Session, clips: Sequence[Audio], tolerance: float
-) -> tuple[float, Tensor]:
-    """As from a client, silence follows each clip."""
-    assert model.lookahead is not None
-    frames = model.lookahead.chunk_frames
-    chunk = frames * model.samples_per_frame
-    chunks = math.ceil(max(map(len, clips)) / chunk) + 1
-    clips = [np.pad(clip, (0, chunks * chunk - len(clip))) for clip in clips]
-    expected = torch.stack(model.log_probs(clips))[:, : chunks * frames]
-    try:
-        found = _run_chunks(session, model.features(clips)[0], chunks)
-    except Exception as error:  # onnxruntime's errors share no narrower base
-        raise refusal(f"for streaming fails on a batch of {len(clips)}: {error}") from error
-    difference = float((found - expected).abs().max())
-    if not difference <= tolerance:  # NaN fails too
-        raise refusal(
-            f"for streaming differs from PyTorch by {difference:.2g} in a log-probability "
-            f"(limit: export.tolerance={tolerance:g})"
-        )
-    return difference, found
-
-
-def _run_chunks(session: Session, features: Tensor, chunks: int) -> Tensor:
-    """With the sizes from the graph's metadata, as a client takes them."""
-    sizes, count = session.metadata, len(features)
-    window, parts = int(sizes["window_size"]), []
-    caches = [
-        np.zeros([count, *(int(sizes[f"{name}_dim{axis}"]) for axis in (1, 2, 3))], np.float32)
-        for name in _CACHES[:2]
-    ] + [np.zeros(count, np.int64)]
-    for start in range(0, chunks * window, window):
-        chunk = features[..., start : start + window].numpy()
-        inputs = (chunk, np.full(count, window, np.int64), *caches)
-        log_probs, _, *caches = session.outputs(dict(zip(_INPUTS, inputs, strict=True)))
-        parts.append(torch.from_numpy(log_probs))
-    return torch.cat(parts, dim=1)
+class ChunkGraph(Graph):
+    def run(self, features: Tensor, lengths: Tensor, output: str = "logprobs") -> Tensor:
+        """The whole chunks of the features, with the sizes that a client finds in the metadata."""
+        sizes, count = self._session.get_modelmeta().custom_metadata_map, len(features)
+        window, parts = int(sizes["window_size"]), []
+        caches = [
+            np.zeros([count, *(int(sizes[f"{name}_dim{axis}"]) for axis in (1, 2, 3))], np.float32)
+            for name in _CACHES[:2]
+        ] + [np.zeros(count, np.int64)]
+        for start in range(0, features.shape[-1] - window + 1, window):
+            chunk = features[..., start : start + window].numpy()
+            inputs = (chunk, np.full(count, window, np.int64), *caches)
+            log_probs, _, *caches = self._session.run(None, dict(zip(_INPUTS, inputs, strict=True)))
+            parts.append(torch.from_numpy(log_probs))
+        return torch.cat(parts, dim=1)

@@ -4,33 +4,28 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from omegaconf import OmegaConf
+from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.errors import UserError
 
 _TRACED_LENGTHS = (256, 181)
+# From here the 8-bit graph, too, may be past protobuf's limit of 2 GB.
+_EXTERNAL_FROM_BYTES = 5 * 10**9
 
 
-def describe_model(model: AcousticModel) -> dict[str, Any]:
-    """The fields of `export.facts.ModelFacts`."""
-    positions = _positions(model)
-    return {
-        "model_class": type(model.nemo).__name__,
-        "config": OmegaConf.to_container(model.nemo.cfg),
-        "pieces": model.pieces,
-        "subsampling_factor": model.subsampling_factor,
-        "parameters": model.parameter_count,
-        "longest_seconds": positions and round(positions * model.frame_seconds, 2),
-    }
+def cover_seconds(model: AcousticModel, seconds: float) -> float | None:
+    """Grow a short table of positions now: PyTorch does so on demand, but a graph cannot.
 
-
-def cover_seconds(model: AcousticModel, seconds: float) -> None:
-    """Grow a short table of positions now: PyTorch does so on demand, but a graph cannot."""
-    if positions := _positions(model):
-        needed = math.ceil(seconds / model.frame_seconds) + 8
-        model.encoder.set_max_audio_length(max(positions, needed))
+    Returns the seconds that the table covers, if the model has one.
+    """
+    if getattr(model.encoder, "self_attention_model", None) not in ("rel_pos", "abs_pos"):
+        return None
+    positions = max(model.encoder.max_audio_length, math.ceil(seconds / model.frame_seconds) + 8)
+    model.encoder.set_max_audio_length(positions)
+    return round(positions * model.frame_seconds, 2)
 
 
 def trace_graph(model: AcousticModel, path: Path, opset: int) -> None:
@@ -47,7 +42,39 @@ def trace_graph(model: AcousticModel, path: Path, opset: int) -> None:
         ) from error
 
 
-def _positions(model: AcousticModel) -> int | None:
-    if getattr(model.encoder, "self_attention_model", None) not in ("rel_pos", "abs_pos"):
+def write_int8(graph: Path, target: Path, graph_bytes: int) -> None:
+    """Only matrix products: onnxruntime's 8-bit convolutions are slower than its float ones."""
+    quantize_dynamic(
+        graph,
+        target,
+        op_types_to_quantize=["MatMul"],
+        per_channel=True,
+        # Signed weights can saturate on processors without VNNI.
+        weight_type=QuantType.QUInt8,
+        use_external_data_format=graph_bytes > _EXTERNAL_FROM_BYTES,
+    )
+
+
+def feature_arrays(model: AcousticModel) -> dict[str, Any] | None:
+    """From these a client computes the features with numpy alone.
+
+    None for features other than log-mel bands, plain or normalised band by band.
+    """
+    source = getattr(model.nemo.preprocessor, "featurizer", None)
+    if type(source).__name__ != "FilterbankFeatures" or source is None or source.window is None:
         return None
-    return model.encoder.max_audio_length
+    kind = (source.log, source.log_zero_guard_type, source.frame_splicing, source.exact_pad)
+    is_plain = source.normalize in (None, False, "NA", "None")
+    if kind != (True, "add", 1, False) or not (is_plain or source.normalize == "per_feature"):
+        return None
+    margin = source.n_fft - source.win_length
+    return {
+        "rate": source.sample_rate,
+        "hop": source.hop_length,
+        "preemphasis": source.preemph or 0.0,
+        "window": np.pad(source.window.numpy(), (margin // 2, margin - margin // 2)),
+        "power": source.mag_power,
+        "filters": source.fb[0].numpy(),
+        "floor": source.log_zero_guard_value_fn(torch.zeros(1)),
+        "normalise": not is_plain,
+    }

@@ -87,7 +87,7 @@ def _classic_build(pipeline: Pipeline, mode: str) -> str:
             f'--decoding_language_model_arpa="$here/{ARPA_NAME}"',
             # NVIDIA documents the lexicon's form for SentencePiece alone.
             f'--decoding_lexicon="$here/{LEXICON_NAME}"'
-            if pipeline.facts.tokenizer_type == "bpe"
+            if pipeline.facts.info.tokenizer_type == "bpe"
             else f'--decoding_vocab="$here/{WORD_LIST_NAME}"',
         ]
     if pipeline.settings.written_form:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.settings import DecodingSettings
-from asrflow.export.nemo_copy import model_config
-from asrflow.io.lookaheads import Lookahead, choose_lookahead, lookaheads_of
+from asrflow.io.lookaheads import Lookahead, choose_lookahead
 from asrflow.pipeline.refs import TrainedModel
 
 
 def model_lookaheads(model: TrainedModel) -> list[Lookahead]:
-    return [] if model.hugging_face_ref else lookaheads_of(model_config(model.path))
+    return [] if model.hugging_face_ref else ModelInfo.of_file(model.path).lookaheads
 
 
 def describe_lookaheads(model: TrainedModel, settings: DecodingSettings) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 import tempfile
 from pathlib import Path
 
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json
 from asrflow.corpus.metrics import MergeMetrics
-from asrflow.export.nemo_copy import tokenizer_type
 from asrflow.io.rows import merged_manifest
 from asrflow.lm.building import UNSPELLABLE_FILE, LmRequest
 from asrflow.lm.metrics import LmMetrics
@@ -90,13 +90,13 @@ def _tokenizer(source: Path, has_word_lm: bool) -> Tokenizer | None:
     """A model that writes characters has none, and can take a word LM all the same."""
     if source.is_dir():
         return load_tokenizer(source)
-    kind = tokenizer_type(source)
+    kind = ModelInfo.of_file(source).tokenizer_type
     if kind == "agg":
         raise UserError(
             f"{source} has one tokenizer for each language, so a word has no one spelling and "
             "no LM can be used with it. Leave out lm.text, lm.arpa and corpus.train."
         )
-    if kind == "char" and has_word_lm:
+    if kind is None and has_word_lm:
         return None
     with tempfile.TemporaryDirectory() as scratch:
         return tokenizer_from_nemo(source, Path(scratch))

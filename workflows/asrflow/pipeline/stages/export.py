@@ -1,0 +1,288 @@
+"""export: a trained model as checked ONNX, as a folder for Riva, and with a model card."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.model.info import ModelInfo
+from asrflow.acoustic.settings import WIDEST_BEAM, SearchValues
+from asrflow.base.console import say, say_table, warn
+from asrflow.base.errors import UserError
+from asrflow.base.files import digest_json
+from asrflow.base.settings import Choice
+from asrflow.config.schema import Config
+from asrflow.corpus.metrics import MergeMetrics
+from asrflow.export.compatibility import export_obstacle
+from asrflow.export.metrics import ExportMetrics, GraphCheck
+from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
+from asrflow.export.riva.lexicon import ARPA_NAME
+from asrflow.export.riva.tools import find_tools
+from asrflow.export.served import Served
+from asrflow.export.settings import (
+    UNKNOWN_LANGUAGE,
+    UNTUNED,
+    ExportSettings,
+    FlashlightSettings,
+    choose_language_code,
+)
+from asrflow.io.lookaheads import choose_lookahead
+from asrflow.io.rows import merged_manifest, read_rows
+from asrflow.lm.metrics import LmMetrics
+from asrflow.pipeline.decoding.boost import boost_phrases
+from asrflow.pipeline.evaluations import tuned_values
+from asrflow.pipeline.graph import Stage
+from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
+from asrflow.pipeline.refs import TrainedModel
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages.evaluate.served import served_evaluations
+from asrflow.scoring.evaluation import EvaluationMetrics
+from asrflow.store.artifact import Artifact, Job
+from asrflow.text.scripts import is_unspaced
+from asrflow.text.written import WrittenForm, written_form_obstacle
+
+VERSION = 2
+# The evaluations by their labels among the inputs, and in the key's content.
+_SCORES = {"evaluate": "scores", "offline": "offline scores", "streaming": "streaming scores"}
+# From Riva's names to those of `decoding`.
+_DECODING_KEYS = {
+    "lm_weight": "lm_weight",
+    "word_insertion_score": "insertion_bonus",
+    "beam_size": "beam_size",
+}
+_UNTUNED = "NVIDIA's value, as there is no dev set to tune on"
+
+
+def check_before_training(run: Run) -> None:
+    if run.config.init_from:
+        subject = f"a model from init_from={run.config.init_from}"
+        _require_exportable(subject, run.parent.info)
+    if run.config.export.written_form is True:
+        _written_form(run)
+    boost_phrases(run.config)
+
+
+def prepare(run: Run) -> Job:
+    config, model = run.config, run.model
+    _require_exportable(str(model.path), info := ModelInfo.of_file(model.path))
+    lookahead = choose_lookahead(info.lookaheads, config.decoding.lookahead_ms)
+    written_form, phrases = _written_form(run), boost_phrases(config)
+    inputs = {"train": model.artifact} if model.artifact else {}
+    content = {"model": model.digest}
+    if info.is_hybrid:
+        content["part of the model"] = "encoder and CTC head"
+    if merges := run.held_out(*HELD_OUT):
+        inputs |= merge_inputs(merges)
+        content["dev"] = MergeMetrics.of(merges["dev"]).dev.digest
+
+    if model.artifact or config.lm.text or config.corpus.train or config.lm.arpa:
+        inputs["lm"] = run.need("lm")
+        content["word LM"] = inputs["lm"].digest(ARPA_NAME)
+    choices = _choices(run, model, has_lm="lm" in inputs)
+    resolved = {choice.key.removeprefix("export."): choice.value for choice in choices}
+    settings = config.export.model_copy(update=resolved | {"written_form": bool(written_form)})
+    if written_form:
+        content["grammars"] = f"{written_form.language} {written_form.version}"
+    if phrases and settings.decoder != "flashlight":
+        warn("Riva's greedy decoder cannot boost phrases, so decoding.boost is left out.")
+        phrases = []
+    if phrases:
+        content["decoding.boost"] = digest_json([*map(asdict, phrases)])
+
+    settings, tuned, evaluations = _score_decoder(run, settings, merges)
+    inputs |= evaluations
+    content |= {_SCORES[label]: each.key for label, each in evaluations.items()}
+    choices += tuned
+
+    tools, key = find_tools(), EncryptionKey.from_environment()
+    if tools:
+        content["Riva tools"] = tools.version
+        if key:
+            content["encryption"] = key.fingerprint(salt=model.digest)
+    elif key:
+        warn(f"{KEY_VARIABLE} is set, but without the Riva tools nothing is encrypted.")
+
+    def build(folder: Path) -> ExportMetrics:
+        lineage = [inputs[name] for name in (*_SCORES, "lm") if name in inputs]
+        lineage += [model.artifact, *run.store.ancestors(model.artifact)] if model.artifact else []
+        scores = {label: EvaluationMetrics.of(each) for label, each in evaluations.items()}
+        with chatter_to(log := folder / "export.log"):
+            from asrflow.export.build import Export
+
+            metrics = Export(
+                folder=folder,
+                name=config.name,
+                model=model.path,
+                served=Served(settings, **scores),
+                lookahead=lookahead,
+                dev=[*read_rows(merged_manifest(merges["dev"].path, "dev"))] if merges else [],
+                arpa=inputs["lm"].path / ARPA_NAME if "lm" in inputs else None,
+                phrases=phrases,
+                written_form=written_form,
+                tools=tools,
+                key=key if tools else None,
+                train=model.artifact,
+                merge=model.merge,
+                tokenizer=model.tokenizer,
+                lineage=list({each.label: each for each in lineage}.values()),
+                left_out=[*_grammars_left_out(config)],
+                warnings=[*_warnings(choices)],
+            ).build()
+        # It is full of this machine's paths, and of use only after a failure.
+        log.unlink()
+        return metrics
+
+    keyed: dict[str, Any] = {"name": config.name, "export": settings.keyed()}
+    if lookahead:
+        keyed["lookahead_ms"] = lookahead.ms
+    return Job("export", VERSION, keyed, content, build, inputs, choices)
+
+
+def _require_exportable(subject: str, info: ModelInfo) -> None:
+    if obstacle := export_obstacle(info.encoder):
+        raise UserError(f"{subject} cannot be exported: {obstacle}")
+
+
+def _spoken_language(config: Config) -> str | None:
+    code = config.export.language_code
+    return config.text.language or (None if code == "auto" else code)
+
+
+def _written_form(run: Run) -> WrittenForm | None:
+    wanted, language = run.config.export.written_form, _spoken_language(run.config)
+    if wanted is False or (wanted == "auto" and written_form_obstacle(language)):
+        return None
+    return WrittenForm(language, run.cache_dir)
+
+
+def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
+    config, choices = run.config, []
+    language = config.text.language
+    if config.export.language_code == "auto":
+        choices.append(choose_language_code(language))
+    if config.export.decoder == "auto":
+        alphabet = MergeMetrics.of(model.merge).train.alphabet if model.merge else ""
+        if not has_lm:
+            decoder, reason = "greedy", "there is no word LM"
+        elif is_unspaced(language, alphabet) and not config.lm.arpa:
+            decoder, reason = "greedy", "the text has no spaces, so the LM's words are characters"
+        else:
+            decoder, reason = "flashlight", "there is a word LM"
+        choices.append(Choice("export.decoder", decoder, reason))
+    elif config.export.decoder == "flashlight" and not has_lm:
+        raise UserError(
+            f"export.decoder=flashlight needs a word LM, and {model.path} brings no training "
+            "text. Give lm.arpa= or lm.text=, or use export.decoder=greedy."
+        )
+    return choices
+
+
+def _score_decoder(
+    run: Run, settings: ExportSettings, merges: Mapping[str, Artifact]
+) -> tuple[ExportSettings, list[Choice], dict[str, Artifact]]:
+    """With the flashlight decoder's values, and those evaluations that can be made."""
+    sets = {split for split, merge in merges.items() if MergeMetrics.of(merge).splits[split].rows}
+    is_flashlight, decoding = settings.decoder == "flashlight", run.config.decoding
+    values = settings.flashlight.model_dump() if is_flashlight else {}
+    to_choose = [name for name, value in values.items() if value == "auto"]
+    reason = "as decoding=riva has it"
+    if to_choose and decoding.strategy == "riva" and not decoding.is_tuned:
+        values |= _by_riva_name(decoding.weight_grid[0], to_choose)
+    elif to_choose and "dev" not in sets:
+        values |= {name: UNTUNED[name] for name in to_choose}
+        reason = _UNTUNED
+    evaluations = {}
+    if sets:
+        if values.get("beam_size", "auto") != "auto" and values["beam_size"] > WIDEST_BEAM:
+            raise UserError(
+                f"export.flashlight.beam_size can be scored up to {WIDEST_BEAM}. Lower it; a "
+                "wider beam can be given to the build scripts as an argument."
+            )
+        fixed = {_DECODING_KEYS[name]: v for name, v in values.items() if v != "auto"}
+        evaluations = served_evaluations(run, is_flashlight, fixed, settings.streaming_seconds)
+        evaluations["evaluate"] = _own_evaluation(run) or evaluations["offline"]
+        if is_flashlight:
+            values |= _by_riva_name(tuned_values(evaluations["offline"]), to_choose)
+    if is_flashlight:
+        settings = settings.model_copy(update={"flashlight": FlashlightSettings(**values)})
+    choices = [Choice(f"export.flashlight.{name}", values[name], reason) for name in to_choose]
+    return settings, choices, evaluations
+
+
+def _by_riva_name(values: SearchValues, names: list[str]) -> dict[str, Any]:
+    return {name: asdict(values)[_DECODING_KEYS[name]] for name in names}
+
+
+def _own_evaluation(run: Run) -> Artifact | None:
+    """As the run's `decoding` asks, unless that needs a subword LM beside the user's word LM."""
+    if run.config.decoding.strategy == "beam_lm" and not LmMetrics.of(run.need("lm")).tokens:
+        return None
+    return run.need("evaluate")
+
+
+def _grammars_left_out(config: Config) -> Iterator[str]:
+    obstacle = written_form_obstacle(_spoken_language(config))
+    if obstacle and config.export.written_form == "auto":
+        yield f"the grammars with which Riva writes digits: {obstacle}"
+
+
+def _warnings(choices: list[Choice]) -> Iterator[str]:
+    if UNKNOWN_LANGUAGE in choices:
+        yield (
+            f"the model's language is not known, so Riva's scripts say {UNKNOWN_LANGUAGE.value}. "
+            "Set export.language_code to the right code."
+        )
+    if any(choice.reason == _UNTUNED for choice in choices):
+        yield "the decoder's weights are not tuned to this model. Give corpus.dev= for that."
+
+
+def _headline(export: Artifact) -> str:
+    return f"ONNX within {GraphCheck.of(export).max_logit_difference:.1e} of PyTorch"
+
+
+def summarise(artifact: Artifact) -> None:
+    metrics = ExportMetrics.of(artifact)
+    say(
+        f"ONNX (opset {metrics.opset}, IR {metrics.ir_version}): log-probabilities are "
+        f"within {metrics.max_logit_difference:.1e} of PyTorch's."
+    )
+    say_table(*metrics.graph_table())
+    if metrics.served:
+        say_table(*metrics.served_table())
+    say(f"Precision: {metrics.describe_precision()}")
+    if chunked := metrics.onnx_streaming:
+        say(
+            f"Streaming: chunks of {chunked.latency_ms} ms (decoding.lookahead_ms="
+            f"{chunked.lookahead_ms}), within {chunked.max_logit_difference:.1e} of PyTorch."
+        )
+    say(
+        f"Riva: {metrics.language_code}, {metrics.decoder} decoder, "
+        f"{metrics.ms_per_timestep} ms a timestep."
+    )
+    if values := metrics.flashlight:
+        say(f"Decoder: {', '.join(f'{name} {value:g}' for name, value in values.items())}.")
+    if metrics.riva_file:
+        state = "encrypted" if metrics.encrypted else "not encrypted"
+        say(f"Riva file, {state}: {artifact.path / metrics.riva_file}")
+    say(f"Model card: {artifact.path / 'README.md'}")
+    for gap in metrics.left_out:
+        say(f"Left out: {gap}")
+    for warning in metrics.warnings:
+        warn(warning)
+
+
+STAGE = Stage(
+    name="export",
+    description="write a trained model as ONNX and for Riva",
+    example="--from first export.language_code=de-DE",
+    prepare=prepare,
+    headline=_headline,
+    summarise=summarise,
+    needs=("train", "evaluate", "lm"),
+    settings=("export",),
+    file_settings=("decoding.boost",),
+    from_model=True,
+    uses_last_lm=True,
+    check_before_training=check_before_training,
+)
