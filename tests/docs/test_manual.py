@@ -1,6 +1,7 @@
 """The manual against the product: its defaults, commands and links."""
 
 import re
+from collections import Counter
 
 import pytest
 import yaml
@@ -12,24 +13,22 @@ from asrflow.config.compose import hydra_section, shipped_values
 from tests.support.guides import DOCS, blocks_of, commands_in, follow
 from tests.support.small_corpus import SmallCorpus
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
-_TABLE_OF_DEFAULTS = re.compile(r"^\| (Key|`[\w.]+\.`) \| Default \|.*\n.*\n((?:\|.*\n)+)", re.M)
+PAGES = [DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+_TABLE_OF_DEFAULTS = re.compile(r"^\| Key \| Default \|.*\n.*\n((?:\|.*\n)+)", re.M)
 
 
 def documented_defaults():
-    """From rows such as "| `a.b`, `.c` | 1, none | ... |". A header may give the keys' start."""
-    for page in PAGES:
-        for header, rows in _TABLE_OF_DEFAULTS.findall(page.read_text()):
-            for row in rows.splitlines():
-                names, cell = row.split(" | ")[:2]
-                keys = []
-                for name in re.findall(r"`([\w.]+)`", names):
-                    start = "" if header == "Key" else header.strip("`")
-                    keys.append((keys[-1].rpartition(".")[0] if name[0] == "." else start) + name)
-                if keys:
-                    values = yaml.safe_load(f"[{cell.replace('`', '')}]")
-                    assert len(values) in (1, len(keys)), f"{page.name}: {row}"
-                    yield from zip(keys, values * len(keys), strict=False)
+    """From rows such as "| `a.b`, `.c` | 1, none | ... |"."""
+    for rows in _TABLE_OF_DEFAULTS.findall((DOCS / "configuration.md").read_text()):
+        for row in rows.splitlines():
+            names, cell = row.split(" | ")[:2]
+            keys = []
+            for name in re.findall(r"`([\w.]+)`", names):
+                keys.append(keys[-1].rpartition(".")[0] + name if name[0] == "." else name)
+            if keys:
+                values = yaml.safe_load(f"[{cell.replace('`', '')}]")
+                assert len(values) in (1, len(keys)), row
+                yield from zip(keys, values * len(keys), strict=False)
 
 
 def spelt_alike(value):
@@ -54,6 +53,13 @@ def test_the_tables_of_defaults_are_those_of_conf():
     missing = conf.keys() - dict(documented).keys()
     missing = sorted(key for key in missing if not key.startswith(("model.encoder.", "hydra.")))
     assert not missing, str(missing)
+
+
+def test_every_key_stands_once():
+    counts = Counter(key for key, _ in documented_defaults())
+    assert [key for key, count in counts.items() if count > 1] == []
+    with_tables = [page.name for page in PAGES if "| Default |" in page.read_text()]
+    assert with_tables == ["configuration.md"]
 
 
 def test_the_command_reference_has_every_command_and_flag():
@@ -85,7 +91,8 @@ def test_links_lead_somewhere(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            titles = [re.sub(r"\]\(.*?\)", "", heading).lower() for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 @pytest.mark.slow
