@@ -149,7 +149,7 @@ def test_deep_json_is_refused(reader, content, tmp_path):
 def test_a_deep_row_is_named(tmp_path):
     deep = '{"text": "x", "a":' + "[" * 10_000 + "]" * 10_000 + "}"
     (tmp_path / "a.json").write_text(LINES + deep)
-    assert "too deep" in list(by_merge(tmp_path / "a.json"))[3].problem
+    assert "too deep" in list(by_merge(tmp_path / "a.json"))[3].why_not
     with pytest.raises(UserError, match=r"line 4: not valid JSON \(too deep"):
         by_tokenizer(tmp_path / "a.json")
 

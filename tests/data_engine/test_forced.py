@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from asrflow.data_engine.audit import Auditor, choose_min_score
-from asrflow.data_engine.forced import NO_DETOURS, Word, forced_path
+from asrflow.data_engine.forced import NO_DETOURS, SpeltWord, forced_path
 from asrflow.data_engine.matcher import Matcher, text_of
 from tests.data_engine.made_up import LetterModel, Speech, recogniser_of, sentences
 
@@ -20,7 +20,7 @@ def test_the_path_is_the_cheapest_of_all_that_spell_the_text(spelling):
         for labels in product(range(3), repeat=6)
         if [label for label, _ in groupby(labels) if label != 2] == wanted
     )
-    path = forced_path(costs, [Word("", ids) for ids in spelling], NO_DETOURS)
+    path = forced_path(costs, [SpeltWord("", ids) for ids in spelling], NO_DETOURS)
     assert path.costs.sum() == pytest.approx(cheapest)
 
 

@@ -8,12 +8,12 @@ from asrflow.base.errors import AsrflowError, UserError
 from asrflow.config.compose import compose_config
 from asrflow.corpus.audio.stream import Recording
 from asrflow.data_engine.devices import Workers
+from asrflow.data_engine.inference import complete
 from asrflow.data_engine.records import InputAudio
-from asrflow.data_engine.results import Results
 from asrflow.pipeline.decoding import models
 from tests.data_engine import toy_worker
 
-INPUTS = [InputAudio(Recording(f"{n}.wav"), 10.0 + n, f"id{n}") for n in range(6)]
+INPUTS = [InputAudio(Recording(f"{n}.wav"), {}, None, 10.0 + n, f"id{n}") for n in range(6)]
 
 
 def workers(folder, *devices):
@@ -21,10 +21,9 @@ def workers(folder, *devices):
 
 
 def devices_used(folder, *devices):
-    results = Results(folder / "results")
-    results.complete(INPUTS, lambda: workers(folder, *devices), 1, "working")
-    assert [results.of(each)[0].text for each in INPUTS] == [each.audio_id for each in INPUTS]
-    return [results.of(each)[0].pred_text for each in INPUTS]
+    found = complete(INPUTS, folder / "results", lambda: workers(folder, *devices), 1, "working")
+    assert [segment.text for [segment] in found] == [each.audio_id for each in INPUTS]
+    return [segment.pred_text for [segment] in found]
 
 
 def test_finished_files_are_not_done_again_and_damaged_results_are(tmp_path):
@@ -38,8 +37,8 @@ def test_finished_files_are_not_done_again_and_damaged_results_are(tmp_path):
 
 
 def test_every_device_works_and_reports_its_progress(tmp_path):
-    seconds = []
-    done = list(workers(tmp_path, "a", "b").carry_out([[each] for each in INPUTS], seconds.append))
+    seconds, done, tasks = [], [], [[each] for each in INPUTS]
+    workers(tmp_path, "a", "b").carry_out(tasks, seconds.append, lambda *both: done.append(both))
     assert sorted(found[0][0].text for _, found in done) == [each.audio_id for each in INPUTS]
     assert all(task[0].audio_id == found[0][0].text for task, found in done)
     assert {found[0][0].pred_text for _, found in done} == {"a", "b"}
@@ -54,6 +53,15 @@ def test_a_process_that_fails_is_reported_and_loses_no_finished_work(tmp_path, f
         devices_used(tmp_path, "a", "b")
     (tmp_path / "id0").unlink()
     assert devices_used(tmp_path, "later").count("later") <= 2
+
+
+@pytest.mark.slow
+def test_an_error_does_not_wait_for_the_other_processes(tmp_path):
+    """Nor does Ctrl-C, which takes the same way out."""
+    (tmp_path / "id5").write_text("gone")
+    (tmp_path / "id4").write_text("hang")
+    with pytest.raises(UserError, match="gone"):
+        devices_used(tmp_path, "a", "b")
 
 
 @pytest.mark.parametrize(

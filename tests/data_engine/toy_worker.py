@@ -18,6 +18,8 @@ def start(folder: Path, expected: int, device: str):
             if (fault := folder / each.audio_id).exists():
                 if fault.read_text() == "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
+                while fault.read_text() == "hang":
+                    time.sleep(0.1)
                 raise UserError(fault.read_text())
             advance(each.seconds / 2)
         return [[Segment(0, each.seconds, each.audio_id, pred_text=device)] for each in inputs]

@@ -13,8 +13,8 @@ import soundfile
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import State
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.corpus.readers.listing import find_recordings
 from asrflow.io.audio import ffmpeg
-from asrflow.pipeline.recordings import find_recordings
 from tests.support.audio_files import (
     NOTES,
     Pipe,

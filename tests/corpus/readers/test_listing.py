@@ -7,7 +7,8 @@ from tests.support.corpora import write_clip, write_lines
 
 
 def places(rows):
-    return [(Path(row.audio).name, row.offset, row.duration, row.channel) for row in rows]
+    found = (row.recording for row in rows)
+    return [(Path(each.path).name, each.offset, each.duration, each.channel) for each in found]
 
 
 def test_a_manifests_rows_keep_their_own_fields(data):
@@ -20,7 +21,7 @@ def test_a_manifests_rows_keep_their_own_fields(data):
     *rows, bad = listed_rows(write_lines(data / "m.json", [*records, "{oops"]), data / "made")
     assert places(rows) == [("a.wav", 1, 2, 1), ("b.wav", *[None] * 3), ("mono.wav", *[None] * 3)]
     assert [(row.fields, row.problem) for row in rows] == [(record, None) for record in records]
-    assert (bad.line, bad.problem[:14]) == (4, "not valid JSON")
+    assert (bad.recording.path, bad.problem[0]) == (f"{data}/m.json, line 4", "not valid JSON")
 
 
 def test_a_table_with_no_text_gives_rows_under_nemos_names(data):

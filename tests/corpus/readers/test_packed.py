@@ -79,7 +79,8 @@ def test_every_parquet_row_is_kept_or_listed(data, merge):
     assert merged.texts() == ["right", "loose", "lossy"]
     assert np.array_equal(samples(merged.rows()[0]), noise("sides", channels=2)[:, 1])
     assert merged.reasons == [(4, Broken.NOT_AUDIO), (5, Broken.NO_AUDIO), (6, Broken.NO_TEXT)]
-    assert [row.line for row in listed_rows(path, data / "made") if row.problem] == [5]
+    unusable = [row.recording.path for row in listed_rows(path, data / "made") if row.problem]
+    assert unusable == [f"{path}, line 5"]
 
 
 def test_decoded_samples_in_parquet_are_read(data, merge):

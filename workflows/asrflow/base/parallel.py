@@ -62,14 +62,20 @@ def parallel_map(
             "a worker process died, most likely for lack of memory. Run the command again with "
             "fewer workers or more memory; finished work is kept."
         ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def on_replicas(
-    replicas: Sequence[Replica], work: Callable[[Replica, Task], Result], tasks: Iterable[Task]
+    replicas: Sequence[Replica],
+    work: Callable[[Replica, Task], Result],
+    tasks: Iterable[Task],
+    stop: Callable[[], None] = lambda: None,
 ) -> Generator[Result, None, None]:
     """Results in the order of `tasks`. A replica has one task at a time.
 
     No thread is left once the generator has ended or is closed, so the caller may then fork.
+    `stop` is called before they are waited for, and may cut their work short.
     """
     if len(replicas) == 1:
         yield from map(partial(work, replicas[0]), tasks)
@@ -85,23 +91,24 @@ def on_replicas(
         finally:
             idle.put(replica)
 
-    threads = ThreadPoolExecutor(len(replicas))
-    yield from _in_order(threads, on_an_idle_one, tasks, _TASKS_AHEAD_PER_REPLICA * len(replicas))
+    threads, ahead = ThreadPoolExecutor(len(replicas)), _TASKS_AHEAD_PER_REPLICA * len(replicas)
+    try:
+        yield from _in_order(threads, on_an_idle_one, tasks, ahead)
+    finally:
+        stop()
+        threads.shutdown(cancel_futures=True)
 
 
 def _in_order(
     pool: Executor, function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
 ) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
-    try:
-        for task in tasks:
-            pending.append(pool.submit(function, task))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
+    for task in tasks:
+        pending.append(pool.submit(function, task))
+        if len(pending) > ahead:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    while pending:
+        yield pending.popleft().result()
 
 
 def _start(function: Callable[[Any], Any]) -> None:

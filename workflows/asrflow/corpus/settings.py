@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
+from asrflow.base.parallel import usable_cores
 from asrflow.base.settings import (
     Auto,
     Fraction,
@@ -102,6 +103,10 @@ class CorpusSettings(Settings):
     test_fraction: Annotated[NonNegative, Field(le=0.5)]
     test_max_hours: Positive
     workers: Annotated[PositiveInt | Auto, Unkeyed()]
+
+    @property
+    def worker_count(self) -> int:
+        return usable_cores() if self.workers == "auto" else self.workers
 
     @model_validator(mode="before")
     @classmethod

@@ -1,14 +1,21 @@
-"""The worker of `audit`, and the score below which a row is dropped."""
+"""The worker of `audit`, the score below which a row is dropped, and the page of the worst."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from asrflow.acoustic.decoding.batching import OnProgress, in_batches
 from asrflow.acoustic.decoding.recogniser import Recogniser
+from asrflow.data_engine.corrections import CORRECTED
 from asrflow.data_engine.forced import NO_DETOURS, Costs, count_tokens, fit, forced_path
+from asrflow.data_engine.manifests import row_of
 from asrflow.data_engine.matcher import Matcher
-from asrflow.data_engine.records import InputAudio, Segment
+from asrflow.data_engine.metrics import RowsMetrics
+from asrflow.data_engine.records import InputAudio, Reason, Segment
+from asrflow.io.rows import Row
+from asrflow.report.audit_page import AuditedRow, render_audit
 
 # With a weak model, a text that is half wrong scores about the first. With any, a text with one
 # word in ten misrecognised scores above the second.
@@ -45,3 +52,23 @@ def choose_min_score(scores: Sequence[float]) -> float:
     middle = np.median(plausible)
     spread = np.median(np.abs(plausible - middle))
     return round(float(np.clip(middle - _SPREADS * spread, _LOWEST_CHOICE, _HIGHEST_CHOICE)), 3)
+
+
+def judged(row: InputAudio, found: Segment, min_score: float) -> Segment:
+    """Someone who has listened knows better than the model."""
+    fits = found.score >= min_score or row.fields.get(CORRECTED) is True
+    reason = None if fits else Reason.MISFIT
+    return Segment(0, row.seconds, row.text, found.score, reason, pred_text=found.pred_text)
+
+
+def write_page(
+    path: Path, rows: Iterable[tuple[InputAudio, list[Segment]]], metrics: RowsMetrics, count: int
+) -> None:
+    unchecked = ((row, found[0]) for row, found in rows if found and CORRECTED not in row.fields)
+    listed = []
+    for row, segment in heapq.nsmallest(count, unchecked, key=lambda pair: pair[1].score):
+        source = row.converted or row.recording
+        channel = {"channel_selector": source.channel}
+        audio = Row(source.path, source.offset or 0, row.seconds, row.text, channel)
+        listed.append(AuditedRow(row_of(row, segment), segment.pred_text or "", audio))
+    path.write_text(render_audit(listed, metrics), "utf-8", "backslashreplace")

@@ -4,22 +4,23 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.base.errors import AsrflowError
-from asrflow.base.parallel import usable_cores
+from asrflow.base.parallel import on_replicas, usable_cores
 from asrflow.base.signals import STOP_SIGNALS, describe_exit, die_with_parent
-from asrflow.data_engine.records import InputAudio, OnProgress, Segment, Worker
+from asrflow.data_engine.records import InputAudio, Segment, Worker
 
-Task = list[InputAudio]
-Done = tuple[Task, list[list[Segment]]]
+Task = Sequence[InputAudio]
+Found = list[list[Segment]]
 
 
 @dataclass(frozen=True)
@@ -30,91 +31,81 @@ class Workers:
     log: Path
 
     def carry_out(
-        self, tasks: Sequence[Task], on_progress: OnProgress
-    ) -> Generator[Done, None, None]:
-        """Each task with its result, as it finishes."""
-        if min(len(tasks), len(self.devices)) > 1:
-            yield from self._in_processes(tasks, on_progress)
+        self, tasks: Sequence[Task], on_progress: OnProgress, keep: Callable[[Task, Found], None]
+    ) -> None:
+        """`keep` is given each task with its result as it finishes, from any thread."""
+
+        def work(worker: Worker, task: Task) -> None:
+            reported: list[float] = []
+
+            def report(seconds: float) -> None:
+                reported.append(seconds)
+                on_progress(seconds)
+
+            keep(task, worker(task, report))
+            report(max(_seconds(task) - sum(reported), 0))  # The pauses, which no model was run on.
+
+        if len(devices := self.devices[: len(tasks)]) == 1:
+            with chatter_to(self.log):
+                list(on_replicas([self.start(devices[0])], work, tasks))
             return
-        with chatter_to(self.log):
-            worker = self.start(self.devices[0])
-            yield from ((task, _run(worker, task, on_progress)) for task in tasks)
-
-    def _in_processes(self, tasks: Sequence[Task], on_progress: OnProgress) -> Iterator[Done]:
-        # The longest are taken first, so that no device is left with one at the end.
-        waiting = sorted(tasks, key=lambda task: sum(each.seconds for each in task))
         with ExitStack() as stack:
-            processes = {}
-            for device in self.devices[: len(tasks)]:
-                link, process = self._spawn(stack)
-                processes[link] = device, process
-                link.send((self.start, device, self.log))
-            busy: dict[Any, Task | None] = dict.fromkeys(processes)
-            while busy:
-                link = wait(busy)[0]  # type: ignore[assignment]
-                try:
-                    message = link.recv()
-                except (EOFError, ConnectionError):
-                    device, process = processes[link]
-                    raise AsrflowError(
-                        f"the process on {device} {describe_exit(process.wait())}. Run the command "
-                        "again, perhaps with a lower decoding.batch_seconds; finished work is kept."
-                    ) from None
-                if isinstance(message, AsrflowError):
-                    raise message
-                if isinstance(message, float):
-                    on_progress(message)
-                    continue
-                if finished := busy.pop(link):
-                    yield finished, message
-                if waiting:
-                    busy[link] = waiting.pop()
-                    link.send(busy[link])
+            processes = [_Process(self, device, stack) for device in devices]
+            # The longest are taken first, so that no device is left with one at the end.
+            list(
+                on_replicas(processes, work, sorted(tasks, key=_seconds, reverse=True), stack.close)
+            )
 
-    def _spawn(self, stack: ExitStack) -> tuple[Connection, "subprocess.Popen[bytes]"]:
-        """Not forked: a fork cannot use a GPU that its parent has used."""
-        ours, theirs = Pipe()
-        threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // len(self.devices)))}
+
+def _seconds(task: Task) -> float:
+    return sum(each.seconds for each in task)
+
+
+class _Process:
+    """A worker in a process of its own. Not forked: a fork cannot use a GPU that its parent has."""
+
+    def __init__(self, workers: Workers, device: str, stack: ExitStack) -> None:
+        self._device, (self._link, theirs) = device, Pipe()
+        threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // len(workers.devices)))}
         with theirs:
-            process = subprocess.Popen(
+            self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env={**threads, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             )
-        stack.enter_context(ours)
-        stack.enter_context(process)
-        stack.callback(process.kill)
-        return ours, process
+        stack.enter_context(self._process)
+        stack.callback(self._process.kill)
+        self._link.send((workers.start, device, workers.log))
 
-
-def _run(worker: Worker, task: Task, on_progress: OnProgress) -> list[list[Segment]]:
-    unreported = sum(each.seconds for each in task)
-
-    def report(seconds: float) -> None:
-        nonlocal unreported
-        unreported -= seconds
-        on_progress(float(seconds))
-
-    found = worker(task, report)
-    report(max(unreported, 0))  # The pauses, which no model was run on.
-    return found
+    def __call__(self, task: Task, on_progress: OnProgress) -> Found:
+        try:
+            self._link.send(task)
+            while isinstance(message := self._link.recv(), float):
+                on_progress(message)
+        except (EOFError, ConnectionError):
+            raise AsrflowError(
+                f"the process on {self._device} {describe_exit(self._process.wait())}. Run the "
+                "command again, perhaps with a lower decoding.batch_seconds; finished work is kept."
+            ) from None
+        if isinstance(message, AsrflowError):
+            raise message
+        return message
 
 
 def _serve(link: Connection) -> None:
-    """Sends None when it is ready, then for each task its progress and its result."""
+    """Sends for each task its progress, and then its result or the error."""
     die_with_parent(sys.stdin.fileno())
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     start, device, log = link.recv()
-    try:
-        with chatter_to(log):
-            worker = start(device)
-            link.send(None)
-            while True:
-                link.send(_run(worker, link.recv(), link.send))
-    except AsrflowError as error:
-        link.send(error)
+    load = cache(start)
+    with chatter_to(log):
+        while task := link.recv():
+            try:
+                link.send(load(device)(task, lambda seconds: link.send(float(seconds))))
+            except AsrflowError as error:
+                link.send(error)
 
 
 if __name__ == "__main__":

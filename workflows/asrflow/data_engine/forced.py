@@ -20,12 +20,12 @@ Indices = NDArray[np.int64]
 _OFF_TEXT, _ANY_SPEECH = -1, -2
 _LEAPT = 4
 HIGHEST_COST = 8.0
-"""So that one misheard token, however sure the model is, does not outweigh the words around it."""
+"""So that one wrong token, however sure the model is, does not outweigh the words around it."""
 # Without them, one recognition error would condemn a row of two words.
 _SPARE_TOKENS = 2
 
 
-class Word(NamedTuple):
+class SpeltWord(NamedTuple):
     text: str
     ids: Sequence[int] | None
     """None if the model cannot spell it, as with digits. Any speech then stands for it."""
@@ -56,7 +56,7 @@ class ForcedPath:
     costs: NDArray[np.float32]
 
 
-def forced_path(costs: Costs, words: Sequence[Word], detours: Detours) -> ForcedPath | None:
+def forced_path(costs: Costs, words: Sequence[SpeltWord], detours: Detours) -> ForcedPath | None:
     """None if there are too few frames for the words, which with detours means none.
 
     Time and memory grow with frames times tokens.
@@ -85,7 +85,7 @@ def fit(path_costs: NDArray[np.float32], costs: Costs, tokens: int) -> float:
     return round(max(0.0, 1 - float(path_costs.sum()) / shared_among / HIGHEST_COST), 3)
 
 
-def count_tokens(words: Sequence[Word]) -> int:
+def count_tokens(words: Sequence[SpeltWord]) -> int:
     return sum(len(word.ids or word.text) for word in words)
 
 
@@ -96,7 +96,7 @@ class _States:
     reached from the previous one within a frame, which leaps over a word.
     """
 
-    def __init__(self, words: Sequence[Word], blank: int, detours: Detours) -> None:
+    def __init__(self, words: Sequence[SpeltWord], blank: int, detours: Detours) -> None:
         self.labels, self.words, self.entries = [blank], [-1], [(np.inf, np.inf, np.inf)]
         self.leaps, self.leap_costs, self._off_text = [0], [np.inf], 0
         self._between_words(blank, detours.leaving, np.inf)

@@ -55,5 +55,4 @@ def judged(
         or len(text) > _MOST_CHARACTERS_A_SECOND * seconds,
         Reason.UNSURE: segment.score < min_score,
     }
-    reason = segment.reason or next(filter(objections.get, objections), None)
-    return replace(segment, text=text, raw_text=raw_text, reason=reason)
+    return replace(segment, text=text, raw_text=raw_text).unless(objections)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asrflow.data_engine.forced import HIGHEST_COST, Costs, Word
+from asrflow.data_engine.forced import HIGHEST_COST, Costs, SpeltWord
 from asrflow.io.rows import Audio
 from asrflow.text.scripts import is_unspaced
 
@@ -44,16 +44,16 @@ class Matcher:
         ids = [label for label, _ in groupby(best_labels) if label != self.model.blank]
         return " ".join(self.model.text(ids).split())
 
-    def words(self, text: str) -> list[Word]:
+    def words(self, text: str) -> list[SpeltWord]:
         return [word for written in text.split() for word in self._words_of(written)]
 
-    def _spelt(self, written: str) -> list[Word]:
+    def _spelt(self, written: str) -> list[SpeltWord]:
         if is_unspaced(None, written):
             parts = enumerate(self._by_token(written))
-            return [Word(text, ids, is_joined=number > 0) for number, (text, ids) in parts]
+            return [SpeltWord(text, ids, is_joined=number > 0) for number, (text, ids) in parts]
         bare = "".join(char for char in written if not _is_punctuation(char)).lower()
         ids = next(filter(None, map(self.model.spell, (written, bare, bare.upper()))), None)
-        return [Word(written, ids and ids + self._space)]
+        return [SpeltWord(written, ids and ids + self._space)]
 
     def _by_token(self, written: str) -> Iterator[tuple[str, list[int] | None]]:
         """In a script without spaces, a row may end after any token."""
@@ -64,7 +64,7 @@ class Matcher:
             yield from tokens if "".join(text for text, _ in tokens) == run else [(run, ids)]
 
 
-def text_of(words: Sequence[Word]) -> str:
+def text_of(words: Sequence[SpeltWord]) -> str:
     return "".join(word.text if word.is_joined else f" {word.text}" for word in words).strip()
 
 

@@ -1,17 +1,19 @@
 """What the three stages are given, and what they find in it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.base.errors import UserError
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
-from asrflow.corpus.records import Objection
+from asrflow.corpus.readers.listing import ListedRecording
 from asrflow.io.rows import Audio
+
+REJECTED_FILE = "rejected.jsonl"
 
 
 class Reason(StrEnum):
@@ -31,22 +33,17 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class InputAudio:
-    """A recording, or a row of a manifest."""
+class InputAudio(ListedRecording):
+    """Once it is checked. It lies in the user's own file, and its fields pass on to its rows."""
 
-    place: Recording
-    """In the user's own file."""
     seconds: float = 0.0
     audio_id: str = ""
     text: str = ""
-    extras: dict[str, Any] = field(default_factory=dict)
-    """The fields that pass on to its rows, such as the speaker."""
-    problem: Objection | None = None
     converted: Recording | None = None
     """A merge's copy, which is read in its place."""
 
     def blocks(self) -> Iterator[Audio]:
-        recording = self.converted or self.place
+        recording = self.converted or self.recording
         try:
             yield from recording.blocks()
         except UnreadableAudioError as error:
@@ -68,6 +65,10 @@ class Segment(Struct, omit_defaults=True):
     """As it was written, before normalisation."""
     pred_text: str | None = None
     """What the model recognised."""
+
+    def unless(self, objections: Mapping[Reason, bool]) -> "Segment":
+        """Rejected for the first of these that holds, if it has no reason yet."""
+        return replace(self, reason=self.reason or next(filter(objections.get, objections), None))
 
 
 Worker = Callable[[Sequence[InputAudio], OnProgress], list[list[Segment]]]

@@ -15,6 +15,7 @@ from asrflow.base.errors import UserError
 from asrflow.config.recorded import recorded_values
 from asrflow.config.schema import typed_config
 from asrflow.corpus.metrics import MergeMetrics
+from asrflow.data_engine.metrics import Origin
 from asrflow.io.rows import SPLITS
 from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
@@ -64,7 +65,9 @@ def reproduce(store: Store, artifact: Artifact, scratch: Path | None = None) -> 
     else:
         for merge in (each for each in inputs.values() if each.stage == "merge"):
             result.changed_sources += _look_at_sources(merge, scratch)
-        job = stage_named(artifact.stage).prepare(_run_over_inputs(store, artifact, inputs))
+        job = stage_named(artifact.stage).prepare(
+            _run_over_inputs(store, artifact, inputs, scratch)
+        )
     if job is None:
         result.obstacles = ["its sources are not all there"]
     elif job.key != artifact.key:
@@ -175,14 +178,16 @@ def _look_at_sources(merge: Artifact, scratch: Path) -> list[str]:
         return [str(error)]
 
 
-def _run_over_inputs(store: Store, artifact: Artifact, inputs: dict[str, Artifact]) -> Run:
+def _run_over_inputs(
+    store: Store, artifact: Artifact, inputs: dict[str, Artifact], scratch: Path
+) -> Run:
     values = recorded_values(artifact.config, artifact.settings)
-    model_file = artifact.metrics.get("model_file")
     model = TrainedModel.of(store, inputs["train"]) if "train" in inputs else None
-    if model_file:
+    if model_file := Origin.of(artifact).model_file:
         model = TrainedModel.named(store, model_file, "")
     held_out = {f"{split}_merge": inputs["merge"] for split in HELD_OUT if "merge" in inputs}
-    return Run(typed_config({**values, "root": store.root}), model, held_out | inputs)
+    config = typed_config({**values, "root": store.root})
+    return Run(config, model, held_out | inputs, results_dir=scratch / "cache")
 
 
 def _temporary_folder(store: Store) -> "tempfile.TemporaryDirectory[str]":

@@ -6,6 +6,7 @@ from typing import Any
 
 from asrflow.base.settings import as_list, dotted_items
 from asrflow.corpus.metrics import MergeMetrics, amount
+from asrflow.data_engine.metrics import Origin
 from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.graph import headline, stages
 from asrflow.store.artifact import Artifact, Input
@@ -57,13 +58,11 @@ def _files_read(artifact: Artifact) -> list[Node]:
         for number, path in enumerate(as_list(dict(dotted_items(artifact.config)).get(key)), 1)
         if key not in artifact.inputs and f"{key} {number}" not in artifact.inputs
     ]
-    if first := artifact.metrics.get("first_audio_files"):
-        given = {node.label for node in files}
-        files += [Node(path, "audio") for path in first if path not in given]
-        if more := artifact.metrics["audio_files"] - len(first):
-            files.append(Node(f"and {more:,} more", "audio"))
-    model_file = artifact.metrics.get("model_file")
-    return [*files, Node(model_file, "model")] if model_file else files
+    origin, given = Origin.of(artifact), {node.label for node in files}
+    files += [Node(path, "audio") for path in origin.first_audio_files if path not in given]
+    if more := origin.audio_files - len(origin.first_audio_files):
+        files.append(Node(f"and {more:,} more", "audio"))
+    return [*files, Node(origin.model_file, "model")] if origin.model_file else files
 
 
 def lineage_by_stage(store: Store, artifact: Artifact) -> dict[str, Artifact]:

@@ -63,11 +63,14 @@ class Run:
         builds: bool = True,
         gives_name: bool = True,
         force: bool = False,
+        results_dir: Path | None = None,
     ) -> None:
         self.store = Store(config.root)
         self.config: Final = with_lasting_refs(config if model else _settled(config), self.store)
         self.given = dict(given or {})
         self.builds = builds
+        self.results_dir = results_dir or config.cache_dir
+        """Where what a model finds in each recording is kept, and reused from."""
         self.targets: Sequence[str] = ()
         self.results: dict[str, StageResult] = {}
         self._model, self._gives_name, self._force = model, gives_name, force

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.metrics import MergeMetrics
@@ -24,7 +23,7 @@ _LABEL = re.compile(r"\w+/[0-9a-f]{16}")
 
 def merge_job(config: Config, corpus: CorpusSettings) -> Job:
     """The merge of these sources under the config's text settings. `corpus.train` may be empty."""
-    (corpus, scans, inputs), workers = scan_corpus(config, corpus), worker_count(corpus)
+    (corpus, scans, inputs), workers = scan_corpus(config, corpus), corpus.worker_count
     store = Store(config.root)
     converts = not (config.shard.enabled and corpus.train)
     converted_audio = ConvertedAudio(store.folder / "converted", config.cache_dir, workers)
@@ -69,7 +68,7 @@ def scan_corpus(
     for split in SPLITS:
         sources, artifacts = with_manifests(getattr(corpus, split), split, Store(config.root))
         corpus, inputs = corpus.model_copy(update={split: sources}), inputs | artifacts
-    scans = scan_sources(corpus, config.text.language, config.cache_dir, worker_count(corpus))
+    scans = scan_sources(corpus, config.text.language, config.cache_dir, corpus.worker_count)
     return corpus, scans, inputs
 
 
@@ -109,8 +108,7 @@ def with_manifests(
             found = path = find_rows(store, source.ref)
             if isinstance(found, Artifact):
                 inputs[f"corpus.{split} {number}"] = found
-                is_merge = found.stage == "merge"
-                path = merged_manifest(found.path, split) if is_merge else found.path / ROWS_FILE
+                path = manifest_of(found, split)
             source = source.model_copy(update={"path": path})
         with_paths.append(source)
     return with_paths, inputs
@@ -133,8 +131,9 @@ def _holds_rows(artifact: Artifact) -> bool:
     return artifact.stage == "merge" or ROWS_FILE in artifact.files
 
 
-def worker_count(corpus: CorpusSettings) -> int:
-    return usable_cores() if corpus.workers == "auto" else corpus.workers
+def manifest_of(artifact: Artifact, split: str) -> Path:
+    is_merge = artifact.stage == "merge"
+    return merged_manifest(artifact.path, split) if is_merge else artifact.path / ROWS_FILE
 
 
 def _content(scans: list[Scan]) -> dict[str, str]:

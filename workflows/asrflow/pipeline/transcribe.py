@@ -15,10 +15,10 @@ from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
+from asrflow.corpus.readers.listing import ListedRecording, find_recordings
 from asrflow.io.records.channels import SELECTOR
 from asrflow.pipeline.decoding.models import open_model
 from asrflow.pipeline.decoding.searches import chosen_search
-from asrflow.pipeline.recordings import ListedRecording, find_recordings
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word, as_srt, join_texts
 from asrflow.text.written import WrittenForm
@@ -130,7 +130,7 @@ def _transcribing(
         ) -> TranscribedFile | FailedFile:
             recording, name = each.recording, _name(each.recording)
             if each.problem:
-                return FailedFile(name, recording.path, each.problem)
+                return FailedFile(name, recording.path, each.why_not)
             try:
                 [found] = replica.transcribe_recording(recording.blocks, advance, [search])
             except UnreadableAudioError as error:

@@ -1,16 +1,17 @@
 """The page of an audit: its worst rows to listen to, and a way to save corrections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from asrflow.base.metrics import StageMetrics
 from asrflow.io.records.channels import SELECTOR
 from asrflow.io.rows import Row
 from asrflow.report.page import LONGEST_AUDIO_SECONDS, template
 
 
 @dataclass(frozen=True)
-class DoubtfulRow:
+class AuditedRow:
     record: dict[str, Any]
     """As in `manifest.json` or `rejected.jsonl`."""
     hypothesis: str
@@ -23,6 +24,6 @@ class DoubtfulRow:
         return {name: self.record[name] for name in names if name in self.record}
 
 
-def render_audit(rows: Sequence[DoubtfulRow], metrics: Mapping[str, Any]) -> str:
+def render_audit(rows: Sequence[AuditedRow], metrics: StageMetrics) -> str:
     page = template("audit.html")
     return page.render(rows=rows, metrics=metrics, longest_audio=LONGEST_AUDIO_SECONDS)

@@ -1,18 +1,22 @@
-"""The rows of any manifest or table that `merge` reads, for work that needs no transcripts."""
+"""The recordings that some files, folders, manifests and tables name. They need no transcripts."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from asrflow.base.errors import UserError
 from asrflow.corpus.audio.check import check_file
+from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.readers.formats import READERS
 from asrflow.corpus.readers.layouts import find_layout
 from asrflow.corpus.readers.reading import Reading
-from asrflow.corpus.records import Broken, RawRow
+from asrflow.corpus.records import Broken, Objection, RawRow
+from asrflow.corpus.scan import made_audio
 from asrflow.corpus.settings import Source
+from asrflow.io.audio.formats import AUDIO_SUFFIXES
 from asrflow.io.records.channels import SELECTOR
 
 _LISTING = re.compile(
@@ -20,18 +24,40 @@ _LISTING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class ListedRow:
-    file: str
-    line: int
-    audio: str
-    offset: float | None
-    duration: float | None
-    """None unless the row is a segment."""
-    channel: int | None
-    fields: dict[str, Any]
+@dataclass(frozen=True, slots=True)
+class ListedRecording:
+    """A file, or a row of any manifest or table that `merge` reads."""
+
+    recording: Recording
+    fields: dict[str, Any] = field(default_factory=dict)
     """A manifest's own record, or the row of another format under NeMo's names."""
-    problem: str | None
+    problem: Objection | None = None
+
+    @property
+    def why_not(self) -> str:
+        """Its problem, in words."""
+        return ": ".join(filter(None, self.problem or ()))
+
+
+def find_recordings(paths: Sequence[Path], cache_dir: Path) -> Iterator[ListedRecording]:
+    for path in paths:
+        files = _audio_under(path) if path.is_dir() else [path]
+        found = [ListedRecording(Recording(str(file))) for file in files]
+        problem = "it holds no recordings"
+        if is_listing(path) and not (path.is_dir() and files):
+            try:
+                found = list(listed_rows(path, cache_dir))
+            except UserError as error:
+                found, problem = [], str(error).rstrip(".")
+        yield from found or [ListedRecording(Recording(str(path)), problem=(problem, ""))]
+
+
+def _audio_under(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("[!.]*")
+        if path.suffix.lower() in AUDIO_SUFFIXES and not path.is_dir()
+    )
 
 
 def is_listing(path: Path) -> bool:
@@ -39,10 +65,10 @@ def is_listing(path: Path) -> bool:
     return (path / "wav.scp").is_file() or (path.is_file() and bool(_LISTING.fullmatch(path.name)))
 
 
-def listed_rows(path: Path, made_audio: Path) -> Iterator[ListedRow]:
-    """All rows, whatever their split. Audio that has to be mixed first is kept in `made_audio`."""
-    source = Source.model_validate(path)
-    reading = Reading(source, "test", made_audio, runs_commands=False, workers=1, needs_text=False)
+def listed_rows(path: Path, cache_dir: Path) -> Iterator[ListedRecording]:
+    """All rows, whatever their split."""
+    source, made = Source.model_validate(path), made_audio(cache_dir)
+    reading = Reading(source, "test", made, runs_commands=False, workers=1, needs_text=False)
     layout = find_layout(reading, None)
     for part in layout.paths:
         is_manifest = layout.format == "nemo"
@@ -55,12 +81,12 @@ def listed_rows(path: Path, made_audio: Path) -> Iterator[ListedRow]:
                 facts = check_file(row.audio, decode=False)
                 if facts.rate:
                     row.settle(facts.frames / facts.rate, facts.channels)
+            if row.problem:
+                yield ListedRecording(Recording(f"{row.file}, line {row.line}"), {}, row.problem)
+                continue
             duration = None if row.offset is None else row.duration
             fields = record if isinstance(record, dict) else _as_nemo_fields(row)
-            problem = ": ".join(row.problem) if row.problem else None
-            yield ListedRow(
-                row.file, row.line, row.audio, row.offset, duration, row.channel, fields, problem
-            )
+            yield ListedRecording(Recording(row.audio, row.offset, duration, row.channel), fields)
 
 
 def _as_nemo_fields(row: RawRow) -> dict[str, Any]:

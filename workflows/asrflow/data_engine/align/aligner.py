@@ -14,7 +14,7 @@ from asrflow.data_engine.align.rows import Pause, cut_rows
 from asrflow.data_engine.align.timing import Frames, time_words
 from asrflow.data_engine.forced import Costs, count_tokens, fit
 from asrflow.data_engine.matcher import Matcher
-from asrflow.data_engine.records import InputAudio, Segment
+from asrflow.data_engine.records import InputAudio, Reason, Segment
 from asrflow.data_engine.settings import AlignSettings
 
 _CLIP_SECONDS = 20
@@ -71,3 +71,13 @@ class Aligner:
                 file, np.float16, "r", shape=(sum(map(len, times)), model.blank + 1)
             )
         return Frames(all_costs, np.concatenate(times), np.concatenate(best))
+
+
+def judged(settings: AlignSettings, segment: Segment) -> Segment:
+    seconds = round(segment.end - segment.start, 3)
+    objections = {
+        Reason.TOO_SHORT: seconds < settings.min_duration,
+        Reason.NO_PAUSE: seconds > settings.max_duration,
+        Reason.MISFIT: segment.score < settings.min_score,
+    }
+    return segment.unless(objections)

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from asrflow.data_engine.align.timing import Spoken
-from asrflow.data_engine.forced import Word
+from asrflow.data_engine.forced import SpeltWord
 from asrflow.data_engine.matcher import text_of
 from asrflow.data_engine.records import Reason, Segment
 from asrflow.data_engine.settings import AlignSettings
@@ -32,7 +32,7 @@ class _Joint(NamedTuple):
 
 def cut_rows(
     spoken: Sequence[Spoken],
-    words: Sequence[Word],
+    words: Sequence[SpeltWord],
     pauses: Sequence[Pause],
     seconds: float,
     settings: AlignSettings,

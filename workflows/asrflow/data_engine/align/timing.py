@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrflow.data_engine.align.anchors import find_anchors
-from asrflow.data_engine.forced import Costs, Detours, Indices, Word, forced_path
+from asrflow.data_engine.forced import Costs, Detours, Indices, SpeltWord, forced_path
 from asrflow.data_engine.matcher import letters_of
 
 _DETOURS = Detours(leaving=20, frame=1.5, token=1.5)
@@ -40,7 +40,7 @@ class Spoken(NamedTuple):
 
 
 def time_words(
-    frames: Frames, words: Sequence[Word], letters: Sequence[str]
+    frames: Frames, words: Sequence[SpeltWord], letters: Sequence[str]
 ) -> tuple[list[Spoken], NDArray[np.float32]]:
     """All that was said, in order, and each frame's cost. `letters` are those of each label."""
     spoken: list[Spoken] = []
@@ -60,7 +60,7 @@ def time_words(
     return [each._replace(word=None) if _overruns(each, words) else each for each in spoken], costs
 
 
-def _overruns(spoken: Spoken, words: Sequence[Word]) -> bool:
+def _overruns(spoken: Spoken, words: Sequence[SpeltWord]) -> bool:
     """A path may spread a word over a long pause, or one that it cannot spell over an advert."""
     if spoken.word is None:
         return False
@@ -69,7 +69,7 @@ def _overruns(spoken: Spoken, words: Sequence[Word]) -> bool:
 
 
 def _windows(
-    best: Indices, words: Sequence[Word], letters: Sequence[str]
+    best: Indices, words: Sequence[SpeltWord], letters: Sequence[str]
 ) -> Iterator[tuple[slice, slice]]:
     """Frames and words that belong together. The words of no window were not read."""
     for (start, first), (end, last) in pairwise(_cuts(best, words, letters)):
@@ -84,14 +84,16 @@ def _windows(
         yield slice(start, end), slice(first, last)
 
 
-def _cuts(best: Indices, words: Sequence[Word], letters: Sequence[str]) -> list[tuple[int, int]]:
+def _cuts(
+    best: Indices, words: Sequence[SpeltWord], letters: Sequence[str]
+) -> list[tuple[int, int]]:
     """Pairs of a frame and a word that start together."""
     ends = np.flatnonzero(np.diff(best, append=-1))
     tokens = [(letters[label], end + 1) for label, end in zip(best[ends], ends, strict=True)]
     tokens = [token for token in tokens if token[0]]
     # By the number of letters before it: the frame that follows a token, and a word's place.
-    heard_so_far = accumulate(len(text) for text, _ in tokens)
-    frame_at = dict(zip(heard_so_far, (int(end) for _, end in tokens), strict=True))
+    recognised = accumulate(len(text) for text, _ in tokens)
+    frame_at = dict(zip(recognised, (int(end) for _, end in tokens), strict=True))
     written = [letters_of(word.text) for word in words]
     word_at = {count: place for place, count in enumerate(accumulate(map(len, written)), 1)}
     anchors = find_anchors("".join(text for text, _ in tokens), "".join(written)).tolist()

@@ -3,24 +3,25 @@
 import os
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from asrflow.acoustic.decoding.batching import spread_sample
 from asrflow.base.console import say
 from asrflow.base.files import digest_json
 from asrflow.corpus.audio.stream import Recording
-from asrflow.data_engine.manifests import with_gaps, write_manifests
+from asrflow.data_engine.label import Labeller, choose_min_score, judged
+from asrflow.data_engine.manifests import write_manifests
+from asrflow.data_engine.metrics import RowsMetrics, headline, summarise
 from asrflow.data_engine.records import InputAudio
 from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.making_rows import summary
-from asrflow.pipeline.making_rows.inference import infer, job_over
-from asrflow.pipeline.making_rows.inputs import read_inputs
+from asrflow.pipeline.making_rows import infer, job_over, read_inputs
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
-from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.artifact import Artifact, Job
 from asrflow.text.normalise import Normaliser
 
 VERSION = 1
@@ -36,29 +37,21 @@ def prepare(run: Run) -> Job:
     if dev := _dev_sample(run.model) if settings.min_score == "auto" else []:
         inputs.content["the teacher's dev set"] = digest_json([each.audio_id for each in dev])
 
-    def build(folder: Path) -> Metrics:
-        from asrflow.data_engine.label import Labeller, choose_min_score, judged
-
-        how = config.text.language, settings.max_duration
+    def build(folder: Path) -> RowsMetrics:
         start = partial(Labeller, search.load, settings.max_duration)
-        results = infer(run, inputs.audio + dev, start, (VERSION, how, search.content), folder)
-        least = settings.min_score
-        if least == "auto":
-            on_dev = [segment.score for each in dev for segment in results.of(each)]
-            least = choose_min_score(family.sure, on_dev)
+        depends_on = VERSION, (config.text.language, settings.max_duration), search.content
+        found = infer(run, "label", inputs.audio + dev, start, depends_on, folder)
+        found, on_dev = found[: len(inputs.audio)], found[len(inputs.audio) :]
+        if (least := settings.min_score) == "auto":
+            least = choose_min_score(family.sure, [each.score for each in chain(*on_dev)])
         judge = partial(judged, Normaliser(config.text), settings.min_duration, least)
         marks = {"model_labelled": True, "teacher": run.model.ref}
-        found = (
-            (
-                replace(each, extras=each.extras | marks),
-                with_gaps(map(judge, results.of(each)), each.seconds),
-            )
-            for each in inputs.audio
-        )
-        return write_manifests(folder, found) | {"teacher": run.model.ref, "min_score": least}
+        marked = [replace(each, fields=each.fields | marks) for each in inputs.audio]
+        metrics = write_manifests(folder, marked, found, judge)
+        metrics.teacher, metrics.min_score = run.model.ref, least
+        return metrics
 
-    keyed = {"label": settings.keyed(), "text": config.text.keyed()}
-    return job_over(run, inputs, "label", VERSION, keyed, build)
+    return job_over(run, inputs, "label", VERSION, build)
 
 
 def _dev_sample(teacher: TrainedModel) -> list[InputAudio]:
@@ -67,8 +60,8 @@ def _dev_sample(teacher: TrainedModel) -> list[InputAudio]:
     return [
         InputAudio(
             Recording(row.audio_filepath, row.offset, row.duration, row.channel),
-            row.duration,
-            row.fields["audio_id"],
+            seconds=row.duration,
+            audio_id=row.fields["audio_id"],
         )
         for row in spread_sample(rows, _DEV_SECONDS)
         if os.path.exists(row.audio_filepath)
@@ -76,8 +69,8 @@ def _dev_sample(teacher: TrainedModel) -> list[InputAudio]:
 
 
 def _summarise(artifact: Artifact) -> None:
-    summary.summarise(artifact)
-    say(f"The least score was {artifact.metrics['min_score']:g}; label.min_score changes it.")
+    metrics = summarise(artifact)
+    say(f"The least score was {metrics.min_score:g}; label.min_score changes it.")
 
 
 STAGE = Stage(
@@ -85,7 +78,7 @@ STAGE = Stage(
     description="cut and transcribe audio that has no text",
     example="--from hf:openai/whisper-small podcasts/ text=en",
     prepare=prepare,
-    headline=summary.headline,
+    headline=headline,
     summarise=_summarise,
     needs=("train",),
     needs_if={"lm": lambda config: config.decoding.uses_lm},

@@ -7,7 +7,6 @@ from asrflow.corpus.metrics import MergeMetrics, ShardMetrics
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.sources import worker_count
 from asrflow.store.artifact import Artifact, Job
 
 VERSION = 1
@@ -20,7 +19,7 @@ def prepare(run: Run) -> Job:
     def build(folder: Path) -> ShardMetrics:
         from asrflow.corpus.shards.write import write_shards
 
-        manifest, workers = merged_manifest(merge.path, "train"), worker_count(run.config.corpus)
+        manifest, workers = merged_manifest(merge.path, "train"), run.config.corpus.worker_count
         return write_shards(manifest, train.hours * 3600, folder, settings.rows_per_shard, workers)
 
     content = {"train rows": train.digest}

@@ -1,1 +1,0 @@
-"""What the stages `align`, `label` and `audit` share."""
