@@ -33,6 +33,10 @@ def with_size(wav, size):
     return wav[:40] + size.to_bytes(4, "little") + wav[44:]
 
 
+def joined(format, between=b""):
+    return between.join(encoded(part, format=format) for part in (TONE[:9000], TONE[9000:]))
+
+
 @contextmanager
 def pipe_of(data, stays_open_until=None):
     reading, writing = os.pipe()
@@ -66,6 +70,14 @@ STREAMS = {
     "wav with tags": (encoded(TONE) + b"LIST\x04\x00\x00\x00INFO", None),
     "float wav": (encoded(TONE, subtype="FLOAT"), None),
     "stereo": (encoded(soxr.resample(np.c_[TONE, TONE], 16_000, 44_100), 44_100), None),
+    "channels that cancel": (encoded(np.c_[TONE, -TONE]), None),
+    "joined wavs": (joined("WAV"), None),
+    "joined wavs with tags": (joined("WAV", b"LIST\x04\x00\x00\x00INFO"), None),
+    "joined wavs of two kinds": (
+        with_size(encoded(TONE[:9000]), 0) + encoded(np.c_[TONE, TONE][9000:], subtype="FLOAT"),
+        None,
+    ),
+    "joined flacs": (joined("FLAC"), None),
     "flac": (encoded(TONE, format="FLAC"), None),
     "ogg": (encoded(TONE, format="OGG"), None),
     "raw": (encoded(soxr.resample(TONE, 16_000, 8000), 8000, "RAW", "PCM_16"), 8000),
@@ -78,6 +90,15 @@ def test_any_stream_gives_the_same_audio(kind):
     assert fault is None
     assert len(audio) == pytest.approx(len(TONE), abs=512 if kind == "ogg" else 0)
     assert np.abs(audio[: len(TONE)] - TONE).mean() < 0.005
+
+
+def test_a_joined_file_is_found_however_its_bytes_arrive():
+    class Trickle(io.BytesIO):
+        def read(self, size):
+            return super().read(min(size, 7))
+
+    audio = ArrivingAudio(Trickle(with_size(encoded(TONE[:500]), 0) * 2), None)
+    assert np.allclose(np.concatenate([*audio.blocks(lambda: False)]), [*TONE[:500]] * 2, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ from asrflow.io.rows import SPLITS
 from asrflow.io.textfile import is_undecoded
 
 # Raise it when a check comes to give another result for the same file.
-_CHECKS_VERSION = 3
+_CHECKS_VERSION = 4
 _FILES_PER_TASK = {"full": 32, "header": 2000}
 _SECONDS_BETWEEN_SAVES = 20.0
 _decode_paths = msgspec.json.Decoder(list[str]).decode

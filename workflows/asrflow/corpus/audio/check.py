@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
 from asrflow.corpus.audio.facts import MIX, Facts, State
-from asrflow.corpus.audio.levels import LISTENED_SECONDS, MixMeter, is_clip_silent, is_silent
+from asrflow.corpus.audio.levels import LISTENED_SECONDS, is_clip_silent, is_silent
 from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import AudioError, AudioFile
 from asrflow.io.audio.formats import (
@@ -19,7 +19,7 @@ from asrflow.io.audio.formats import (
     is_ready,
     parse_header,
 )
-from asrflow.io.audio.mono import Mono, finite
+from asrflow.io.audio.mono import MixMeter, Mono, finite
 from asrflow.io.audio.opening import open_audio
 
 _BLOCK_BYTES = 4096
@@ -88,6 +88,9 @@ def _decoded(path: str, audio: AudioFile, by_samples: bool) -> Facts:
     if audio.misleads_libsndfile and not by_samples:
         # The bare digest names what libsndfile makes of these bytes, which a workspace may hold.
         digest = xxh3_128_digest(digest, frames)
+    if audio.edited_track is not None:
+        # The bare digest names the first track's samples, end to end.
+        digest = xxh3_128_digest(b"%b track %d" % (digest, audio.edited_track), frames)
     lone = mix.lone_channel()
     return Facts(
         _state(path, audio),

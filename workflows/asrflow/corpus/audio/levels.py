@@ -1,10 +1,10 @@
-"""Two faults that only the samples show: silence, and channels that cancel when they are mixed."""
+"""Silence, which only the samples show."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from asrflow.io.audio.file import TO_THE_END, AudioFile, Samples
+from asrflow.io.audio.file import TO_THE_END, AudioFile
 from asrflow.io.audio.mono import Mono, one_channel
 
 LISTENED_SECONDS = 0.5
@@ -13,7 +13,6 @@ _WINDOW_SECONDS = 0.05
 _QUIET = 10 ** (-45 / 20)
 _INAUDIBLE = 10 ** (-80 / 20)
 _STEADY = 10 ** (8 / 20)
-_CANCELLED = 10 ** (-6 / 10)
 
 
 def is_silent(blocks: Iterable[Mono], rate: int) -> bool:
@@ -36,23 +35,3 @@ def is_clip_silent(
 ) -> bool:
     blocks = audio.blocks(start, frames, LISTENED_SECONDS)
     return is_silent((one_channel(block, channel) for block in blocks), audio.rate)
-
-
-class MixMeter:
-    """Sees all of a file, and finds whether its channels cancel, as a wrongly wired one's do."""
-
-    def __init__(self, channels: int) -> None:
-        self._products = np.zeros((channels, channels))
-
-    def add(self, block: Samples) -> None:
-        if block.shape[1] > 1 and len(block):
-            rows = np.ascontiguousarray(block.T, np.float64)
-            rows -= rows.mean(axis=1, keepdims=True)
-            self._products += rows @ rows.T
-
-    def lone_channel(self) -> int | None:
-        """The channel to use in place of the mix. Unrelated channels add up to their energies."""
-        energies = self._products.diagonal()
-        if self._products.sum() >= _CANCELLED * energies.sum():
-            return None
-        return int(np.argmax(energies >= energies.max() / 2))

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from asrflow.base.console import warn
-from asrflow.corpus.audio.levels import MixMeter
 from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile
-from asrflow.io.audio.mono import as_mono, finite
+from asrflow.io.audio.mono import MixMeter, as_mono, finite
 from asrflow.io.audio.opening import open_audio
 from asrflow.io.rows import Audio
 

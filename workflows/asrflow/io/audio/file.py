@@ -46,6 +46,8 @@ class AudioFile(ABC):
     """PCM in a WAV or FLAC file that any program reads right."""
     can_seek = False
     misleads_libsndfile = False
+    edited_track: int | None = None
+    """Once all is decoded: its number, if it is not the first, or had to be put on the clock."""
 
     _recent: deque[tuple[int, Samples]] | None = None
     """The blocks decoded last, with their starts, since one segment may overlap the one before."""

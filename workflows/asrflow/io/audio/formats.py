@@ -24,10 +24,18 @@ AUDIO_SUFFIXES = (
     *(".flac", ".wav", ".mp3", ".ogg", ".opus", ".m4a", ".sph", ".oga", ".spx", ".aif", ".aiff"),
     *(".aifc", ".caf", ".w64", ".rf64", ".wv", ".aac", ".m4b", ".mp2", ".ac3", ".wma"),
     *(".mka", ".amr", ".awb", ".3ga", ".3gp", ".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi"),
-    *(".wmv", ".flv", ".ogv", ".mpg", ".mpeg", ".mts", ".m2ts"),
+    *(".wmv", ".flv", ".ogv", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".m2t", ".vob", ".mxf"),
+    *(".asf", ".wtv", ".f4v", ".3g2", ".qt", ".rm", ".rmvb", ".weba", ".eac3", ".mpga"),
     *RAW_FOR_LIBSNDFILE,
     *RAW_FOR_FFMPEG,
 )
+# How each of several files begins, where they were joined with `cat` or chained in a stream.
+BEGINNINGS = {
+    b"OggS": re.compile(rb"OggS\0\x02\0{8}"),
+    b"fLaC": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
+    b"RIFF": re.compile(rb"RIFF.{4}WAVE", re.S),
+}
+SMALLEST_PART_BYTES = 256  # The streams of one Ogg video begin closer together than this.
 # So few bytes after a WAV file's samples are a tag or padding, or too short to be heard.
 TRAILING_BYTES = 1024
 _unpack_chunk = struct.Struct("<4sI").unpack_from

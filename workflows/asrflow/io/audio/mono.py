@@ -17,6 +17,27 @@ Mono = NDArray[np.float32]
 
 _DECODER_SLACK_SECONDS = 0.1
 _LONGEST_HELD_SECONDS = 120
+_CANCELLED = 10 ** (-6 / 10)
+
+
+class MixMeter:
+    """Finds whether the channels that it has seen cancel, as wrongly wired ones do."""
+
+    def __init__(self, channels: int) -> None:
+        self._products = np.zeros((channels, channels))
+
+    def add(self, block: Samples) -> None:
+        if block.shape[1] > 1 and len(block):
+            rows = np.ascontiguousarray(block.T, np.float64)
+            rows -= rows.mean(axis=1, keepdims=True)
+            self._products += rows @ rows.T
+
+    def lone_channel(self) -> int | None:
+        """The channel to use in place of the mix. Unrelated channels add up to their energies."""
+        energies = self._products.diagonal()
+        if self._products.sum() >= _CANCELLED * energies.sum():
+            return None
+        return int(np.argmax(energies >= energies.max() / 2))
 
 
 def finite(blocks: Iterable[Samples]) -> Iterator[Samples]:

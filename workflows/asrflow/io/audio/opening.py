@@ -10,8 +10,10 @@ from itertools import pairwise
 from asrflow.io.audio.extent import Extent
 from asrflow.io.audio.file import TO_THE_END, AudioError, AudioFile, Fault, Samples, conformed
 from asrflow.io.audio.formats import (
+    BEGINNINGS,
     RAW_FOR_FFMPEG,
     RAW_FOR_LIBSNDFILE,
+    SMALLEST_PART_BYTES,
     TRAILING_BYTES,
     parse_header,
 )
@@ -19,13 +21,6 @@ from asrflow.io.audio.libsndfile import LibsndfileAudio, has_xing_frame
 
 _HEAD_BYTES = 1 << 16
 _MARKS_OF_A_HEADER = (b"RIFF", b".snd", b"dns.", b"FORM", b"fLaC", b"OggS", b"NIST")
-# How each of several files begins, where they were joined with `cat` or chained in a stream.
-_BEGINNINGS = {
-    b"OggS": re.compile(rb"OggS\0\x02\0{8}"),
-    b"fLaC": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
-    b"RIFF": re.compile(rb"RIFF.{4}WAVE", re.S),
-}
-_SMALLEST_PART_BYTES = 256  # The streams of one Ogg video begin closer together than this.
 # What may follow the samples of a WAV file, after a byte of padding.
 _CHUNK = re.compile(rb"\0?([A-Za-z_][A-Za-z0-9_ ]{3})(.{4})", re.S)
 _TAG = re.compile(rb"\0?(ID3[\x02-\x04]\0|APETAGEX)")
@@ -137,9 +132,9 @@ def _holds_samples(rest: Extent) -> bool:
 def _parts(extent: Extent, mark: bytes) -> list[Extent]:
     starts, position, before = [0], 0, b""
     for chunk in extent.chunks():
-        for match in _BEGINNINGS[mark].finditer(before + chunk):
+        for match in BEGINNINGS[mark].finditer(before + chunk):
             start = position - len(before) + match.start()
-            if start - starts[-1] > _SMALLEST_PART_BYTES:
+            if start - starts[-1] > SMALLEST_PART_BYTES:
                 starts.append(start)
         position, before = position + len(chunk), chunk[-16:]
     bounds = pairwise([*starts, extent.size])
