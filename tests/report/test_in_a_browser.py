@@ -9,7 +9,7 @@ import pytest
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.io.rows import Row
-from asrflow.report.content import Content, Mistake, Sweep, SweepPoint, Table
+from asrflow.report.content import Content, Mistake, Sweep, SweepPoint
 from asrflow.report.page import render_report
 from tests.support.demo_model import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
@@ -96,9 +96,9 @@ def test_each_kind_of_error_has_its_colour_and_a_sweep_its_charts(visit, tmp_pat
         SweepPoint({"lr": lr, "name": name}, rate, (rate - 0.01, rate + 0.01))
         for lr, name, rate in ((1e-3, MARKUP, 0.1), (1e-1, "\x00", 0.3))
     ]
-    content = Content("title", "", None, scores=Table(["set"], [["dev"]]))
+    content = Content("title", "", None, scores=(["set"], [["dev"]]))
     content.mistakes = [Mistake("dev", row, "x b d e f y", 3, 6)]
-    content.sweep = Sweep("one", Table(["name"], [[MARKUP]]), [MARKUP], points)
+    content.sweep = Sweep("one", (["name"], [[MARKUP]]), [MARKUP], points)
     (tmp_path / "report.html").write_text(render_report(content))
 
     page = visit(tmp_path / "report.html")

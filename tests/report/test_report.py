@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.io.rows import Row
-from asrflow.report.content import Content, Mistake, Table
+from asrflow.report.content import Content, Mistake
 from asrflow.report.page import render_report
 
 
@@ -29,7 +29,7 @@ def test_the_report_never_goes_into_the_store(workspace, cli):
 
 @pytest.mark.parametrize("by_character", [False, True])
 def test_words_recognised_in_a_row_with_no_text_are_insertions_and_stay_text(by_character):
-    content = Content("title", "", None, scores=Table(["set"], [["dev"]]))
+    content = Content("title", "", None, scores=(["set"], [["dev"]]))
     content.by_character = by_character
     content.mistakes = [Mistake("dev", Row("gone.wav", 0, 1, "", {"source": "hum"}), "<b>", 1, 0)]
     page = render_report(content)

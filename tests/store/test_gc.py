@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from asrflow.lineage.upkeep.gc import collect_garbage
-from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.lineage.gc import collect_garbage
+from asrflow.lineage.verify import verify_store
 from asrflow.store.garbage import Collector
 from asrflow.store.lease import lease
 from asrflow.store.store import Store

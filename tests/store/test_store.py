@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from asrflow.base.errors import AsrflowError, UserError
-from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.lineage.verify import verify_store
 from asrflow.store import integrity, lease
 from asrflow.store.artifact import DamagedArtifact, job_key
 from asrflow.store.store import Store

@@ -7,9 +7,9 @@ import pytest
 import soundfile
 
 from asrflow.io.rows import merged_manifest, read_rows
-from asrflow.lineage.upkeep.clips import delete_clips
-from asrflow.lineage.upkeep.gc import collect_garbage
-from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.lineage.clips import delete_clips
+from asrflow.lineage.gc import collect_garbage
+from asrflow.lineage.verify import verify_store
 from asrflow.store.lease import lease
 from asrflow.store.store import Store
 from tests.support.small_corpus import SmallCorpus

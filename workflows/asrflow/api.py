@@ -22,12 +22,12 @@ from asrflow.config.schema import Config
 from asrflow.doctor import doctor
 from asrflow.export.riva.tools import obtain_riva_tools
 from asrflow.lineage.diff import differences
+from asrflow.lineage.gc import collect_garbage
 from asrflow.lineage.plan import Step, make_plan
 from asrflow.lineage.report import write_report
 from asrflow.lineage.reproduce import reproduce
 from asrflow.lineage.tree import shown
-from asrflow.lineage.upkeep.gc import collect_garbage
-from asrflow.lineage.upkeep.verify import verify_store
+from asrflow.lineage.verify import verify_store
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.text_preview import preview_text
 from asrflow.pipeline.transcribe import transcribe

@@ -19,6 +19,8 @@ _PROGRESS = (
 )
 _PROGRESS_WITHOUT_TOTAL = "{desc}: {n_fmt} {unit}, {elapsed} so far{postfix}"
 
+TextTable = tuple[Sequence[str], Sequence[Sequence[object]]]
+"""A header, and rows."""
 
 _held_streams: list[tuple[TextIO, TextIO]] = []
 
@@ -95,8 +97,9 @@ def format_date(created: str) -> str:
 
 
 def short_path(path: str | os.PathLike[str]) -> str:
-    relative = os.path.relpath(path)
-    return os.fspath(path) if relative.startswith("..") else relative
+    """Relative to the current folder where it lies within it."""
+    text, here = os.fspath(path), os.getcwd()
+    return "." if text == here else text.removeprefix(os.path.join(here, ""))
 
 
 def format_rate(rate: float | None) -> str:

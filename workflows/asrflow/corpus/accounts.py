@@ -1,6 +1,5 @@
 """Where every row went: into a split, or into `rejected.jsonl` with a reason."""
 
-import os
 import shutil
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from asrflow.base.console import short_path
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.corpus.audio.bandwidth import BandwidthSample
@@ -34,11 +34,6 @@ _REMEDIES: dict[str, str] = {
     Broken.PAST_END: "Offsets and durations are in seconds, from the start of the named file.",
 }
 _GENERAL_REMEDY = "Mend those rows, or raise the limit to go on without them."
-
-
-def shown(path: str | Path) -> str:
-    """Relative to the current folder where it lies within it."""
-    return str(path).removeprefix(os.path.join(os.getcwd(), ""))
 
 
 @dataclass
@@ -97,9 +92,11 @@ class SourceAccount:
 
     def _place(self, rejection: Rejection) -> str:
         file = (
-            "" if rejection.file == str(self.scan.layout.location) else f"{shown(rejection.file)}, "
+            ""
+            if rejection.file == str(self.scan.layout.location)
+            else f"{short_path(rejection.file)}, "
         )
-        return f"{file}line {rejection.line}, {shown(rejection.detail)}".removesuffix(", ")
+        return f"{file}line {rejection.line}, {short_path(rejection.detail)}".removesuffix(", ")
 
 
 class Ledger:
@@ -133,8 +130,9 @@ class Ledger:
             rows = len(account.scan.facts) - sum(account.rejected[why] for why in _NOT_MEANT)
             if bad and bad.total() / rows > max_bad_fraction:
                 reasons += bad
+                place = short_path(account.scan.layout.location)
                 lines.append(
-                    f"{bad.total():,} of {rows:,} rows of {shown(account.scan.layout.location)} "
+                    f"{bad.total():,} of {rows:,} rows of {place} "
                     f"cannot be used (limit: corpus.max_bad_fraction={max_bad_fraction:g})"
                 )
                 lines += account.describe(only_broken=True)
@@ -143,7 +141,7 @@ class Ledger:
 
     def nothing_left(self, split: str) -> UserError:
         accounts = [account for account in self.accounts if account.scan.split == split]
-        paths = ", ".join(shown(account.scan.layout.location) for account in accounts)
+        paths = ", ".join(short_path(account.scan.layout.location) for account in accounts)
         if not any(account.rejected for account in accounts):
             return UserError(f"corpus.{split} has no rows: {paths} is empty. Name another source.")
         lines = [f"no rows of corpus.{split} are left ({paths})"]
@@ -160,4 +158,6 @@ class Ledger:
         self._file.flush()
         with replacing(self._failure_copy) as scratch:
             shutil.copyfile(self._file.name, scratch)
-        return UserError("\n".join([*lines, f"All of them: {shown(self._failure_copy)}. {remedy}"]))
+        return UserError(
+            "\n".join([*lines, f"All of them: {short_path(self._failure_copy)}. {remedy}"])
+        )

@@ -1,13 +1,9 @@
 """What an export measures, and its figures as the summary and the card give them."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct, field
 
-from asrflow.base.console import format_rate
+from asrflow.base.console import TextTable, format_rate
 from asrflow.base.metrics import StageMetrics
-
-Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 
 FP16_LARGEST = 65504
 
@@ -81,7 +77,7 @@ class ExportMetrics(GraphCheck, kw_only=True):
     warnings: list[str]
     model_file: str | None = None
 
-    def graph_table(self) -> Table:
+    def graph_table(self) -> TextTable:
         graphs = [
             ("onnx/model.onnx", self.onnx_bytes, self.onnx_wer),
             ("onnx/model.int8.onnx", self.int8_bytes, self.int8_wer),
@@ -92,7 +88,7 @@ class ExportMetrics(GraphCheck, kw_only=True):
         header = ("model", "size", f"greedy WER on {self.checked_rows:,} dev rows")
         return header, [("in PyTorch", "-", format_rate(self.pytorch_wer)), *rows]
 
-    def served_table(self) -> Table:
+    def served_table(self) -> TextTable:
         rows = []
         for split, whole in self.served.items():
             part = whole.part

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from asrflow.acoustic.settings import RIVA_PRUNING
-from asrflow.export.metrics import ServedRates, StreamedRates, Table
+from asrflow.base.console import TextTable
+from asrflow.export.metrics import ServedRates, StreamedRates
 from asrflow.export.settings import ExportSettings
 from asrflow.scoring.evaluation import EvaluationMetrics, Scores, SetScores
 from asrflow.scoring.evaluation_tables import latency_table
@@ -51,7 +52,7 @@ class Served:
             for label, scores in evaluation.variants(split).items()
         }
 
-    def latencies(self) -> Table | None:
+    def latencies(self) -> TextTable | None:
         """From the run's own evaluation if that streams, since it has all rows."""
         tables = (latency_table(each) for each in (self.evaluate, self.streaming) if each)
         return next(filter(None, tables), None)

@@ -58,7 +58,7 @@ def differences(store: Store, first: Artifact, second: Artifact) -> Differences:
 
     def gather(part: str) -> Iterator[Change]:
         for stage, pair in pairs.items():
-            for change in changes(*(artifact.record[part] for artifact in pair)):
+            for change in changes(*(getattr(artifact, part) for artifact in pair)):
                 if part == "settings":
                     yield change
                 elif part == "content" or _is_main_figure(change):
@@ -103,4 +103,4 @@ def _is_main_figure(change: Change) -> bool:
 
 
 def _software(artifact: Artifact) -> dict[str, Any]:
-    return {**artifact.packages, "git": artifact.record["git"]}
+    return {**artifact.packages, "git": artifact.git and asdict(artifact.git)}

@@ -118,11 +118,9 @@ class _Planner:
     @cached_property
     def _is_worth_rehearsing(self) -> bool:
         earlier = self._earlier("merge")
-        if (
-            self._exact
-            or earlier is None
-            or MergeMetrics.of(earlier).train.rows > MOST_ROWS_REHEARSED
-        ):
+        if self._exact or earlier is None:
             return self._exact
+        if MergeMetrics.of(earlier).train.rows > MOST_ROWS_REHEARSED:
+            return False
         scans = scan_corpus(self._run.config, self._run.config.corpus)[1]
         return sum(len(scan.facts) for scan in scans) <= MOST_ROWS_REHEARSED

@@ -14,15 +14,15 @@ _SOURCE_PATHS = tuple(f"corpus.{split}" for split in SPLITS)
 
 
 def reasons_against(earlier: Artifact, job: Job) -> list[str]:
-    record, reasons = earlier.record, []
-    if record["stage_version"] != job.version:
-        reasons.append(f"version of the stage: {record['stage_version']} -> {job.version}")
+    reasons = []
+    if earlier.stage_version != job.version:
+        reasons.append(f"version of the stage: {earlier.stage_version} -> {job.version}")
     chosen = {choice.key for choice in job.choices}
-    for change in changes(record["settings"], job.settings):
+    for change in changes(earlier.settings, job.settings):
         # A source that comes or goes is named once, below, and not once for each of its fields.
         if not (change.key.startswith(_SOURCE_PATHS) and ABSENT in (change.old, change.new)):
-            reasons.append(str(change) + " (auto)" * (change.key in chosen))
-    return reasons + [change.about_content() for change in changes(record["content"], job.content)]
+            reasons.append(f"{change} (auto)" if change.key in chosen else str(change))
+    return reasons + [change.about_content() for change in changes(earlier.content, job.content)]
 
 
 def changed_rows(old: Artifact, new: Artifact) -> list[str]:
@@ -37,12 +37,13 @@ def changed_rows(old: Artifact, new: Artifact) -> list[str]:
             replaced[place[0]] = None
         elif place in before and before[place][1] != text:
             retold[place[0]] = None
-    return [
-        f"{what}: {', '.join(list(files)[:_MOST_FILES_NAMED])}"
-        + f" and {len(files) - _MOST_FILES_NAMED:,} more" * (len(files) > _MOST_FILES_NAMED)
-        for what, files in (("audio changed", replaced), ("transcript changed", retold))
-        if files
-    ]
+    kinds = {"audio changed": [*replaced], "transcript changed": [*retold]}
+    return [f"{what}: {_some(files)}" for what, files in kinds.items() if files]
+
+
+def _some(files: list[str]) -> str:
+    named, more = ", ".join(files[:_MOST_FILES_NAMED]), len(files) - _MOST_FILES_NAMED
+    return f"{named} and {more:,} more" if more > 0 else named
 
 
 def _rows(merge: Artifact) -> Iterator[tuple[tuple[str, float], str, str]]:

@@ -12,10 +12,10 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.metrics import MergeMetrics
-from asrflow.io.rows import SPLITS, merged_manifest, read_rows
+from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.lineage.tree import evaluation_of, lineage_by_stage, lineage_tree
 from asrflow.pipeline.evaluations import describe_decoding, scored_rows
-from asrflow.report.content import Content, Latencies, Mistake, Sweep, SweepPoint, Table
+from asrflow.report.content import Content, Mistake, Sweep, SweepPoint
 from asrflow.report.diagnosis import model_limits
 from asrflow.report.page import render_report
 from asrflow.scoring.errors import count_row
@@ -110,12 +110,10 @@ def _add_scores(content: Content, store: Store, evaluation: Artifact) -> None:
         rows += [_score_row(name, part) for name, part in parts.items()]
         mistakes += _worst_rows(store, evaluation, split, metrics.by_character)
     header = ("set", "WER (95 % interval)", "CER", "words", "substituted", "deleted", "inserted")
-    content.scores, content.mistakes = Table(header, rows) if rows else None, mistakes
+    content.scores, content.mistakes = (header, rows) if rows else None, mistakes
     content.decoding = describe_decoding(store, evaluation)
-    if table := latency_table(metrics):
-        content.latencies = Latencies(Table(*table), metrics.rates_by_latency())
-    if table := phrase_table(metrics):
-        content.phrases = Table(*table)
+    content.latencies, content.rates_by_latency = latency_table(metrics), metrics.rates_by_latency()
+    content.phrases = phrase_table(metrics)
 
 
 def _score_row(name: str, scores: Rates) -> list[str]:
@@ -143,16 +141,16 @@ def _worst_rows(
 
 
 def _add_corpus(content: Content, merge: Artifact) -> None:
-    train = merge.metrics["train"]
-    content.sources = merge.metrics["sources"]
+    metrics = MergeMetrics.of(merge)
+    content.sources = metrics.sources
     content.durations = {
-        split: array("f", (row.duration for row in read_rows(merged_manifest(merge.path, split))))
-        for split in SPLITS
-        if merge.metrics[split]["rows"]
+        name: array("f", (row.duration for row in read_rows(merged_manifest(merge.path, name))))
+        for name, split in metrics.splits.items()
+        if split.rows
     }
-    if train["rows"]:
-        remark = f"{train['rows']:,} rows; {merge.metrics['rejected']:,} lost"
-        content.figures.append(("training audio", format_seconds(3600 * train["hours"]), remark))
+    if (train := metrics.train).rows:
+        remark = f"{train.rows:,} rows; {metrics.rejected:,} lost"
+        content.figures.append(("training audio", format_seconds(3600 * train.hours), remark))
 
 
 def _add_tokenizer(content: Content, tokenizer: Artifact, merge: Artifact | None) -> None:
@@ -172,7 +170,7 @@ def _add_tokenizer(content: Content, tokenizer: Artifact, merge: Artifact | None
             )
         )
     header = ("set", "pieces a word", "pieces a second", "unknown", "rows altered")
-    content.tokenizer = Table((*header, "rows too long for CTC"), rows)
+    content.tokenizer = ((*header, "rows too long for CTC"), rows)
     content.tokenized_samples = metrics.train.samples
 
 
@@ -183,7 +181,7 @@ def _add_training(content: Content, train: Artifact, tokenizer: Artifact | None)
     content.history = list(read_json_lines(train.path / "history.jsonl"))
     choices = [c for made in (tokenizer, train) if made for c in made.choices]
     rows = [(choice.key, format_value(choice.value), choice.reason) for choice in choices]
-    content.choices = Table(("setting", "value", "why"), rows) if rows else None
+    content.choices = (("setting", "value", "why"), rows) if rows else None
 
 
 def _sweep(board: Leaderboard) -> Sweep:
@@ -197,7 +195,7 @@ def _sweep(board: Leaderboard) -> Sweep:
         if (scores := entry.scores("dev"))
     ]
     failures = [f"Trial {e.number}: {e.error}" for e in board.entries if e.error is not None]
-    return Sweep(board.folder.name, Table(*leaderboard_table(board)), failures, points)
+    return Sweep(board.folder.name, leaderboard_table(board), failures, points)
 
 
 def _plottable(value: Any) -> float | str:

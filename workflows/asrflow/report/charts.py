@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter
 
 from asrflow.base.console import printable
+from asrflow.corpus.metrics import SourceMetrics
 from asrflow.report.content import SweepPoint
 
 _BLUE, _ORANGE, _GREEN = "#2563a8", "#d9730d", "#2f8f6b"
@@ -53,15 +54,15 @@ def _drawing(chart: Chart, x: str, y: str, height: float = 2.7) -> Iterator[Axes
     chart.svg = buffer.getvalue()
 
 
-def hours_by_source(sources: Sequence[Mapping[str, Any]]) -> Chart:
+def hours_by_source(sources: Sequence[SourceMetrics]) -> Chart:
     chart = Chart("Audio by source")
-    unit, scale = ("hours", 1) if max(s["hours"] for s in sources) >= 2 else ("minutes", 60)
+    unit, scale = ("hours", 1) if max(s.hours for s in sources) >= 2 else ("minutes", 60)
     with _drawing(chart, unit, "", height=max(2.7, 0.22 * len(sources))) as axes:
         axes.barh(
             range(len(sources)),
-            [scale * source["hours"] for source in sources],
-            color=[_SPLIT_COLOURS[source["split"]] for source in sources],
-            tick_label=[_label(source["name"]) for source in sources],
+            [scale * source.hours for source in sources],
+            color=[_SPLIT_COLOURS[source.split] for source in sources],
+            tick_label=[_label(source.name) for source in sources],
         )
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)

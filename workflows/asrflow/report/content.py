@@ -4,14 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from asrflow.base.console import TextTable
+from asrflow.corpus.metrics import SourceMetrics
 from asrflow.io.rows import Row
 from asrflow.report.limits import Limit
-
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -34,17 +30,10 @@ class SweepPoint:
 @dataclass(frozen=True)
 class Sweep:
     name: str
-    leaderboard: Table
+    leaderboard: TextTable
     failures: Sequence[str]
     points: Sequence[SweepPoint]
     """One for each scored trial, best first."""
-
-
-@dataclass(frozen=True)
-class Latencies:
-    table: Table
-    rates: dict[str, dict[int, float]]
-    """By set, and then by latency in milliseconds."""
 
 
 @dataclass
@@ -59,17 +48,17 @@ class Content:
     figures: list[tuple[str, str, str]] = field(default_factory=list)
     """The headline: what, its value, and a remark."""
     limits: Sequence[Limit] = ()
-    choices: Table | None = None
-    sources: Sequence[dict[str, Any]] = ()
-    """As in a merge's metrics."""
+    choices: TextTable | None = None
+    sources: Sequence[SourceMetrics] = ()
     durations: dict[str, Sequence[float]] = field(default_factory=dict)
-    tokenizer: Table | None = None
+    tokenizer: TextTable | None = None
     tokenized_samples: Sequence[Sequence[str]] = ()
     history: Sequence[dict[str, float]] = ()
-    scores: Table | None = None
+    scores: TextTable | None = None
     decoding: str = ""
-    phrases: Table | None = None
+    phrases: TextTable | None = None
     """The recall of boosted phrases, and their false alarms."""
-    latencies: Latencies | None = None
+    latencies: TextTable | None = None
+    rates_by_latency: dict[str, dict[int, float]] = field(default_factory=dict)
     mistakes: Sequence[Mistake] = ()
     sweep: Sweep | None = None

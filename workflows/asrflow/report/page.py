@@ -10,12 +10,14 @@ import soundfile
 
 from asrflow.base.console import format_seconds
 from asrflow.base.errors import UserError
+from asrflow.corpus.metrics import SourceMetrics
 from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.report import charts
-from asrflow.report.content import Content, Mistake, Table
+from asrflow.report.content import Content, Mistake
 from asrflow.scoring.errors import GAP, align
 
 LONGEST_AUDIO_SECONDS = 30
+_SOURCE_COLUMNS = ("source", "set", "audio", "rows read", "kept", "lost", "why")
 
 
 def template(name: str) -> jinja2.Template:
@@ -38,11 +40,11 @@ def render_report(content: Content) -> str:
     points = content.sweep.points if content.sweep else ()
     return template("report.html").render(
         content=content,
-        sources=_source_table(content),
+        sources=(_SOURCE_COLUMNS, [*map(_source_row, content.sources)]),
         corpus_charts=corpus_charts,
         training_charts=charts.training_curves(content.history),
         latency_chart=content.latencies
-        and charts.rate_against_latency(content.latencies.rates, rate_name),
+        and charts.rate_against_latency(content.rates_by_latency, rate_name),
         sweep_charts=[
             charts.rate_against_setting(points, key, rate_name)
             for key in (points[0].settings if points else ())
@@ -51,22 +53,10 @@ def render_report(content: Content) -> str:
     )
 
 
-def _source_table(content: Content) -> Table:
-    return Table(
-        ("source", "set", "audio", "rows read", "kept", "lost", "why"),
-        [
-            (
-                source["name"],
-                source["split"],
-                format_seconds(3600 * source["hours"]),
-                f"{source['rows_in']:,}",
-                f"{source['rows']:,}",
-                f"{sum(source['rejected'].values()):,}",
-                "; ".join(f"{count:,} {reason}" for reason, count in source["rejected"].items()),
-            )
-            for source in content.sources
-        ],
-    )
+def _source_row(source: SourceMetrics) -> list[str]:
+    counts = (f"{n:,}" for n in (source.rows_in, source.rows, sum(source.rejected.values())))
+    why = "; ".join(f"{count:,} {reason}" for reason, count in source.rejected.items())
+    return [source.name, source.split, format_seconds(3600 * source.hours), *counts, why]
 
 
 def _aligned(mistake: Mistake, by_character: bool) -> list[tuple[str, str, str]]:

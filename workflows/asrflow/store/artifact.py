@@ -55,6 +55,19 @@ class StoredFile:
     bytes: int
 
 
+@dataclass(frozen=True)
+class Hardware:
+    host: str
+    cores: int
+    gpus: list[str]
+
+
+@dataclass(frozen=True)
+class Git:
+    commit: str
+    dirty: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Artifact(Input):
     """A finished folder, and the fields of its `artifact.json`."""
@@ -76,6 +89,8 @@ class Artifact(Input):
     links: dict[str, str]
     config: dict[str, Any]
     packages: dict[str, str]
+    git: Git | None
+    hardware: Hardware
 
     @classmethod
     def open(cls, path: Path) -> "Artifact":

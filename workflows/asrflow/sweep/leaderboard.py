@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from asrflow.base.console import format_rate, format_seconds
+from asrflow.base.console import TextTable, format_rate, format_seconds
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, replacing, write_json
 from asrflow.pipeline.evaluations import compare_evaluations, describe_decoding
@@ -196,8 +196,7 @@ def _inert(cell: Any) -> Any:
     return f"'{text}" if is_risky else text
 
 
-def leaderboard_table(board: Leaderboard) -> tuple[list[str], list[list[str]]]:
-    """A header, and a row for each trial."""
+def leaderboard_table(board: Leaderboard) -> TextTable:
     rate = board.rate.upper()
     is_scored = "evaluate" in board.targets
     scores = [f"dev {rate} (95 % interval)", "gap to best", f"test {rate}"] if is_scored else []

@@ -80,13 +80,7 @@ class _Trials:
 
     store: Store
 
-    def __init__(
-        self,
-        work: Work,
-        hydra: Hydra,
-        config: DictConfig,
-        launcher: Launcher,
-    ) -> None:
+    def __init__(self, work: Work, hydra: Hydra, config: DictConfig, launcher: Launcher) -> None:
         self._work, self._hydra, self._config = work, hydra, config
         self._launcher, self._folder = launcher, Path(config.hydra.sweep.dir)
         self.all: list[Trial] = []

@@ -31,7 +31,7 @@ def largest_activation(
     finally:
         watched.unlink(missing_ok=True)
     batches = (model.features([clip]) for clip in clips)
-    peaks = np.max([running.run(*batch, _PEAKS).numpy() for batch in batches], axis=0)
+    peaks = np.max([running.run(mel, lengths, _PEAKS).numpy() for mel, lengths in batches], axis=0)
     return float(peaks.max()), nodes[int(peaks.argmax())]
 
 

@@ -84,35 +84,22 @@ def show_command(arguments: argparse.Namespace) -> Outcome:
 
 
 def _say_origin(artifact: Artifact) -> None:
-    record = artifact.record
-    hardware, git = record["hardware"], record["git"]
-    devices = ", ".join([f"{hardware['cores']} cores", *dict.fromkeys(hardware["gpus"])])
+    hardware, when = artifact.hardware, format_date(artifact.created)
+    devices = ", ".join([f"{hardware.cores} cores", *dict.fromkeys(hardware.gpus)])
     say(f"path     {short_path(artifact.path)}")
-    say(
-        f"built    {format_date(artifact.created)}, in {format_seconds(record['seconds'])}, "
-        f"on {hardware['host']} ({devices})"
-    )
-    if git:
-        say(f"commit   {git['commit']}" + " with uncommitted changes" * git["dirty"])
-    say("with     " + ", ".join(f"{name} {v}" for name, v in record["packages"].items()) + "\n")
+    say(f"built    {when}, in {format_seconds(artifact.seconds)}, on {hardware.host} ({devices})")
+    if git := artifact.git:
+        say(f"commit   {git.commit}{' with uncommitted changes' if git.dirty else ''}")
+    say("with     " + ", ".join(f"{name} {v}" for name, v in artifact.packages.items()) + "\n")
 
 
 def _say_details(artifact: Artifact) -> None:
-    record = artifact.record
-    reasons = {choice["key"]: choice["reason"] for choice in record["choices"]}
-    say_table(
-        ("setting", "value", "chosen because" if reasons else ""),
-        [
-            (key, format_value(value, 12), reasons.get(key, ""))
-            for key, value in leaves(record["settings"])
-        ],
-    )
+    reasons = {choice.key: choice.reason for choice in artifact.choices}
+    rows = [(k, format_value(v, 12), reasons.get(k, "")) for k, v in leaves(artifact.settings)]
+    say_table(("setting", "value", "chosen because" if reasons else ""), rows)
     figures = [(key, value) for key, value in leaves(artifact.metrics) if key.count(".") < 2]
     say_table(("metric", "value"), [(key, format_value(value)[:100]) for key, value in figures])
-    files = [
-        (name, format_bytes(facts["bytes"]), facts["sha256"][:16])
-        for name, facts in record["files"].items()
-    ]
+    files = [(name, format_bytes(f.bytes), f.sha256[:16]) for name, f in artifact.files.items()]
     if len(files) > _MOST_FILES:
         files[_MOST_FILES:] = [(f"and {len(files) - _MOST_FILES:,} more", "", "")]
     say_table(("file", "size", "sha256"), files)
@@ -201,7 +188,7 @@ def verify_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def verify_command(arguments: argparse.Namespace) -> Outcome:
-    from asrflow.lineage.upkeep.verify import verify_store
+    from asrflow.lineage.verify import verify_store
 
     store, refs = open_store(arguments, at_most=None)
     result = verify_store(store, refs)
@@ -239,7 +226,7 @@ def gc_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def gc_command(arguments: argparse.Namespace) -> Outcome:
-    from asrflow.lineage.upkeep.gc import collect_garbage
+    from asrflow.lineage.gc import collect_garbage
 
     store, _ = open_store(arguments, at_most=0)
     result = collect_garbage(store, arguments.delete, arguments.forget, arguments.unnamed)

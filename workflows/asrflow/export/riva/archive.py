@@ -3,7 +3,8 @@
 import hashlib
 import os
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from asrflow.export.riva.eff_worker import GRAPH
 from asrflow.export.riva.tools import RivaTools
 
 KEY_VARIABLE = "ASRFLOW_RIVA_KEY"
+_MODELS = "nemo.collections.asr.models"
 
 
 @dataclass(frozen=True)
@@ -41,42 +43,29 @@ def write_riva_file(
     key: EncryptionKey | None,
     weights: Sequence[Path] = (),
 ) -> None:
-    """A graph whose `weights` lie beside it goes in as nemo2riva packs it: as one tar file."""
-    if not weights:
-        return _write(tools, target, nemo, graph, model_class, key)
-    packed = target.with_name(f"{GRAPH}.tar")
-    try:
-        with tarfile.open(packed, "w") as archive:
-            archive.add(graph, GRAPH)
-            for path in weights:
-                archive.add(path, path.name)
-        return _write(tools, target, nemo, packed, model_class, key)
-    finally:
-        packed.unlink(missing_ok=True)
-
-
-def _write(
-    tools: RivaTools,
-    target: Path,
-    nemo: Path,
-    graph: Path,
-    model_class: str,
-    key: EncryptionKey | None,
-) -> None:
     secret = key.secret if key else None
-    tools.call(
-        "write",
-        target=str(target),
-        nemo=str(nemo),
-        graph=str(graph),
-        model_class=f"nemo.collections.asr.models.{model_class}",
-        key=secret,
-    )
+    with _as_one_file(graph, weights, target.with_name(f"{GRAPH}.tar")) as packed:
+        paths = {"target": str(target), "nemo": str(nemo), "graph": str(packed)}
+        tools.call("write", **paths, model_class=f"{_MODELS}.{model_class}", key=secret)
+        digest = digest_file(packed)
     found = tools.call("read", source=str(target), key=secret)
-    if found["graph"] != digest_file(graph) or "model_config.yaml" not in found["files"]:
+    if found["graph"] != digest or "model_config.yaml" not in found["files"]:
         raise AsrflowError(
             f"{target.name} does not give back the graph and config that went into it. "
             "Try `asrflow riva-tools --reinstall`."
         )
     if key and tools.call("read", source=str(target), key=None)["graph"] is not None:
         raise AsrflowError(f"{target.name} opens without its key, so it is not published.")
+
+
+@contextmanager
+def _as_one_file(graph: Path, weights: Sequence[Path], packed: Path) -> Iterator[Path]:
+    """A graph whose `weights` lie beside it goes in as nemo2riva packs it: as one tar file."""
+    if weights:
+        with tarfile.open(packed, "w") as archive:
+            for path in (graph, *weights):
+                archive.add(path, GRAPH if path == graph else path.name)
+    try:
+        yield packed if weights else graph
+    finally:
+        packed.unlink(missing_ok=True)

@@ -33,21 +33,12 @@ def write_decoder_files(
     shutil.copyfile(arpa, folder / ARPA_NAME)
     tokens = "".join(f"{piece}\n" for piece in (*pieces, "<blk>"))
     (folder / TOKENS_NAME).write_text(tokens, encoding="utf-8")
-    return write_lexicon(folder, [*arpa_words(arpa), *extra_words], spell, pieces)
-
-
-def write_lexicon(
-    folder: Path,
-    words: Sequence[str],
-    spell: Callable[[str], list[int] | None],
-    pieces: Sequence[str],
-) -> Lexicon:
     kept, left_out = set(), []
     with (
         (folder / WORD_LIST_NAME).open("w", encoding="utf-8") as word_list,
         (folder / LEXICON_NAME).open("w", encoding="utf-8") as lexicon,
     ):
-        for word in sorted(set(words)):
+        for word in sorted({*arpa_words(arpa), *extra_words}):
             if ids := spell(word):
                 kept.add(word)
                 word_list.write(f"{word}\n")

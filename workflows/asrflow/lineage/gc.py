@@ -9,8 +9,7 @@ from typing import Any
 from asrflow.acoustic.training.run_folder import unfinished_runs
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json
-from asrflow.lineage.upkeep.clips import delete_clips, sort_clips
-from asrflow.lineage.upkeep.references import References, listed_clips
+from asrflow.lineage.clips import References, delete_clips, listed_clips, sort_clips
 from asrflow.pipeline.graph import headline
 from asrflow.store.artifact import Artifact, label_of
 from asrflow.store.garbage import Collector, Garbage

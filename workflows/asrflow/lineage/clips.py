@@ -1,8 +1,9 @@
-"""Which converted clips and which artifacts a manifest needs for its audio to play."""
+"""For `gc`: which clips in `artifacts/converted/` are still played, and deleting the others."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +11,17 @@ from pathlib import Path
 import msgspec
 
 from asrflow.corpus.audio.converted import LISTING_NAME
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.store.artifact import KEY_LENGTH, Artifact, DamagedArtifact, label_of
+from asrflow.store.ownership import NOT_OURS, Foreign
 from asrflow.store.store import Store
 
 _LISTS_OF_AUDIO = (".json", ".jsonl", ".csv", ".tsv", ".scp", ".txt")
+_SUBFOLDER = re.compile("[0-9a-f]{2}")
 _CLIP = re.compile(r"([0-9a-f]{32})\.flac")
+_HALF_WRITTEN = re.compile(rf"\.{_CLIP.pattern}\.[0-9a-f]{{8}}\.partial")
 _LISTED_CLIP = re.compile(rb'\["([0-9a-f]{32})"')
 _MERGE = re.compile(rf"merge/[0-9a-f]{{{KEY_LENGTH}}}")
 
@@ -43,10 +48,10 @@ class References:
         self.clips |= listed_clips(folder)
         manifests = [folder / ROWS_FILE, *(merged_manifest(folder, s) for s in SPLITS)]
         labels = self._of_manifests(filter(Path.is_file, manifests))
-        with suppress(DamagedArtifact, KeyError, TypeError):
+        with suppress(DamagedArtifact, msgspec.ValidationError):
             # A source that is another merge's own manifest.
-            for source in Artifact.open(folder).metrics.get("sources", ()):
-                labels |= self._follow(source["path"])[1]
+            for source in MergeMetrics.of(Artifact.open(folder)).sources:
+                labels |= self._follow(source.path)[1]
         return labels
 
     def of_users_files(self, paths: Iterable[Path]) -> set[str]:
@@ -103,3 +108,62 @@ def _files_in(path: Path) -> Iterator[Path]:
     elif not path.is_symlink():
         for folder, _, names in os.walk(path):
             yield from filter(Path.is_file, (Path(folder, name) for name in names))
+
+
+def sort_clips(
+    folder: Path, played: Collection[str], listed: Collection[str]
+) -> tuple[list[Path], list[Foreign]]:
+    """The files that asrflow made and nothing plays, and those that it cannot show it made.
+
+    The proof is the audio id: `listed` by a merge, or in the clip's own tag.
+    """
+    if folder.is_symlink():
+        return [], [Foreign(folder, "a link")]
+    unused, others = [], []
+    for subfolder in sorted(folder.glob("*")):
+        if (
+            subfolder.is_symlink()
+            or subfolder.is_file()
+            or not _SUBFOLDER.fullmatch(subfolder.name)
+        ):
+            others.append(subfolder)
+            continue
+        for path in sorted(subfolder.glob("*")):
+            named = _CLIP.fullmatch(path.name) or _HALF_WRITTEN.fullmatch(path.name)
+            if not named or named[1][:2] != subfolder.name or path.is_symlink() or path.is_dir():
+                others.append(path)
+            elif named.re is _HALF_WRITTEN:
+                unused.append(path)
+            elif named[1] not in played:
+                (unused if named[1] in listed or _is_tagged(path) else others).append(path)
+    return unused, [Foreign(path, f"{NOT_OURS}, as far as any record shows") for path in others]
+
+
+def delete_clips(paths: Iterable[Path], played_now: Callable[[], Collection[str] | None]) -> int:
+    """Delete those that are still not played, and return their size. None stands for all."""
+    hidden, freed = {}, 0
+    for path in paths:
+        aside = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+        with suppress(FileNotFoundError):
+            hidden[path] = path.rename(aside) if path.suffix == ".flac" else path
+    # A merge that began meanwhile may have seen a clip and so not converted it. Those go back.
+    played = None
+    try:
+        played = played_now()
+    finally:
+        for path, aside in hidden.items():
+            with suppress(FileNotFoundError):
+                if played is None or path.stem in played:
+                    aside.replace(path)
+                else:
+                    freed += aside.stat().st_size
+                    aside.unlink()
+    return freed
+
+
+def _is_tagged(path: Path) -> bool:
+    import soundfile
+
+    with suppress(soundfile.SoundFileError), soundfile.SoundFile(path) as sound:
+        return sound.comment == f"asrflow {path.stem}"
+    return False
