@@ -9,8 +9,8 @@ import soundfile
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
+from asrflow.corpus.leaks import find_trained_on
 from asrflow.io.rows import merged_manifest, read_rows
-from asrflow.pipeline.stages.evaluate.leaks import find_trained_on
 from tests.support.export import demo_rows
 from tests.support.scoring import rows_of, write_manifest
 from tests.support.training import train_stage

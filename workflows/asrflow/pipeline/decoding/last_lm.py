@@ -12,11 +12,10 @@ from asrflow.config.recorded import edited_keys, overlaid
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.evaluations import lm_sources, tuned_values
 from asrflow.pipeline.refs import TrainedModel
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 
-MADE_FOR_EXPORT = "made_for_export"
-"""In the metrics of an evaluation that no user asked for."""
 _LM_KEYS = ("lm",)
 _LM_SOURCES = ("lm.text", "lm.arpa")
 _SEARCH_KEYS = tuple(
@@ -27,13 +26,11 @@ _SETS = ("corpus.train", "corpus.dev", "corpus.test")
 _OPT_OUT = "decoding=greedy goes without it."
 
 
-def remember(store: Store, evaluation: Artifact) -> None:
+def remember(store: Store, model_digest: str, evaluation_key: str) -> None:
     """An evaluation that is reused is the last one too, which its record cannot say."""
-    if "lm" in evaluation.inputs:
-        path = _note_path(store, evaluation.content["model"])
-        # A workspace that cannot be written to is still read.
-        with suppress(OSError), replacing(path) as scratch:
-            scratch.write_text(evaluation.key)
+    # A workspace that cannot be written to is still read.
+    with suppress(OSError), replacing(_note_path(store, model_digest)) as scratch:
+        scratch.write_text(evaluation_key)
 
 
 def with_last_lm(
@@ -92,7 +89,7 @@ def _last_evaluation(store: Store, model: TrainedModel) -> Artifact | None:
         evaluation
         for evaluation in store.artifacts("evaluate")
         if evaluation.content.get("model") == model.digest
-        if evaluation.key == noted or MADE_FOR_EXPORT not in evaluation.metrics
+        if evaluation.key == noted or not EvaluationMetrics.of(evaluation).made_for_export
         if (lm := evaluation.inputs.get("lm")) and store.peek("lm", lm.key)
     ]
     if noted and all(evaluation.key != noted for evaluation in with_lm):

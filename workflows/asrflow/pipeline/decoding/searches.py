@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from asrflow.acoustic.decoding.recogniser import Recogniser
 from asrflow.acoustic.decoding.search import GREEDY, Search, Searches
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
 from asrflow.base.console import note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
+from asrflow.config.schema import Config
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
 from asrflow.io.lookaheads import choose_lookahead
-from asrflow.pipeline.decoding.boost import boost_phrases
-from asrflow.pipeline.decoding.latency import model_lookaheads
 from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
-from asrflow.text.boost import Phrase, words_of
+from asrflow.text.boost import Phrase, read_boost, words_of
+from asrflow.text.normalise import Normaliser
 
 if TYPE_CHECKING:
     from asrflow.acoustic.model.ctc import CtcModel
@@ -144,8 +146,7 @@ class ChosenSearch:
 def chosen_search(run: Run) -> ChosenSearch:
     """With the weights as they are set, or else as an evaluation chooses them on dev."""
     settings = run.config.decoding
-    if settings.lookahead_ms is not None:
-        choose_lookahead(model_lookaheads(run.model), settings.lookahead_ms)
+    describe_lookaheads(run.model, settings)
     sources = SearchSources.of(run)
     if not settings.is_tuned:
         return ChosenSearch(sources, settings.weight_grid[0])
@@ -153,6 +154,31 @@ def chosen_search(run: Run) -> ChosenSearch:
     plain = {"boost": None, "streaming": False, "max_seconds": None}
     evaluation = with_decoding(run, **plain).need("evaluate")
     return ChosenSearch(sources, tuned_values(evaluation))
+
+
+def boost_phrases(config: Config) -> list[Phrase]:
+    """`decoding.boost`, read as the transcripts are."""
+    if (path := config.decoding.boost) is None:
+        return []
+    if not path.is_file():
+        raise UserError(f"decoding.boost={path} is not a file. Give one with a phrase a line.")
+    return read_boost(path, Normaliser(config.text), config.decoding.boost_weight)
+
+
+def describe_lookaheads(model: TrainedModel, settings: DecodingSettings) -> dict[str, Any]:
+    """For an evaluation's key and metrics. It refuses a lookahead that the model lacks."""
+    if not settings.streaming and settings.lookahead_ms is None:
+        return {}
+    lookaheads = [] if model.hugging_face_ref else ModelInfo.of_file(model.path).lookaheads
+    if (chosen := choose_lookahead(lookaheads, settings.lookahead_ms)) is None:
+        return {}
+    described: dict[str, Any] = {"lookahead_ms": chosen.ms}
+    if settings.streaming:
+        described["lookaheads"] = [
+            {"lookahead_ms": each.ms, "latency_ms": each.chunk_ms}
+            for each in sorted(lookaheads, key=lambda each: each.ms)
+        ]
+    return described
 
 
 def with_decoding(run: Run, **changes: Any) -> Run:

@@ -30,7 +30,7 @@ from asrflow.export.settings import (
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.lm.metrics import LmMetrics
-from asrflow.pipeline.decoding.boost import boost_phrases
+from asrflow.pipeline.decoding.searches import boost_phrases
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs

@@ -1,29 +1,32 @@
 """evaluate: a model's transcripts of dev and test, and their scores."""
 
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from asrflow.acoustic.decoding.batching import LONGEST_WHOLE_ROW_SECONDS
+from asrflow.base.console import warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json_lines
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.decoding.last_lm import remember
-from asrflow.pipeline.decoding.latency import describe_lookaheads
-from asrflow.pipeline.decoding.searches import SearchSources
+from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
+from asrflow.pipeline.parents.parent import parent_file
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.evaluate.parent import DOMAIN_MERGE, PARENT, ScoredParent, domain_merge
+from asrflow.pipeline.stages.evaluate.build import Evaluation
+from asrflow.pipeline.stages.evaluate.parent import DOMAIN_MERGE, describe_parent, domain_merge
 from asrflow.pipeline.stages.evaluate.summary import explain_errors, headline, summarise
-from asrflow.store.artifact import Artifact, Job, Metrics, job_key
+from asrflow.scoring.sets import PARENT
+from asrflow.store.artifact import Artifact, Job, job_key
 
 VERSION = 2
 
 
-def prepare(run: Run) -> Job:
+def prepare(run: Run, for_export: bool = False) -> Job:
     config, model = run.config, run.model
     if not (merges := run.held_out(*HELD_OUT)):
         raise UserError(f"there is no dev set to score {model.path} on. Give corpus.dev=.")
@@ -33,9 +36,10 @@ def prepare(run: Run) -> Job:
     content = {"model": model.digest}
     inputs = merge_inputs(merges)
     for split, merge in merges.items():
-        content[split] = MergeMetrics.of(merge).splits[split].digest
+        measured = MergeMetrics.of(merge).splits[split]
+        content[split] = measured.digest
         content[f"{split} labels"] = _digest_labels(merge, split)
-        if MergeMetrics.of(merge).splits[split].longest_seconds > LONGEST_WHOLE_ROW_SECONDS:
+        if measured.longest_seconds > LONGEST_WHOLE_ROW_SECONDS:
             settings["chunking"] = asdict(config.decoding.chunking)
     if model.artifact:
         inputs["train"] = model.artifact
@@ -50,23 +54,26 @@ def prepare(run: Run) -> Job:
     sources = SearchSources.of(run)
     inputs |= sources.inputs
     content |= sources.content
+    sets = {split: (merge, split) for split, merge in merges.items()}
     if domain := domain_merge(run):
-        inputs[DOMAIN_MERGE] = domain
+        inputs[DOMAIN_MERGE], sets[PARENT_DOMAIN] = domain, (domain, "test")
         content[f"{PARENT_DOMAIN}.test"] = MergeMetrics.of(domain).test.digest
     parent, train = None, model.artifact
     if train and config.score_parent and (digest := train.content.get("init_from")):
         # Its file is needed only to build, so a finished evaluation outlasts it.
         key = job_key("evaluate", VERSION, settings, content | {PARENT: digest})
-        if (parent := ScoredParent.find(run, train, key)) or run.store.peek("evaluate", key):
+        if (parent := parent_file(run.store, train)) or run.store.peek("evaluate", key):
             content[PARENT] = digest
-
-    def build(folder: Path) -> Metrics:
-        from asrflow.pipeline.stages.evaluate.build import Evaluation
-
-        evaluation = Evaluation(config, model, merges, sources, run.store, parent, domain)
-        return evaluation.build(folder)
-
-    return Job("evaluate", VERSION, settings, content, build, inputs)
+        elif run.builds and (gone := describe_parent(train)):
+            warn(
+                f"the parent, {gone.model}, is gone or has changed, so it is not scored. Put it "
+                "back, or set score_parent=false."
+            )
+    build = Evaluation(run, sets, sources, parent, for_export).build
+    job = Job("evaluate", VERSION, settings, content, build, inputs)
+    if sources.lm and not for_export:
+        return replace(job, after_publishing=partial(remember, run.store, model.digest, job.key))
+    return job
 
 
 def _digest_labels(merge: Artifact, split: str) -> str:
@@ -82,12 +89,6 @@ def _check_before_training(run: Run) -> None:
         domain_merge(run)
 
 
-def _remember(run: Run, evaluation: Artifact) -> Artifact:
-    if run.builds:
-        remember(run.store, evaluation)
-    return evaluation
-
-
 STAGE = Stage(
     name="evaluate",
     description="score a trained model on dev and test",
@@ -101,6 +102,5 @@ STAGE = Stage(
     file_settings=("decoding.boost",),
     from_model=True,
     check_before_training=_check_before_training,
-    refresh=_remember,
     explain=explain_errors,
 )

@@ -1,190 +1,126 @@
 """The evaluate stage's work: transcribe dev and test, and write the scores."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import batches, bounded_part
+from asrflow.acoustic.decoding.transcripts import Transcriber, Transcripts, greedy_texts
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
-from asrflow.config.schema import Config
+from asrflow.corpus.leaks import find_trained_on
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import Row, merged_manifest, read_rows
-from asrflow.pipeline.decoding.latency import describe_lookaheads
 from asrflow.pipeline.decoding.models import open_model
-from asrflow.pipeline.decoding.searches import SearchSources
-from asrflow.pipeline.held_out import rows_left_out
-from asrflow.pipeline.refs import TrainedModel
-from asrflow.pipeline.stages.evaluate.leaks import find_trained_on, training_rows
-from asrflow.pipeline.stages.evaluate.parent import (
-    PARENT,
-    ScoredParent,
-    describe_parent,
-    greedy_texts,
-)
-from asrflow.pipeline.stages.evaluate.transcripts import ASKED, Transcriber, Transcripts
-from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
-from asrflow.scoring.bootstrap import compare
-from asrflow.scoring.phrases import phrase_scores
-from asrflow.store.artifact import Artifact, Metrics
-from asrflow.store.store import Store
+from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
+from asrflow.pipeline.held_out import HELD_OUT, rows_left_out
+from asrflow.pipeline.parents.parent import line_of_descent
+from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages.evaluate.parent import describe_parent, parent_texts
+from asrflow.scoring.analysis import ScoredRow
+from asrflow.scoring.evaluation import Decoding, EvaluationMetrics
+from asrflow.scoring.sets import ASKED, PARENT, SetScorer
+from asrflow.store.artifact import Artifact
 from asrflow.text.normalise import Normaliser, plain_normaliser
 from asrflow.text.scripts import is_unspaced
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    config: Config
-    model: TrainedModel
-    merges: Mapping[str, Artifact]
-    """By split."""
+    run: Run
+    sets: Mapping[str, tuple[Artifact, str]]
+    """For dev, test and any set of the parent's domain: a merge, and the split of it."""
     sources: SearchSources
-    store: Store
-    parent: ScoredParent | None = None
-    domain: Artifact | None = None
-    """The merge of `parent_domain.test`."""
+    parent_file: Path | None
+    for_export: bool
 
-    @property
-    def by_character(self) -> bool:
-        alphabet = "".join(
-            MergeMetrics.of(merge).splits[split].alphabet for split, merge in self.merges.items()
-        )
-        return is_unspaced(self.config.text.language, alphabet)
-
-    def build(self, folder: Path) -> Metrics:
+    def build(self, folder: Path) -> EvaluationMetrics:
+        config, model = self.run.config, self.run.model
         whole = {
-            split: list(read_rows(merged_manifest(merge.path, split)))
-            for split, merge in self.merges.items()
+            name: list(read_rows(merged_manifest(merge.path, split)))
+            for name, (merge, split) in self.sets.items()
         }
-        if self.domain:
-            whole[PARENT_DOMAIN] = list(read_rows(merged_manifest(self.domain.path, "test")))
-        limit = self.config.decoding.max_seconds
-        rows = {split: bounded_part(each, limit) for split, each in whole.items()}
+        limit = config.decoding.max_seconds
+        rows = {name: bounded_part(each, limit) for name, each in whole.items()}
+        alphabet = "".join(MergeMetrics.of(self.sets[s][0]).splits[s].alphabet for s in HELD_OUT)
+        by_character = is_unspaced(config.text.language, alphabet)
         with chatter_to(folder / "evaluate.log"):
-            transcripts = self._transcribe(rows, whole["dev"])
-            about_parent = self._transcribe_with_parent(rows, transcripts)
+            transcripts = self._transcribe(rows, whole["dev"], by_character)
+            parent = describe_parent(model.artifact, self.parent_file)
+            if self.parent_file and parent and not parent.not_scored:
+                for name, texts in parent_texts(self.parent_file, rows, config).items():
+                    transcripts.texts[name][PARENT] = texts
         if transcripts.tuning:
             write_json(folder / "tuning.json", transcripts.tuning.table())
-        metrics: Metrics = {"leading_rate": "cer" if self.by_character else "wer"}
-        metrics["decoding"] = self._describe_decoding(transcripts.values)
-        if self.model.artifact is None:
-            metrics["model_file"] = str(self.model.path)
-        if about_parent:
-            metrics[PARENT] = about_parent
-        held_out = [row for split in rows.values() for row in split]
-        trained_on = find_trained_on(held_out, training_rows(self.store, self.model))
-        analyses = {}
-        for split, texts in transcripts.texts.items():
-            records = _records(rows[split], texts, trained_on)
+        held_out = [row for each in rows.values() for row in each]
+        trained_on = find_trained_on(held_out, self._training_rows())
+        phrases = [phrase.text for phrase in self.sources.phrases]
+        scorer = SetScorer(by_character, phrases, plain_normaliser(config.text))
+        scores, analyses = {}, {}
+        for name, variants in transcripts.texts.items():
+            records = _records(rows[name], variants, trained_on)
             lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-            with (folder / f"{split}.jsonl").open("w", -1, "utf-8", "backslashreplace") as file:
+            with (folder / f"{name}.jsonl").open("w", -1, "utf-8", "backslashreplace") as file:
                 file.writelines(lines)
-            metrics[split] = None
-            if rows[split]:
-                scores, analyses[split] = self._score(rows[split], texts)
-                metrics[split] = {
-                    **scores,
-                    **({"rows_in_set": len(whole[split])} if limit else {}),
-                    "rows_left_out": self._rows_left_out(split),
-                    "rows_trained_on": sum(r.fields["audio_id"] in trained_on for r in rows[split]),
-                }
+            if rows[name]:
+                scores[name], analyses[name] = scorer.score(
+                    {how: [*map(_scored, rows[name], texts)] for how, texts in variants.items()},
+                    rows_in_set=len(whole[name]) if limit else None,
+                    rows_left_out=rows_left_out(*self.sets[name]),
+                    rows_trained_on=sum(row.fields["audio_id"] in trained_on for row in rows[name]),
+                )
         analyses.pop(PARENT_DOMAIN, None)
         write_json(folder / "analysis.json", analyses)
-        return metrics
+        return EvaluationMetrics(
+            primary_metric="cer" if by_character else "wer",
+            decoding=self._describe_decoding(transcripts.values),
+            dev=scores.get("dev"),
+            test=scores.get("test"),
+            parent_domain=scores.get(PARENT_DOMAIN),
+            parent=parent,
+            model_file=None if model.artifact else str(model.path),
+            made_for_export=self.for_export,
+        )
 
-    def _rows_left_out(self, split: str) -> int:
-        if self.domain and split == PARENT_DOMAIN:
-            return rows_left_out(self.domain, "test")
-        return rows_left_out(self.merges[split], split)
+    def _training_rows(self) -> Iterator[Row]:
+        """Those of the model and of each ancestor, as far as their records can be found."""
+        for store, train in line_of_descent(self.run.store, self.run.model):
+            if merge := store.peek_input(train, "merge"):
+                yield from read_rows(merged_manifest(merge.path, "train"))
 
-    def _transcribe(self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row]) -> Transcripts:
-        seconds = self.config.decoding.batch_seconds
-        tasks = max(len([*batches(each, seconds)]) for each in rows.values())
-        model = open_model(self.model, self.config, tasks)
+    def _transcribe(
+        self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool
+    ) -> Transcripts:
+        config, settings = self.run.config, self.run.config.decoding
+        tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
+        model = open_model(self.run.model, config, tasks)
         # A model from elsewhere may write the capitals and marks that the references have lost.
-        normalise = str if self.model.artifact else Normaliser(self.config.text)
-        transcriber = Transcriber(model, self.config.decoding, self.sources, normalise)
-        own = {split: rows[split] for split in self.merges}
-        transcripts = transcriber.transcribe(own, dev, self.by_character)
-        if self.domain:
-            model.set_mode(False, self.config.decoding.lookahead_ms)
-            what = f"transcribing {PARENT_DOMAIN}"
-            texts = greedy_texts(model, rows[PARENT_DOMAIN], what)
+        normalise = str if self.run.model.artifact else Normaliser(config.text)
+        transcriber = Transcriber(model, settings, self.sources.load(model), normalise)
+        transcripts = transcriber.transcribe({s: rows[s] for s in HELD_OUT}, dev, by_character)
+        if PARENT_DOMAIN in rows:
+            model.set_mode(False, settings.lookahead_ms)
+            texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
             transcripts.texts[PARENT_DOMAIN] = {ASKED: [*map(normalise, texts)]}
         return transcripts
 
-    def _transcribe_with_parent(
-        self, rows: Mapping[str, Sequence[Row]], transcripts: Transcripts
-    ) -> Metrics | None:
-        """Add the parent's texts to the transcripts, and describe it."""
-        train = self.model.artifact
-        if train is None or "init_from" not in train.content:
-            return None
-        if self.parent is None:
-            return describe_parent(train)
-        if self.parent.info.decoder is None:
-            return describe_parent(train) | {"not_scored": "it writes no text from audio alone"}
-        for split, texts in self.parent.transcribe(rows, self.config).items():
-            transcripts.texts[split][PARENT] = texts
-        return describe_parent(train) | {"kind": self.parent.kind}
-
-    def _describe_decoding(self, values: SearchValues) -> Metrics:
-        settings = self.config.decoding
-        described: Metrics = {"strategy": settings.strategy}
+    def _describe_decoding(self, values: SearchValues) -> Decoding:
+        settings = self.run.config.decoding
+        described = describe_lookaheads(self.run.model, settings)
         if settings.uses_lm:
             described |= asdict(values)
             if settings.strategy == "riva":
                 described |= RIVA_PRUNING
             elif isinstance(settings.beam_size, int):
                 del described["beam_size"]
-        if self.sources.phrases:
-            described["boosted_phrases"] = len(self.sources.phrases)
-        if settings.streaming:
-            described["streaming"] = True
-        return described | describe_lookaheads(self.model, settings)
-
-    def _score(
-        self, rows: Sequence[Row], texts: Mapping[str, Sequence[str]]
-    ) -> tuple[Metrics, dict[str, Any]]:
-        """A set's metrics, and its analysis."""
-        scored = {name: _scored(rows, each) for name, each in texts.items()}
-        asked = scored.pop(ASKED)
-        analysis = analyse(asked, self.by_character)
-        scores = {**overall_scores(asked), "by_source": analysis["by_source"]}
-        # The parent has no LM, so it is set against greedy decoding.
-        greedy = scored.get("greedy", asked)
-        for name, other in scored.items():
-            scores |= self._beside(name, other, greedy if name == PARENT else asked)
-        if plain := self._without_case_or_marks(asked):
-            scores["plain"] = overall_scores(plain(asked))
-            if PARENT in scored:
-                scores["plain"] |= self._beside(PARENT, plain(scored[PARENT]), plain(greedy))
-        if phrases := [phrase.text for phrase in self.sources.phrases]:
-            scores["boost"], analysis["boost"] = phrase_scores(phrases, asked, self.by_character)
-            unboosted = phrase_scores(phrases, scored["unboosted"], self.by_character)
-            scores["unboosted"]["boost"] = unboosted[0]
-        return scores, analysis
-
-    def _beside(self, name: str, other: Sequence[ScoredRow], own: Sequence[ScoredRow]) -> Metrics:
-        before, after = ([row.counts for row in each] for each in (other, own))
-        comparison = asdict(compare(before, after, self.by_character))
-        return {name: overall_scores(other), f"against_{name}": comparison}
-
-    def _without_case_or_marks(
-        self, rows: Sequence[ScoredRow]
-    ) -> Callable[[Sequence[ScoredRow]], list[ScoredRow]] | None:
-        """What takes them out of rows, if these references have any."""
-        plain = plain_normaliser(self.config.text)
-        if plain is None or all(plain(row.reference) == row.reference for row in rows):
-            return None
-        return lambda each: [
-            replace(row, reference=plain(row.reference), hypothesis=plain(row.hypothesis))
-            for row in each
-        ]
+        described |= {"strategy": settings.strategy, "streaming": settings.streaming}
+        return msgspec.convert(described | {"boosted_phrases": len(self.sources.phrases)}, Decoding)
 
 
 def _records(
@@ -199,21 +135,9 @@ def _records(
         yield record
 
 
-def _name(row: Row) -> str:
+def _scored(row: Row, text: str) -> ScoredRow:
     offset = row.fields.get("original_offset", row.offset)
     file = row.fields.get("original_filepath", row.audio_filepath)
-    return f"{file} at {offset:g} s" if offset else file
-
-
-def _scored(rows: Sequence[Row], texts: Sequence[str]) -> list[ScoredRow]:
-    return [
-        ScoredRow(
-            _name(row),
-            row.text,
-            text,
-            row.fields.get("source"),
-            None if (speaker := row.fields.get("speaker")) is None else str(speaker),
-            row.duration,
-        )
-        for row, text in zip(rows, texts, strict=True)
-    ]
+    speaker = None if (given := row.fields.get("speaker")) is None else str(given)
+    name = f"{file} at {offset:g} s" if offset else file
+    return ScoredRow(name, row.text, text, row.fields.get("source"), speaker, row.duration)

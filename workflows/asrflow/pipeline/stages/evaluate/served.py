@@ -1,13 +1,10 @@
 """For an export: its model scored as Riva is to serve it, offline and streaming."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
-import msgspec
-
 from asrflow.config.compose import shipped_values
-from asrflow.pipeline.decoding.last_lm import MADE_FOR_EXPORT
 from asrflow.pipeline.decoding.searches import with_decoding
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.run import Run
@@ -46,8 +43,4 @@ def _evaluation(run: Run, label: str, changes: dict[str, Any]) -> Artifact:
     if label in run.given:
         return run.given[label]
     beside = with_decoding(run, **changes)
-    job = prepare(beside)
-    # Marked, and not got through `need`, so that it does not become the model's last evaluation.
-    mark = {MADE_FOR_EXPORT: True}
-    marked = replace(job, build=lambda folder: msgspec.to_builtins(job.build(folder)) | mark)
-    return beside.obtain(marked)[0]
+    return beside.obtain(prepare(beside, for_export=True))[0]

@@ -1,9 +1,9 @@
 """Choosing weights and a beam on dev."""
 
+from asrflow.acoustic.decoding.tuning import Tuning
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
 from asrflow.config.compose import shipped_values
 from asrflow.io.rows import Row
-from asrflow.pipeline.stages.evaluate.tuning import Tuning
 
 WORDS = 20
 

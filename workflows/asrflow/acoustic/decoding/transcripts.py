@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
-from asrflow.acoustic.decoding.search import GREEDY
+from asrflow.acoustic.decoding.search import GREEDY, Searches
+from asrflow.acoustic.decoding.tuning import Tuning, badness
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.io.rows import Row
-from asrflow.pipeline.decoding.latency import variant_name
-from asrflow.pipeline.decoding.searches import SearchSources
-from asrflow.pipeline.stages.evaluate.tuning import Tuning, badness
 from asrflow.scoring.errors import count_errors
-
-ASKED = "asked"
+from asrflow.scoring.evaluation import lookahead_name
+from asrflow.scoring.sets import ASKED
 
 
 class _Variant(NamedTuple):
@@ -42,11 +40,11 @@ class Transcriber:
         self,
         model: Recogniser,
         settings: DecodingSettings,
-        sources: SearchSources,
+        searches: Searches,
         normalise: Callable[[str], str],
     ) -> None:
-        self._settings, self._sources, self._normalise = settings, sources, normalise
-        self._model, self._searches = model, sources.load(model)
+        self._settings, self._normalise = settings, normalise
+        self._model, self._searches = model, searches
         self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
 
     def transcribe(
@@ -69,9 +67,9 @@ class Transcriber:
         return Transcripts(values, tuning, texts)
 
     def _variants(self, values: SearchValues) -> dict[str, _Variant]:
-        is_searched = bool(self._sources.lm or self._sources.phrases)
+        is_searched = self._searches is not GREEDY
         asked = _Variant(
-            values if is_searched else None, bool(self._sources.phrases), self._settings.streaming
+            values if is_searched else None, bool(self._settings.boost), self._settings.streaming
         )
         variants = {ASKED: asked}
         if is_searched or asked.streaming:
@@ -81,7 +79,7 @@ class Transcriber:
             lookaheads = self._model.lookaheads
             chosen = choose_lookahead(lookaheads, self._settings.lookahead_ms)
             for other in (each.ms for each in lookaheads if each != chosen):
-                variants[variant_name(other)] = asked._replace(lookahead_ms=other)
+                variants[lookahead_name(other)] = asked._replace(lookahead_ms=other)
         if asked.boosted:
             variants["unboosted"] = asked._replace(boosted=False)
         return variants
@@ -126,3 +124,9 @@ class Transcriber:
             for variant, texts in zip(group, found, strict=True):
                 self._known[variant] |= zip(map(id, new), map(self._normalise, texts), strict=True)
         return [[self._known[variant][id(row)] for row in rows] for variant in variants]
+
+
+def greedy_texts(model: Recogniser, rows: Sequence[Row], what: str) -> list[str]:
+    """With no LM, so that two models are compared and nothing else."""
+    with audio_progress(what, sum(row.duration for row in rows)) as advance:
+        return model.transcribe_rows(rows, advance)[0]

@@ -11,17 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrflow.corpus.holdout import shares_audio
-from asrflow.io.rows import Row, merged_manifest, read_rows
-from asrflow.pipeline.parents.parent import line_of_descent
-from asrflow.pipeline.refs import TrainedModel
-from asrflow.store.store import Store
-
-
-def training_rows(store: Store, model: TrainedModel) -> Iterator[Row]:
-    """Those of a model and of each ancestor, as far as their records can be found."""
-    for own, train in line_of_descent(store, model):
-        if merge := own.peek("merge", train.inputs["merge"].key):
-            yield from read_rows(merged_manifest(merge.path, "train"))
+from asrflow.io.rows import Row
 
 
 def find_trained_on(held_out: Sequence[Row], training: Iterable[Row]) -> set[str]:
