@@ -9,7 +9,7 @@ import yaml
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.noises import prepare_noises
-from asrflow.corpus.shards.read import ShardReader
+from asrflow.corpus.shards import ShardReader
 from asrflow.io.rows import merged_manifest, read_rows
 from tests.support.audio_files import (
     NOTES,

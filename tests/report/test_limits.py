@@ -5,9 +5,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from asrflow.config.compose import compose_config
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.report.diagnosis import model_limits
 from asrflow.report.limits import Training, limits_of
 from asrflow.store.artifact import Artifact
@@ -16,8 +18,10 @@ from asrflow.store.store import Store
 
 FALLING, FLAT, RISING = [80, 50, 40, 34, 30, 28], [40, 22, 20, 20, 20, 20], [40, 20, 21, 23, 25, 26]
 LEARNT = [38, 12, 6, 3, 2, 1]
-HOUR = {"hours": 1, "rows": 900, "characters": 50_000}
-TELEPHONE = [{"split": "dev", "hours": 1, "narrow_band": 0.9}, {"split": "train", "hours": 1}]
+HOUR = {"hours": 1, "rows": 900, "characters": 50_000, "words": 9000, "longest_seconds": 9}
+HOUR |= dict.fromkeys(("speakers", "shared_speakers", "shared_sentences"), 0)
+HOUR |= dict.fromkeys(("alphabet", "digest", "text_digest", "unseen_characters"), "")
+SOURCE = {"name": "a", "path": "a", "format": "nemo", "weight": None, "rows_in": 900, "hours": 1}
 
 
 def run(dev, train=(), corpus=None, loss=lambda step: 1000 / step, **metrics):
@@ -29,11 +33,14 @@ def run(dev, train=(), corpus=None, loss=lambda step: 1000 / step, **metrics):
         history += [{"step": step, "loss": loss(step)}, {"step": step, **rates}]
     final = {**rates, "val_cer": min(dev) / 100, "val_wer": min(2 * min(dev) / 100, 1)}
     final |= {"steps": step, "val_words": 4000, "val_rows": 200}
-    return Training("train/3fa2", final | metrics, history, corpus=corpus or {})
+    return Training("train/3fa2", final | metrics, history, corpus=corpus)
 
 
-def corpus(**dev):
-    return {"train": HOUR, "dev": HOUR | dev}
+def corpus(cut_by=None, narrow_band=0, **dev):
+    sources = [SOURCE | {"split": "train"}, SOURCE | {"split": "dev", "narrow_band": narrow_band}]
+    metrics = {"train": HOUR, "dev": HOUR | dev, "test": HOUR, "sources": sources}
+    metrics |= {"rejected": 0, "corrected_durations": 0, "dev_cut_by": cut_by}
+    return msgspec.convert(metrics, MergeMetrics)
 
 
 CASES = {
@@ -48,14 +55,14 @@ CASES = {
         run(FLAT, LEARNT, corpus(), epochs=50),
         run([40, 40, 40], [5, 3, 1], epochs=90),
         replace(run([40, 40, 40], [5, 3, 1], epochs=9), has_parent=True),
-        run(FLAT, LEARNT, corpus(characters=25_000) | {"dev_cut_by": "speaker"}),
+        run(FLAT, LEARNT, corpus(characters=25_000, cut_by="speaker")),
     ],
     "dev_unlike_train": [
         run([40, 40, 40], [5, 3, 1], epochs=9),
         run([100, 100], [9, 4], epochs=9, val_blank_rows=200),
         run(FLAT, LEARNT, corpus(characters=25_000)),
         run(FLAT, LEARNT, corpus(rows=100)),
-        run(FLAT, LEARNT, {"sources": TELEPHONE}),
+        run(FLAT, LEARNT, corpus(narrow_band=0.9)),
     ],
     "too_little_data overfitted": [run(RISING, LEARNT)],
     "too_little_data still_improving": [run(FALLING, LEARNT)],

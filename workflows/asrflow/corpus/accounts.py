@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,46 +35,35 @@ _REMEDIES: dict[str, str] = {
 _GENERAL_REMEDY = "Mend those rows, or raise the limit to go on without them."
 
 
-@dataclass
 class SourceAccount:
-    scan: Scan
-    rows: int = 0
-    seconds: float = 0.0
-    moved: Counter[str] = field(default_factory=Counter)
-    converted: int = 0
-    counts: Counter[str] = field(default_factory=Counter)
-    rejected: Counter[str] = field(default_factory=Counter)
-    first: dict[str, Rejection] = field(default_factory=dict)
-    bandwidth: BandwidthSample = field(default_factory=BandwidthSample)
-
-    def keep(self, rows: list[Utterance], split: str) -> None:
-        if split != self.scan.split:
-            self.moved[split] += len(rows)
-        self.bandwidth.see(rows)
-        self.rows += len(rows)
-        self.seconds += sum([row.seconds for row in rows])
-        self.converted += sum([row.converted for row in rows])
-
-    def metrics(self, merge_folder: Path) -> SourceMetrics:
-        scan, (hertz, narrow_band) = self.scan, self.bandwidth.measure(merge_folder)
-        return SourceMetrics(
+    def __init__(self, scan: Scan) -> None:
+        self.scan, self._seconds, self._bandwidth = scan, 0.0, BandwidthSample()
+        self.rejected: Counter[str] = Counter()
+        self.first: dict[str, Rejection] = {}
+        self.metrics = SourceMetrics(
             name=scan.name,
             split=scan.split,
             path=str(scan.layout.location),
             format=scan.layout.format,
             weight=scan.source.weight,
             rows_in=len(scan.facts),
-            rows=self.rows,
-            hours=self.seconds / 3600,
-            rejected=dict(self.rejected.most_common()),
-            moved_to_dev=self.moved["dev"],
-            moved_to_test=self.moved["test"],
-            converted=self.converted,
-            corrected_durations=self.counts["corrected_durations"],
-            cancelled_mixes=self.counts["cancelled_mixes"],
-            bandwidth_hz=hertz,
-            narrow_band=narrow_band,
         )
+
+    def keep(self, rows: list[Utterance], split: str) -> None:
+        if self.scan.split == "train" and split == "dev":
+            self.metrics.moved_to_dev += len(rows)
+        if self.scan.split == "train" and split == "test":
+            self.metrics.moved_to_test += len(rows)
+        self._bandwidth.see(rows)
+        self._seconds += sum([row.seconds for row in rows])
+        self.metrics.rows += len(rows)
+        self.metrics.converted += sum([row.converted for row in rows])
+
+    def closed(self, merge_folder: Path) -> SourceMetrics:
+        metrics = self.metrics
+        metrics.hours, metrics.rejected = self._seconds / 3600, dict(self.rejected.most_common())
+        metrics.bandwidth_hz, metrics.narrow_band = self._bandwidth.measure(merge_folder)
+        return metrics
 
     def describe(self, only_broken: bool) -> list[str]:
         counts = [

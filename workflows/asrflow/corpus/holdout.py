@@ -16,29 +16,29 @@ _FEWEST_SPEAKERS = 8
 _SHARED_PADDING_SECONDS = 0.25
 _SLOT_SECONDS = 20
 
-Stretch = tuple[float, float]
+Segment = tuple[float, float]
 """A start and an end, in seconds."""
 
 
-def shares_audio(first: Stretch, second: Stretch) -> bool:
-    """Whether two stretches of one recording have more in common than a little padding."""
+def shares_audio(first: Segment, second: Segment) -> bool:
+    """Whether two segments of one recording have more in common than a little padding."""
     shared = min(first[1], second[1]) - max(first[0], second[0])
     half = min(first[1] - first[0], second[1] - second[0]) / 2
     return shared > min(half, _SHARED_PADDING_SECONDS) + 1e-9
 
 
 class HeldOutAudio:
-    """The stretches of recordings that dev and test use, whatever their files are called."""
+    """The segments of recordings that dev and test use, whatever their files are called."""
 
     def __init__(self) -> None:
         # By recording and slot of time, so that a row is compared only with its neighbours.
-        self._rows: dict[str, dict[int, dict[Stretch, tuple[str, int]]]] = defaultdict(dict)
+        self._rows: dict[str, dict[int, dict[Segment, tuple[str, int]]]] = defaultdict(dict)
 
     def add(self, rows: list[Utterance]) -> None:
         for row in rows:
-            slots, stretch = self._rows[row.recording], _stretch(row.clip)
-            for slot in _slots(stretch):
-                slots.setdefault(slot, {}).setdefault(stretch, (row.file, row.line))
+            slots, segment = self._rows[row.recording], _segment(row.clip)
+            for slot in _slots(segment):
+                slots.setdefault(slot, {}).setdefault(segment, (row.file, row.line))
 
     def leaks(self, rows: list[Utterance]) -> dict[int, Objection]:
         """By place, the rows that share audio with a held-out one."""
@@ -49,20 +49,20 @@ class HeldOutAudio:
         }
 
     def _overlapped(self, row: Utterance) -> str | None:
-        slots, stretch = self._rows[row.recording], _stretch(row.clip)
-        for slot in _slots(stretch):
+        slots, segment = self._rows[row.recording], _segment(row.clip)
+        for slot in _slots(segment):
             for other, (file, line) in slots.get(slot, {}).items():
-                if shares_audio(stretch, other):
+                if shares_audio(segment, other):
                     return f"{file}, line {line}"
         return None
 
 
-def _stretch(clip: Clip) -> Stretch:
+def _segment(clip: Clip) -> Segment:
     return clip.start / clip.rate, (clip.start + clip.frames) / clip.rate
 
 
-def _slots(stretch: Stretch) -> range:
-    return range(int(stretch[0] / _SLOT_SECONDS), int(stretch[1] / _SLOT_SECONDS) + 1)
+def _slots(segment: Segment) -> range:
+    return range(int(segment[0] / _SLOT_SECONDS), int(segment[1] / _SLOT_SECONDS) + 1)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -36,8 +35,8 @@ class Verdicts(msgspec.Struct):
     kept: bytes
     """Encoded `Utterance`s, which pass between processes much faster than pickled ones."""
     rejected: list[Rejection]
-    counts: Counter[str]
-    """What was put right in rows that are not rejected for it."""
+    corrected_durations: int
+    cancelled_mixes: int
 
 
 @dataclass
@@ -47,7 +46,6 @@ class Judge:
     scan: Scan
     temporary_prefix: str
     """Audio under this folder is converted even if it is ready, because the folder may go."""
-    _counts: Counter[str] = field(default_factory=Counter, init=False)
 
     def __post_init__(self) -> None:
         self._is_training = self.scan.split == "train"
@@ -56,7 +54,7 @@ class Judge:
 
     def __call__(self, batch: tuple[bytes, FactsArray]) -> Verdicts:
         rows, facts = _decode_rows(batch[0]), list(map(Facts._make, batch[1].tolist()))
-        self._counts = Counter()
+        self._corrected = self._cancelled = 0
         verdicts = list(map(self._judge, rows, facts))
         objections = self._silent(verdicts, facts)
         kept, rejected = [], []
@@ -65,7 +63,7 @@ class Judge:
                 kept.append(verdict)
             else:
                 rejected.append(Rejection.of(rows[place], *verdict))
-        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._counts)
+        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._corrected, self._cancelled)
 
     def _judge(self, row: RawRow, facts: Facts) -> Utterance | Objection:
         if not isinstance(clip := clip_of(row, facts, self._tolerance), Clip):
@@ -75,14 +73,14 @@ class Judge:
             return Broken.NO_TEXT, "the text is empty"
         rate, is_segment = clip.rate, clip.frames < facts.frames
         if row.duration is not None and abs(row.duration - clip.frames / rate) > ROUNDING_SECONDS:
-            self._counts["corrected_durations"] += 1
+            self._corrected += 1
         if not (seconds := round(clip.frames * SAMPLE_RATE / rate) / SAMPLE_RATE):
             return Broken.EMPTY, row.audio
         text = self.normalise(row.text)
         if self._is_training and (filtered := self._filter(text, seconds)):
             return filtered
         if row.channel is None and clip.channel is not None:
-            self._counts["cancelled_mixes"] += 1
+            self._cancelled += 1
 
         audio_id, recording = identify(clip, facts)
         is_temporary = row.audio.startswith(self.temporary_prefix)

@@ -1,12 +1,13 @@
 """From scanned sources to the merged manifests, a batch of rows at a time."""
 
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
-from typing import BinaryIO
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -23,11 +24,16 @@ from asrflow.corpus.records import Broken, Filtered, Objection, Utterance
 from asrflow.corpus.scan import Scan
 from asrflow.corpus.settings import CorpusSettings, is_of_parent_domain
 from asrflow.corpus.split_writer import SplitWriter
-from asrflow.corpus.spool import Spool, decode_rows
 from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
 from asrflow.text.unspelt import UnspeltNumbers
+
+_decode_rows = msgspec.msgpack.Decoder(list[Utterance]).decode
+_decode_row = msgspec.msgpack.Decoder(Utterance).decode
+_split_rows = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_Batch = tuple[int, list[Utterance]]
+"""Rows, with the number of their source."""
 
 
 @dataclass(frozen=True)
@@ -44,26 +50,20 @@ class MergePlan:
 
 def merge(plan: MergePlan, folder: Path) -> MergeMetrics:
     """Fill `folder` and return the metrics. Rows keep the order of their sources."""
-    with ExitStack() as stack:
-        rejected = stack.enter_context((folder / "rejected.jsonl").open("wb"))
-        files = {s: stack.enter_context(merged_manifest(folder, s).open("wb")) for s in SPLITS}
-        spools = {s: Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))) for s in SPLITS}
-        ledger = Ledger(rejected, plan.scans, plan.failure_copy)
-        return _Merger(plan, folder, ledger, spools, files).run()
+    with ExitStack() as files:
+        return _Merger(plan, folder, files.enter_context).run()
 
 
 class _Merger:
-    def __init__(
-        self,
-        plan: MergePlan,
-        folder: Path,
-        ledger: Ledger,
-        spools: dict[str, Spool],
-        files: Mapping[str, BinaryIO],
-    ) -> None:
-        self._plan, self._folder, self._ledger = plan, folder, ledger
-        self._spools, self._unspelt = spools, UnspeltNumbers(plan.text)
-        self._writers = {split: SplitWriter(file, self._unspelt) for split, file in files.items()}
+    def __init__(self, plan: MergePlan, folder: Path, keep_open: Callable[[Any], Any]) -> None:
+        self._plan, self._folder, self._unspelt = plan, folder, UnspeltNumbers(plan.text)
+        rejected = keep_open((folder / "rejected.jsonl").open("wb"))
+        self._ledger = Ledger(rejected, plan.scans, plan.failure_copy)
+        self._spools = {s: _Spool(keep_open(TemporaryFile(dir=folder))) for s in SPLITS}  # noqa: SIM115
+        self._writers = {
+            split: SplitWriter(keep_open(merged_manifest(folder, split).open("wb")), self._unspelt)
+            for split in SPLITS
+        }
         self._normaliser = Normaliser(plan.text)
         self._held_out = HeldOutAudio()
 
@@ -81,7 +81,7 @@ class _Merger:
         if corpus.train and not self._writers["train"].rows:
             raise self._ledger.nothing_left("train")
         train, dev, test = self._writers.values()
-        sources = [account.metrics(self._folder) for account in self._ledger.accounts]
+        sources = [account.closed(self._folder) for account in self._ledger.accounts]
         return MergeMetrics(
             train=train.metrics(),
             dev=dev.compared_with(train),
@@ -104,10 +104,11 @@ class _Merger:
             judge = Judge(plan.corpus, self._normaliser, scan, temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
                 for verdicts in parallel_map(judge, scan.batches(), plan.workers):
-                    account.counts += verdicts.counts
+                    account.metrics.corrected_durations += verdicts.corrected_durations
+                    account.metrics.cancelled_mixes += verdicts.cancelled_mixes
                     for rejection in verdicts.rejected:
                         self._ledger.reject(account, rejection)
-                    rows = decode_rows(verdicts.kept)
+                    rows = _decode_rows(verdicts.kept)
                     bar.advance(len(rows) + len(verdicts.rejected))
                     yield source, rows, verdicts.kept
 
@@ -179,6 +180,43 @@ class _Merger:
                 rows = self._ledger.without(source, rows, _unconverted(rows, failures) | leaks)
                 self._ledger.accounts[source].keep(rows, split)
                 self._writers[split].write(rows)
+
+
+class _Spool:
+    """Batches of rows that wait on disk for the next pass."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._batches: list[tuple[int, int, slice]] = []
+        self.rows, self._has_conversions = 0, False
+
+    def add(self, source: int, rows: list[Utterance], encoded: bytes | None = None) -> None:
+        """`encoded` spares the encoding, where the rows are already at hand in that form."""
+        size = self._file.write(encoded or msgspec.msgpack.encode(rows))
+        self._batches.append((source, size, slice(self.rows, self.rows + len(rows))))
+        self.rows += len(rows)
+        self._has_conversions |= any(row.converted for row in rows)
+
+    def __iter__(self) -> Iterator[_Batch]:
+        return ((source, _decode_rows(encoded)) for source, encoded, _ in self._read())
+
+    def to_convert(self) -> Iterator[Utterance]:
+        for _, rows in self if self._has_conversions else ():
+            yield from (row for row in rows if row.converted)
+
+    def few(self, wanted: np.ndarray) -> Iterator[_Batch]:
+        """The wanted rows, without the cost of decoding the rest."""
+        for source, encoded, places in self._read():
+            chosen = compress(_split_rows(encoded), wanted[places].tolist())
+            yield source, list(map(_decode_row, chosen))
+
+    def all_but(self, unwanted: np.ndarray) -> Iterator[_Batch]:
+        for source, encoded, places in self._read():
+            yield source, list(compress(_decode_rows(encoded), (~unwanted[places]).tolist()))
+
+    def _read(self) -> Iterator[tuple[int, bytes, slice]]:
+        self._file.seek(0)
+        return ((source, self._file.read(size), places) for source, size, places in self._batches)
 
 
 def _duplicates(rows: list[Utterance], seen: set[int]) -> dict[int, Objection]:

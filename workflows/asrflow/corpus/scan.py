@@ -1,10 +1,10 @@
 """Reading each source and checking its audio, through caches, to learn its content digest."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from itertools import chain, compress
 from pathlib import Path
 
 import msgspec
@@ -46,7 +46,6 @@ class Scan:
     name: str
     layout: Layout
     cache: SourceCache
-    stamps: Stamps
     facts: FactsArray
 
     @property
@@ -58,8 +57,7 @@ class Scan:
 
     def batches(self) -> Iterator[tuple[bytes, FactsArray]]:
         """Encoded lists of `RawRow`s, each with the facts of its audio."""
-        for rows, places in zip(self.cache.encoded_rows(), self.cache.batch_places(), strict=True):
-            yield rows, self.facts[places]
+        return ((rows, self.facts[places]) for rows, places in self.cache.encoded_rows())
 
 
 def scan_sources(
@@ -73,30 +71,19 @@ def scan_sources(
                 source, split, made_audio(cache_dir), settings.allow_commands, workers
             )
             found.append((reading, name, find_layout(reading, language)))
-    scans = [_read(reading, name, layout, cache_dir / "sources") for reading, name, layout in found]
-    return [_with_facts(scan, settings.check, cache_dir, workers) for scan in scans]
+    return _scans(found, settings.check, cache_dir, workers)
 
 
 def scan_one(source: Source, cache_dir: Path, workers: int) -> Scan:
     """A source that is no part of the corpus, checked in full."""
     reading = Reading(source, "train", made_audio(cache_dir), False, workers)
-    scan = _read(reading, source.path.stem, find_layout(reading, None), cache_dir / "sources")
-    return _with_facts(scan, "full", cache_dir, workers)
-
-
-def _with_facts(scan: Scan, level: str, cache_dir: Path, workers: int) -> Scan:
-    paths_at = partial(_paths_at, scan)
-    return replace(scan, facts=_check(scan.name, scan.stamps, paths_at, level, cache_dir, workers))
+    found = reading, source.path.stem, find_layout(reading, None)
+    return _scans([found], "full", cache_dir, workers)[0]
 
 
 def check_files(paths: Sequence[str], cache_dir: Path, workers: int) -> Iterator[Facts]:
     """Files of no source, checked in full. A merge of the same files need not open them again."""
-
-    def paths_at(rows: np.ndarray) -> Iterator[str]:
-        return (paths[row] for row in rows)
-
-    facts = _check("the recordings", stamps_of(paths), paths_at, "full", cache_dir, workers)
-    return map(Facts._make, facts.tolist())
+    return map(Facts._make, _check(stamps_of(paths), paths, "full", cache_dir, workers).tolist())
 
 
 def made_audio(cache_dir: Path) -> Path:
@@ -127,33 +114,40 @@ def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
         yield source, source.name or name
 
 
-def _read(reading: Reading, name: str, layout: Layout, folder: Path) -> Scan:
-    cache = SourceCache.of(reading, layout, folder)
-    if cache.is_filled:
-        parts = []
-        with progress(f"looking for changes in {name}", cache.index.rows, "files") as bar:
-            for part in parallel_map(_stamp_batch, cache.encoded_paths(), reading.workers):
-                parts.append(part)
-                bar.advance(len(part))
-    else:
+def _scans(
+    found: list[tuple[Reading, str, Layout]], level: str, cache_dir: Path, workers: int
+) -> list[Scan]:
+    """The audio of all is checked together, so that many small sources share the workers."""
+    caches, stamps = [], [np.zeros(0, np.uint64)]
+    for reading, name, layout in found:
+        caches.append(SourceCache.of(reading, layout, cache_dir / "sources"))
+        stamps += _stamps(caches[-1], reading, name, layout)
+    batches = (_decode_paths(encoded) for cache in caches for encoded in cache.encoded_paths())
+    facts = _check(np.concatenate(stamps), chain.from_iterable(batches), level, cache_dir, workers)
+    parts = np.split(facts, np.cumsum([cache.index.rows for cache in caches], dtype=int))
+    return [
+        Scan(reading.source, reading.split, name, layout, cache, part)
+        for (reading, name, layout), cache, part in zip(found, caches, parts, strict=False)
+    ]
+
+
+def _stamps(cache: SourceCache, reading: Reading, name: str, layout: Layout) -> Iterator[Stamps]:
+    def stamp_batch(encoded_paths: bytes) -> Stamps:
+        return stamps_of(_decode_paths(encoded_paths))
+
+    if not cache.is_filled:
         # Reading takes one core, and the others look at the files meanwhile.
         with closing(cache.fill(reading, layout, name)) as paths:
-            parts = list(parallel_map(_stamp_batch, paths, reading.workers))
-    stamps = np.concatenate([np.zeros(0, np.uint64), *parts])
-    return Scan(reading.source, reading.split, name, layout, cache, stamps, np.zeros(0, FACTS))
-
-
-def _stamp_batch(encoded_paths: bytes) -> Stamps:
-    return stamps_of(_decode_paths(encoded_paths))
+            yield from parallel_map(stamp_batch, paths, reading.workers)
+        return
+    with progress(f"looking for changes in {name}", cache.index.rows, "files") as bar:
+        for part in parallel_map(stamp_batch, cache.encoded_paths(), reading.workers):
+            bar.advance(len(part))
+            yield part
 
 
 def _check(
-    name: str,
-    stamps: Stamps,
-    paths_at: Callable[[np.ndarray], Iterator[str]],
-    level: str,
-    cache_dir: Path,
-    workers: int,
+    stamps: Stamps, paths: Iterable[str], level: str, cache_dir: Path, workers: int
 ) -> FactsArray:
     """The facts of each row's audio. Only files that the table does not know are opened."""
     table = FactsTable(cache_dir / "audio" / f"{level}-{_CHECKS_VERSION}")
@@ -169,8 +163,9 @@ def _check(
     _, first, inverse = np.unique(stamps[unknown], return_index=True, return_inverse=True)
     rows = np.sort(unknown[first])
     done, saved, saved_at = 0, 0, time.monotonic()
-    tasks = batched(paths_at(rows), _FILES_PER_TASK[level])
-    with progress(f"checking audio of {name}", len(rows), "files") as bar:
+    is_wanted = np.bincount(rows).astype(bool).tobytes()
+    tasks = batched(compress(paths, is_wanted), _FILES_PER_TASK[level])
+    with progress("checking audio", len(rows), "files") as bar:
         for found in parallel_map(check, tasks, workers):
             facts[rows[done : done + len(found)]] = found
             done += len(found)
@@ -180,11 +175,3 @@ def _check(
                 saved, saved_at = done, time.monotonic()
     facts[unknown] = facts[unknown[first]][inverse]
     return facts
-
-
-def _paths_at(scan: Scan, rows: np.ndarray) -> Iterator[str]:
-    for encoded, places in zip(scan.cache.encoded_paths(), scan.cache.batch_places(), strict=True):
-        low, high = np.searchsorted(rows, (places.start, places.stop))
-        if high > low:
-            paths = _decode_paths(encoded)
-            yield from map(paths.__getitem__, (rows[low:high] - places.start).tolist())

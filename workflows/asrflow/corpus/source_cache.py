@@ -78,15 +78,13 @@ class SourceCache:
             self.index = Index(count, digest.hexdigest(), size)
             file.write(encode(self.index))
 
-    def batch_places(self) -> Iterator[slice]:
-        starts = range(0, self.index.rows, ROWS_PER_BATCH)
-        return (slice(start, start + ROWS_PER_BATCH) for start in starts)
-
     def encoded_paths(self) -> Iterator[bytes]:
         return self._lines(0)
 
-    def encoded_rows(self) -> Iterator[bytes]:
-        return self._lines(1)
+    def encoded_rows(self) -> Iterator[tuple[bytes, slice]]:
+        """Each batch, with its rows' places in the source."""
+        for number, rows in enumerate(self._lines(1)):
+            yield rows, slice(number * ROWS_PER_BATCH, (number + 1) * ROWS_PER_BATCH)
 
     def _lines(self, which: int) -> Iterator[bytes]:
         with suppress(FileNotFoundError), self.file.open("rb", buffering=1 << 20) as file:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import say, short_path
 from asrflow.base.files import read_json_lines
+from asrflow.corpus.metrics import MergeMetrics
 from asrflow.report.limits import Limit, Training, limits_of
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
@@ -25,7 +26,7 @@ def model_limits(store: Store, train: Artifact) -> list[Limit]:
         history,
         train.settings,
         train.config,
-        merge.metrics if merge else {},
+        MergeMetrics.of(merge) if merge else None,
         has_parent="init_from" in train.content,
         root="" if root == "." else shlex.quote(f"root={root}"),
     )

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from asrflow.base.console import format_rate, format_seconds
+from asrflow.corpus.metrics import MergeMetrics
 
 Figures = Mapping[str, Any]
 
@@ -44,8 +45,7 @@ class Training:
     settings: Figures = field(default_factory=dict)
     config: Figures = field(default_factory=dict)
     """As it was asked for, with `auto` where `settings` has a value."""
-    corpus: Figures = field(default_factory=dict)
-    """The merge's metrics."""
+    corpus: MergeMetrics | None = None
     has_parent: bool = False
     root: str = ""
     """The word that names the workspace in a command, if one is needed."""
@@ -60,7 +60,7 @@ class Training:
 
     def differ(self, higher: float, lower: float) -> bool:
         """Whether the gap is worth a remark, and more than chance on a dev set of this size."""
-        characters = self.corpus.get("dev", {}).get("characters", 0)
+        characters = self.corpus.dev.characters if self.corpus else 0
         words = max(self.metrics.get("val_words", 0), characters / _CHARACTERS_A_WORD, 1)
         # Wrong characters come in clusters, so the words count as the sample.
         return higher - lower > max(_LEAST_CHANGE * higher, math.sqrt(lower / words))
@@ -188,32 +188,33 @@ def _gap(training: Training) -> str | None:
 
 
 def _dev_unlike_train(training: Training) -> Limit | None:
-    if not (gap := _gap(training)) or training.corpus.get("dev_cut_by"):
+    corpus = training.corpus
+    if not (gap := _gap(training)) or (corpus and corpus.dev_cut_by):
         return None
     commands = [training.anew("'corpus.train=[TRAIN,MORE_LIKE_DEV]'")]
-    if _narrow_share(training.corpus, "dev") > 0.5 > 5 * _narrow_share(training.corpus, "train"):
+    if corpus and _narrow_share(corpus, "dev") > 0.5 > 5 * _narrow_share(corpus, "train"):
         sign = "Dev is narrow-band, as from a telephone, and train is not."
         commands.insert(0, training.further("augment.telephone_probability=0.5"))
-    elif not (sign := _other_speech(training.corpus) or _early_gap(training)):
+    elif not (sign := _other_speech(corpus) or _early_gap(training)):
         return None
     commands.append(_labelling(training, "AUDIO_LIKE_DEV"))
     return Limit("dev_unlike_train", "Dev is unlike train", f"{gap} {sign}", commands)
 
 
-def _narrow_share(corpus: Figures, split: str) -> float:
-    sources = [source for source in corpus.get("sources", ()) if source["split"] == split]
-    hours = sum(source["hours"] for source in sources)
-    return hours and sum(each["hours"] * each.get("narrow_band", 0) for each in sources) / hours
+def _narrow_share(corpus: MergeMetrics, split: str) -> float:
+    sources = corpus.sources_of(split)
+    hours = sum(source.hours for source in sources)
+    return hours and sum(source.hours * source.narrow_band for source in sources) / hours
 
 
-def _other_speech(corpus: Figures) -> str:
-    splits = [corpus.get(split, {}) for split in ("dev", "train")]
-    if not all(split.get("hours") and split["characters"] for split in splits):
+def _other_speech(corpus: MergeMetrics | None) -> str:
+    splits = [corpus.dev, corpus.train] if corpus else []
+    if not splits or not all(split.hours and split.characters for split in splits):
         return ""
-    dev, train = (split["characters"] / 3600 / split["hours"] for split in splits)
+    dev, train = (split.characters / 3600 / split.hours for split in splits)
     if max(dev / train, train / dev) > 1.5:
         return f"Dev has {dev:.1f} characters a second, and train {train:.1f}."
-    dev, train = (3600 * split["hours"] / split["rows"] for split in splits)
+    dev, train = (3600 * split.hours / split.rows for split in splits)
     if max(dev / train, train / dev) > 3:
         return f"A row of dev lasts {dev:.1f} s on average, and one of train {train:.1f} s."
     return ""
@@ -234,7 +235,7 @@ def _early_gap(training: Training) -> str:
 def _too_little_data(training: Training) -> Limit | None:
     if not (gap := _gap(training)):
         return None
-    hours = training.corpus.get("train", {}).get("hours")
+    hours = training.corpus.train.hours if training.corpus else 0
     amount = f"its {format_seconds(3600 * hours)} of speech" if hours else "its training set"
     with_lm = training.command("evaluate --from", training.ref, "decoding=beam_lm lm.text=TEXT")
     return Limit(

@@ -1,5 +1,6 @@
 """The readers by format, and recognising the format of one file."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
@@ -9,13 +10,30 @@ from pathlib import Path
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers import excel, kaldi, lhotse, nemo, releases, table
 from asrflow.corpus.readers.commands import with_commands_run
-from asrflow.corpus.readers.folders import audiofolder, pairs
+from asrflow.corpus.readers.folders import pairs
 from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX
-from asrflow.corpus.readers.packed import fleurs, parquet
+from asrflow.corpus.readers.packed import parquet
 from asrflow.corpus.readers.reading import Reading
-from asrflow.corpus.readers.selection import selected
+from asrflow.corpus.readers.selection import selected, split_named
 from asrflow.corpus.records import RawRow
 from asrflow.io.records.tables import COMMENT_STARTS
+
+_METADATA_READERS = {
+    "metadata.csv": table.read,
+    "metadata.jsonl": nemo.read,
+    "metadata.parquet": parquet.read,
+}
+
+
+def _read_audiofolder(reading: Reading, path: Path) -> Iterator[RawRow]:
+    """Hugging Face's layout, with one `metadata` file for the folders of all its splits."""
+    top = os.path.join(reading.source.audio_root or path.parent, "")
+    for row in _METADATA_READERS.get(path.name, table.read)(reading, path):
+        folders = row.audio.removeprefix(top).split("/")[:-1] if row.audio.startswith(top) else []
+        if split := next(filter(split_named, folders), None):
+            row.extras = {"split": split} | (row.extras or {})
+        yield row
+
 
 READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "nemo": nemo.read,
@@ -29,8 +47,8 @@ READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "table": table.read,
     "excel": excel.read,
     "parquet": parquet.read,
-    "audiofolder": audiofolder.read,
-    "fleurs": fleurs.read,
+    "audiofolder": _read_audiofolder,
+    "fleurs": releases.read_fleurs,
     **{format: partial(pairs.read, format) for format in pairs.PARSERS},
 }
 # A zip archive, and the container of .xls. Some programs give a text table such a suffix.
@@ -66,13 +84,26 @@ def format_of_file(reading: Reading, path: Path) -> str | None:
         return "table"
     if not first or first[0] in "{[" or {".json", ".jsonl"} & set(path.suffixes):
         return "lhotse" if lhotse.is_lhotse(reading.first_record(path)) else "nemo"
-    if any(map(fleurs.ROW.match, content[:9])):
+    if any(map(releases.FLEURS_ROW.match, content[:9])):
         return "fleurs"
     if re.match(r'"?\d+_\d+_\d+"?\s', first):
         return "mls"
     if path.name.endswith(".trans.txt") or re.match(r"\d+-\d+-\d+ [A-Z]", first):
         return "librispeech"
     return "ljspeech" if _is_ljspeech([line for line in content if line.strip("|")][:9]) else None
+
+
+def is_audiofolder(reading: Reading, path: Path) -> bool:
+    """With fewer than two splits, the file is a table or a manifest like any other."""
+    if path.name not in _METADATA_READERS:
+        return False
+    if reading.source.format:
+        return reading.source.format == "audiofolder"
+    folders = (*path.parent.glob("*/"), *path.parent.glob("data/*/"))
+    if len({split_named(folder.name) for folder in folders} - {None}) < 2:
+        return False
+    with reading.open(path) as file:
+        return path.suffix == ".parquet" or "file_name" in file.head
 
 
 def _format_by_suffix(path: Path) -> str | None:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers import excel
-from asrflow.corpus.readers.folders.audiofolder import is_audiofolder
 from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs
-from asrflow.corpus.readers.formats import format_of_file
+from asrflow.corpus.readers.formats import format_of_file, is_audiofolder
 from asrflow.corpus.readers.packed import parquet
 from asrflow.corpus.readers.packed.tars import is_shar
 from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
@@ -244,10 +243,7 @@ def _language_of(folder: Path) -> str | None:
     if spontaneous := re.fullmatch(r"sps-corpus-[\d.-]+-([a-z]{2,3}(?:-\w+)?)", folder.name):
         return base_language(spontaneous[1])
     in_release = folder.parent.name == "transcribed_data" or os.path.isdir(folder / "clips")
-    is_code = re.fullmatch(r"[a-z]{2,3}(?:-[A-Za-z]+)?", folder.name) and folder.name not in (
-        "cv",
-        "mcv",
-    )
+    is_code = re.fullmatch(r"(?!m?cv$)[a-z]{2,3}(?:-[A-Za-z]+)?", folder.name)
     return base_language(folder.name) if in_release and is_code else None
 
 
@@ -266,4 +262,4 @@ def _has_split_name(path: Path) -> bool:
 
 def _listed(paths: list[Path], top: Path) -> str:
     names = [str(path.relative_to(top)) for path in paths]
-    return ", ".join(names[:8]) + ", …" * (len(names) > 8)
+    return ", ".join(names if len(names) <= 8 else [*names[:8], "…"])

@@ -1,8 +1,11 @@
-"""LibriSpeech, Multilingual LibriSpeech, LJSpeech and VoxPopuli, as they are downloaded."""
+"""LibriSpeech, Multilingual LibriSpeech, LJSpeech, VoxPopuli and FLEURS, as they are downloaded."""
 
 import csv
+import gzip
 import os
 import re
+import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,8 +16,10 @@ from typing import Annotated
 import msgspec
 import soundfile
 
+from asrflow.base.errors import UserError
 from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
+from asrflow.corpus.readers.packed.tars import as_tar, members_of
 from asrflow.corpus.readers.paths import Locate, locator
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.table import records_of
@@ -23,11 +28,14 @@ from asrflow.io.audio.file import AudioError
 from asrflow.io.audio.formats import AUDIO_SUFFIXES, SAMPLE_RATE
 from asrflow.io.audio.mono import as_pcm
 from asrflow.io.records import BadRecord, plain_name
-from asrflow.io.records.tables import unescaped
+from asrflow.io.records.tables import Table, table_records, unescaped
 from asrflow.io.textfile import excerpt, is_undecoded
 
 _Spans = Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
 _QUOTED = re.compile('"[^"]+"')
+# Its fifth column spells the text out, with | for a space.
+FLEURS_ROW = re.compile(r'[^\t]*\t"?\w+\.wav"?\t[^\t]*\t[^\t]*\t[^\t|]*\|[^\t]*\t[^\t]*\t')
+_FLEURS_COLUMNS = ("id", "file", "raw_transcription", "text", "letters", "samples", "gender")
 # These corpora have no rows of silence, so an empty text is one that is missing.
 _NO_TEXT = Broken.NO_TEXT, "the text is empty"
 
@@ -142,6 +150,42 @@ def _voxpopuli_clips(reading: Reading, folder: Path) -> Locate:
         return by_stem().get(name) or by_stem().get(name.replace(":", "_"), usual)
 
     return locate
+
+
+def read_fleurs(reading: Reading, path: Path) -> Iterator[RawRow]:
+    """A table with no header for each split, whose clips may still be in their archive."""
+    name, locate = str(path), _fleurs_clips(reading, path)
+    with reading.open(path) as file:
+        table = Table(0, "\t", _FLEURS_COLUMNS, has_literal_quotes='.wav"\t' not in file.head)
+        for line, record in table_records(file, table):
+            if isinstance(record, BadRecord):
+                yield unread(name, line, record)
+                continue
+            extras = {key: record[key] for key in ("id", "raw_transcription", "gender")}
+            row = RawRow(name, line, text=record["text"], extras=extras)
+            if record["file"] and row.text:
+                row.audio = locate(record["file"])
+            else:
+                row.problem = Broken.MALFORMED, "it lacks the file's name or the transcription"
+            yield row
+
+
+def _fleurs_clips(reading: Reading, path: Path) -> Locate:
+    split, audio = path.name.partition(".")[0], reading.source.audio_root or path.parent / "audio"
+    archive, folders = audio / f"{split}.tar.gz", (audio / split, path.parent / split)
+    if not reading.needs_audio or not reading.finds(archive) or any(map(reading.watch, folders)):
+        return locator(reading, *folders, audio, path.parent)
+
+    def unzip(tar: Path) -> None:
+        try:
+            with gzip.open(archive) as zipped, tar.open("wb") as file:
+                shutil.copyfileobj(zipped, file)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UserError(f"{archive} cannot be read ({error}). Download it again.") from error
+
+    members = members_of(reading, as_tar(reading, archive, unzip))
+    by_name = {name.rpartition("/")[2]: clip for name, clip in members.items()}
+    return lambda name: by_name.get(name, f"{archive}/{name}")
 
 
 def _named_lines(

@@ -17,7 +17,7 @@ def prepare(run: Run) -> Job:
     train = MergeMetrics.of(merge).train
 
     def build(folder: Path) -> ShardMetrics:
-        from asrflow.corpus.shards.write import write_shards
+        from asrflow.corpus.shards import write_shards
 
         manifest, workers = merged_manifest(merge.path, "train"), run.config.corpus.worker_count
         return write_shards(manifest, train.hours * 3600, folder, settings.rows_per_shard, workers)

@@ -18,7 +18,7 @@ from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
 from asrflow.base.signals import STOP_SIGNALS
-from asrflow.corpus.shards.read import ShardReader
+from asrflow.corpus.shards import ShardReader
 from asrflow.io.rows import SAMPLE_RATE, Audio
 from asrflow.tokenizer.loading import load_tokenizer
 

@@ -1,4 +1,4 @@
-"""Writing the shards: audio goes from its source into a tar file, with no file in between."""
+"""Tar shards of the training audio, in NeMo's layout, with an index for reading any one row."""
 
 import io
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import soundfile
 import yaml
 
 from asrflow.base.console import progress
@@ -18,17 +19,48 @@ from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.audio.convert import require_space, write_flac
 from asrflow.corpus.metrics import ShardMetrics
-from asrflow.corpus.shards.read import INDEX, INDEX_NAME, tar_name
 from asrflow.io.audio.file import AudioError
-from asrflow.io.rows import SAMPLE_RATE, Row
+from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 
+_INDEX_NAME = "index.npy"
+_INDEX = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u8")])
 _ROWS_PER_TASK = 16
 _Encoded = tuple[int, dict[str, Any], bytes]
+
+
+def _tar_name(shard: int | str) -> str:
+    return f"audio_{shard}.tar"
+
+
+class ShardReader:
+    """Holds no open file, so it can be pickled, forked and used from threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(folder).absolute()
+        self._index: np.ndarray = np.load(self._folder / _INDEX_NAME)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def load_audio(self, row_index: int) -> Audio:
+        """The samples of a row of the merged train manifest, counted from 0."""
+        shard, offset, size = self._index[row_index].tolist()
+        path = self._folder / _tar_name(shard)
+        try:
+            with path.open("rb", buffering=0) as file:
+                flac = os.pread(file.fileno(), size, offset)
+            return soundfile.read(io.BytesIO(flac), dtype="float32")[0]
+        except (OSError, soundfile.LibsndfileError) as error:
+            raise UserError(
+                f"{path} cannot be read at byte {offset:,} ({error}). "
+                f"Delete {self._folder} to have the shards rebuilt."
+            ) from error
 
 
 def write_shards(
     manifest: Path, seconds: float, folder: Path, rows_per_shard: int, workers: int
 ) -> ShardMetrics:
+    """Audio goes from its source into a tar file, with no file in between."""
     with manifest.open("rb") as file:
         starts = np.cumsum(np.fromiter(chain([0], map(len, file)), np.int64))
     rows = len(starts) - 1
@@ -37,7 +69,7 @@ def write_shards(
     # RandomState's stream is frozen across NumPy releases.
     order = np.random.RandomState(0).permutation(rows)
     shards = np.array_split(order, -(-rows // rows_per_shard))
-    index = np.zeros(rows, INDEX)
+    index = np.zeros(rows, _INDEX)
     (folder / "sharded_manifests").mkdir()
     with (
         closing(_encoded(manifest, starts, order, workers)) as encoded,  # type: ignore[type-var]
@@ -45,16 +77,16 @@ def write_shards(
     ):
         for shard, members in enumerate(shards):
             _write_shard(folder, shard, islice(encoded, len(members)), index, whole)
-    np.save(folder / INDEX_NAME, index)
+    np.save(folder / _INDEX_NAME, index)
     every = f"_OP_0..{len(shards) - 1}_CL_"
     metadata = {
         "is_tarred": True,
-        "tarred_audio_filepaths": tar_name(every),
+        "tarred_audio_filepaths": _tar_name(every),
         "manifest_filepath": f"sharded_manifests/manifest_{every}.json",
         "sample_rate": SAMPLE_RATE,
     }
     (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata))
-    size = sum((folder / tar_name(shard)).stat().st_size for shard in range(len(shards)))
+    size = sum((folder / _tar_name(shard)).stat().st_size for shard in range(len(shards)))
     return ShardMetrics(len(shards), rows, seconds / 3600, size)
 
 
@@ -62,7 +94,7 @@ def _write_shard(
     folder: Path, shard: int, clips: Iterator[_Encoded], index: np.ndarray, whole: BinaryIO
 ) -> None:
     lines = []
-    with tarfile.open(folder / tar_name(shard), "w", format=tarfile.USTAR_FORMAT) as tar:
+    with tarfile.open(folder / _tar_name(shard), "w", format=tarfile.USTAR_FORMAT) as tar:
         for number, fields, flac in clips:
             member = tarfile.TarInfo(f"{number:09d}.flac")
             member.size = len(flac)

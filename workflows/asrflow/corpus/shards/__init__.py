@@ -1,1 +1,0 @@
-"""The training audio in a few large tar files."""
