@@ -15,8 +15,9 @@ import soundfile
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
-from asrflow.io.records.cues import read_cues
+from asrflow.io.records.cues import spoken_cues
 from asrflow.io.rows import SAMPLE_RATE, SPLITS
+from asrflow.io.textfile import open_text
 from asrflow.scoring.errors import count_errors
 from tests.data_engine import spoilt_data
 from tests.data_engine.spoilt_data import Sentence, audio_of, rows_of, write_rows
@@ -51,7 +52,8 @@ def test_align_passes_over_other_speech_and_unread_text(model, workspace, real_d
     intro = np.concatenate([audio_of(row["audio_filepath"]) for row in others[:12]])
     truth = {}
     for recording in sorted((real_data / "long").glob("*.opus")):
-        cues = read_cues(recording.with_suffix(".srt"))
+        with open_text(recording.with_suffix(".srt")) as file:
+            cues = spoken_cues(file)
         truth[recording.stem] = [Sentence(30 + c.start, 30 + c.end, c.text) for c in cues]
         texts = [cue.text for cue in cues]
         for quarter in (3, 2, 1):

@@ -3,14 +3,14 @@
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.io.records.cues import cues_in, read_cues
+from asrflow.io.records.cues import cues_in, spoken_cues
 from asrflow.io.textfile import open_text
 from asrflow.scoring.files import score_files
 
 SRT = """1
 00:00:01,000 --> 00:00:02,500
 {\\an8}<i>In the year</i>
-1984
+1984{a translator's comment}
 
 2
 00:00:02,500 --> 00:00:03,000
@@ -54,6 +54,11 @@ so we went
 so we went
 back<00:00:03.000><c> home</c>
 """
+
+
+def read_cues(path):
+    with open_text(path) as file:
+        return spoken_cues(file)
 
 
 def timed(start, end, text):
@@ -191,6 +196,9 @@ NOT_SAID = {
     "&gt;&gt; Host: Sit down.": ("Sit down.", "Host"),
     ">> Sit down.": ("Sit down.", None),
     "[SPEAKER_01]: Sit down.": ("Sit down.", "SPEAKER_01"),
+    "Erzähler: Es war spät.": ("Es war spät.", "Erzähler"),
+    "田中：座って": ("座って", "田中"),
+    "*sighs* well then": ("well then", None),
     "ОЛЬГА : Садись.": ("Садись.", "ОЛЬГА"),
     "- IDA: Sit down.\n- Why?": ("Sit down. Why?", None),
     "–Sit down. –(whispers) Why?": ("Sit down. Why?", None),
@@ -211,10 +219,11 @@ NOT_SAID = {
 }
 SAID = [
     *("Remember: sit down.", "Achtung: Die Tür klemmt.", "The rule is this: Never run."),
-    *("At 10:30, or 3:1.", "他说：请坐。", "-5 degrees - or less.", "We need two things:"),
+    *("At 10:30, or 3:1.", "他说：请坐。", "-5 degrees - or less.", "Die Regel: Nie rennen."),
     *(
         "She came (as she always does) late.",
         "We worked for\nUNESCO",
+        "We need two things:",
         "NO WAY!",
         "It is *so* late.",
     ),
@@ -233,6 +242,8 @@ def test_names_and_notes_are_not_speech_and_the_rest_is(cues):
     ("names", "colon", "said"),
     [
         (["Ida Berg", "Bo van Dam"], ": ", "One thing: Sit down."),
+        (["Ida", "Bo"], ": ", "sit down"),
+        (["IDA", "BO"], ": ", "SIT DOWN."),
         (["Speaker 1", "Speaker 2", "Speaker 1"], ": ", "sit down"),
         (["ida's phone", "Berg, Bo", "ida's phone"], ": ", "Sit down."),
         (["田中", "佐藤", "田中"], "：", "座ってください。"),

@@ -24,6 +24,8 @@ _WORD_TIME = re.compile(r"<[\d:]+\.\d+>")
 _RUBY = re.compile(r"<r[tp]>.*?</(?:r[tp]|ruby)>")
 _BREAK = re.compile(r"<br ?/?>|\\[Nn]", re.IGNORECASE)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>|< */? *[bisu] *>|\{(?:\\[^{}]*|/?[bisu]|[cfsyCFSY]:\S*)\}")
+# SRT that was made from SSA keeps its comments. In WebVTT, braces are text.
+_COMMENT = re.compile(r"^\{[^\\{}]*\}|\{[^\\{}]*\}$")
 _DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -66,6 +68,8 @@ def captions_in(file: TextFile) -> Iterator[Caption]:
         may_go_on = timing and (is_next or not any(map(str.strip, own[1])))
         while may_go_on and others and not _begins_anew(others[0][1], is_next):
             own[1].extend(others.pop(0)[1])
+        if not is_vtt:
+            own[1][:] = [_COMMENT.sub("", text) for text in own[1]]
         if times := _TIMES.match(timing):
             start, end = (round(_seconds(*times.groups()[at : at + 4]) + shift, 3) for at in (0, 4))
             yield _filled(Caption(line, piece, start, end), own[1])
@@ -159,6 +163,6 @@ def _filled(caption: Caption, lines: list[str]) -> Caption:
         first, *rest = (" ".join(line.split()) for line in plain.split("\n"))
         caption.lines, caption.has_word_times = [first, *filter(None, rest)], word_times > 0
         caption.voices = {html.unescape(voice).strip() for voice in _VOICE.findall(written)}
-        if any(len([part for part in _TAG.split(line) if part.strip()]) > 1 for line in lines):
+        if len([part for part in parts if part.strip()]) > 1:
             caption.styled = written
     return caption

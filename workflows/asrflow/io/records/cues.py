@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.io.records import BadRecord, Flaw
 from asrflow.io.records.captions import Caption, begins_as_subtitles, captions_in
-from asrflow.io.textfile import TextFile, open_text
+from asrflow.io.textfile import TextFile
 
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _MOMENT = 0.1
 """Seconds in which nothing can be said."""
 _LONGEST_PAUSE_IN_A_LINE = 2.0
@@ -33,12 +31,7 @@ class Cue:
 
 def is_subtitles(file: TextFile) -> bool:
     name = file.path.name.lower().removesuffix(".gz")
-    return name.endswith(SUBTITLE_SUFFIXES) or begins_as_subtitles(file.head)
-
-
-def read_cues(path: Path, encoding: str | None = None) -> list[Cue]:
-    with open_text(path, encoding) as file:
-        return spoken_cues(file)
+    return name.endswith((".srt", ".vtt")) or begins_as_subtitles(file.head)
 
 
 def spoken_cues(file: TextFile) -> list[Cue]:

@@ -16,10 +16,10 @@ _NOTE = regex.compile(
     r"\[(?!\p{L}\]\p{Ll})[^\[\]]*\]|（[^（）]*）|［[^［］]*］|【[^【】]*】|〔[^〔〕]*〕"
     # Within a sentence, round brackets and stars may hold words that are said.
     rf"|(?<=(?:^|{_STOP}|[:>\])♪]|\n(?=\p{{Pd}}))\s*\p{{Pd}}? *)"
-    r"(?:\([^()]*\)|\*[^*]+\*(?=\s*(?:\p{Lu}|$)))"
+    r"(?:\([^()]*\)|\*\p{Ll}[^*]*\*|\*[^*]+\*(?=\s*(?:\p{Lu}|$)))"
     r"|(?<!\w)\([^()]*\)$|\([^()\p{Ll}\d]*\)"
 )
-_WORD_IN_BRACKETS = regex.compile(r"(?<!\S)\(\p{L}+\)")
+_SHORT_NOTE = regex.compile(r"(?<!\S)\(\p{L}+(?: \p{L}+)?\)")
 _LINE_OF_CAPITALS = regex.compile(
     rf"(?<=^|{_STOP}\n)\p{{Lu}}[\p{{Lu}} '’-]{{4,}}(?:\n(?!\p{{Ll}})|$)"
 )
@@ -30,12 +30,21 @@ _TURN = regex.compile(
 )
 _PARTS = regex.compile(
     r"(?s)\s*(?:(?P<chevrons>>>+|＞＞|≫)|\p{Pd}+(?!\d))?\s*(?P<all>"
-    # A Chinese phrase that ends in "says" or "is" introduces a quotation.
-    r"(?:(?P<label>\p{L}[^:：!?，。(\n]{0,40}?)(?<![说說道是问問])"
+    # A Chinese or Japanese phrase that ends in "says" or "is" introduces what follows.
+    r"(?:(?P<label>\p{L}[^:：!?，。(\n]{0,40}?)(?<![说說道是问問は])"
     rf"(?: ?\([^()]*\))? *{_COLON})?(?P<rest>.*))"
 )
+_LONGEST_BARE_NAME = 6
 _NAME_WORD = r"(?:[\p{Lu}\d#][\w.'’-]*,?|\p{Lo}[\p{Lo}\p{Lm}\p{M}\d・·]{0,9})"
-_NAME = regex.compile(rf"{_NAME_WORD}(?: (?:\p{{Ll}}{{2,3}} ){{,2}}{_NAME_WORD}){{,3}}")
+_PARTICLES = r"(?:(?:v[ao]n|de[lnr]?|d[aiou]s?|la|bin|al|el) )*"
+_NAME = regex.compile(rf"{_NAME_WORD}(?: {_PARTICLES}{_NAME_WORD}){{,3}}")
+# Words that have the shape of a name and are often said before a colon.
+_NO_NAME = regex.compile(
+    r"(?i:not[ae]|remember|warning|caution|attention|important|example|tip|step|rule|chapter|part"
+    r"|question|answer|finally|look|listen|achtung|hinweis|beispiel|frage|antwort|merke|wichtig"
+    r"|also|exemple|ejemplo|atención|внимание|пример|вопрос|注意|例如|比如|주의|قالت?)(?: \w+)?"
+    r"|(?:The|D[ea][rs]|Die|(?:M?[Ee]in|Unser)e?) .*"
+)
 
 
 def spoken(texts: Sequence[str]) -> Iterator[tuple[str, set[str | None]]]:
@@ -48,12 +57,13 @@ def spoken(texts: Sequence[str]) -> Iterator[tuple[str, set[str | None]]]:
         text = _NAME_IN_BRACKETS.sub(r">> \1", _OTHER_MUSIC_MARKS.sub("♪", text))
         text = _SONG.sub(" ", _NOTE.sub(" ", text)).strip()
         if has_round_notes:
-            text = _WORD_IN_BRACKETS.sub(" ", text)
+            text = _SHORT_NOTE.sub(" ", text)
         if is_cased and is_prose:  # Some broadcasters write their notes so, with no brackets.
             text = _LINE_OF_CAPITALS.sub("", text)
         parts = map(_PARTS.match, _TURN.split(text))
         captions.append([turn for turn in parts if turn and _has_words(turn[0])])
-    names = _names(list(filter(None, captions)), is_cased)
+    has_notes = any(map(_NOTE.search, texts))
+    names = _names(list(filter(None, captions)), is_cased, has_notes)
     for turns in captions:
         words, speaker = [], None
         speakers: set[str | None] = set()
@@ -70,22 +80,30 @@ def _has_words(text: str) -> bool:
     return any(map(str.isalnum, text))
 
 
-def _names(captions: list[list[regex.Match[str]]], is_cased: bool) -> set[str]:
+def _names(captions: list[list[regex.Match[str]]], is_cased: bool, has_notes: bool) -> set[str]:
     """Those labels before a colon that name a speaker, and are not the start of a sentence."""
-    turns = [turn for turns in captions for turn in turns if turn["label"]]
+    turns = [turn for each in captions for turn in each if turn["label"]]
+    turns = [turn for turn in turns if not _NO_NAME.fullmatch(turn["label"])]
     counts = Counter(turn["label"] for turn in turns)
     shaped = [turn for turn in turns if _NAME.fullmatch(turn["label"])]
-    names = {t["label"] for t in shaped if t["chevrons"] or (is_cased and t["label"].isupper())}
-    likely = {t["label"] for t in shaped if t["rest"] and not t["rest"][0].islower()} - names
-    repeated = {label for label in counts if counts[label] > 1} - names
+    sure = {t["label"] for t in shaped if t["chevrons"] or _in_capitals(t["label"], is_cased)}
+    likely = {t["label"] for t in shaped if t["rest"] and not t["rest"][0].islower()} - sure
+    others = {turn["label"] for turn in shaped} - sure
+    repeated = {label for label in counts if counts[label] > 1} - sure
+    firsts = [each[0]["label"] for each in captions]
+    labelled = sum(label in (counts if repeated else others) for label in firsts)
+    if labelled > 1 and labelled >= 0.8 * len(captions):
+        return sure | others | repeated  # A meeting, whose members call themselves what they like.
+    if sum(label in likely for label in firsts) > max(len(captions) / 2, 1):
+        return sure | likely
     recurring = likely & repeated
-    first_labels = [turns[0]["label"] for turns in captions if turns[0]["label"]]
-    if len(first_labels) >= 0.8 * len(captions) and repeated:
-        # A meeting, whose members call themselves what they like.
-        return names | repeated | {turn["label"] for turn in shaped}
-    if sum(label in likely for label in first_labels) > max(len(captions) / 2, 1):
-        return names | likely
-    if len(recurring) > 1:
+    if sure or has_notes or len(recurring) > 1 or any(" " in label for label in recurring):
         # Without letter case, any short phrase has the shape of a name.
-        return names | recurring | {label for label in likely if label[0].isupper()}
-    return names | {label for label in recurring if " " in label and label[0].isupper()}
+        short = {label for label in likely if " " not in label and len(label) <= _LONGEST_BARE_NAME}
+        cased = {label for label in likely if is_cased and label[0].isupper()}
+        return sure | recurring | short | cased
+    return set()
+
+
+def _in_capitals(label: str, is_cased: bool) -> bool:
+    return label.removeprefix("Mc").isupper() and (is_cased or " " not in label)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from asrflow.base.console import warn
-from asrflow.data_engine.align.texts import find_text
+from asrflow.data_engine.align.texts import Texts
 from asrflow.data_engine.manifests import write_manifests
 from asrflow.data_engine.metrics import RowsMetrics, headline, summarise
 from asrflow.pipeline.graph import Stage
@@ -20,7 +20,7 @@ VERSION = 1
 def prepare(run: Run) -> Job:
     require_ctc(run, "align")
     config, settings = run.config, run.config.align
-    inputs = read_inputs(run, "align", settings.paths, find_text)
+    inputs = read_inputs(run, "align", settings.paths, Texts(settings.paths).find)
 
     def build(folder: Path) -> RowsMetrics:
         from asrflow.data_engine.align.aligner import Aligner, judged

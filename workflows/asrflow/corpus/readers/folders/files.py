@@ -45,9 +45,8 @@ class Files:
         self._reading, root = reading, reading.source.audio_root
         top = path if path.is_dir() else path.parent
         found = self._under(top, _is_corpus_folder if path.is_dir() else _OF_A_KIND.fullmatch)
-        self.transcripts = [file for file in found if file.suffix in FORMAT_BY_SUFFIX]
-        if not path.is_dir():
-            self.transcripts = [_file(str(top), path.name, ())]
+        self.nearby = [file for file in found if file.suffix in FORMAT_BY_SUFFIX]
+        self.transcripts = self.nearby if path.is_dir() else [_file(str(top), path.name, ())]
         if root:
             found = self._under(root, _is_corpus_folder)
         elif _OF_A_KIND.fullmatch(top.name) and not any(f.suffix in _AUDIO_RANKS for f in found):
