@@ -16,7 +16,7 @@ import sentencepiece
 from asrflow.base.console import say, say_table
 from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import read_sizes, spell_tokens
-from asrflow.lm.text import FurtherText
+from asrflow.lm.text import read_sentences
 from asrflow.text.normalise import Normaliser
 from benchmarks.measure import describe_machine, measure, real_data
 
@@ -34,7 +34,7 @@ estimate_builtin(Path(text), Path(arpa), int(order), list(map(int, prune)))
 def write_texts(files: Sequence[Path], limit: int | None, repeat: int, folder: Path) -> int:
     """words.txt and tokens.txt, as the lm stage writes them for either estimator."""
     normalise = Normaliser(compose_config().text)
-    sentences = list(islice(FurtherText(files, normalise, (), lambda size: None), limit))
+    sentences = list(islice((s for path in files for s in read_sentences(path, normalise)), limit))
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sentences[::10]),
         model_prefix=str(folder / "bpe"),

@@ -13,8 +13,8 @@ from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import perplexity
-from asrflow.lm.building import Mixture, Part
-from asrflow.lm.text import FurtherText
+from asrflow.lm.mixture import Mixture, Part
+from asrflow.lm.text import read_sentences
 from asrflow.scoring.errors import count_errors
 from asrflow.text.normalise import Normaliser
 from asrflow.text.subtitles import Word
@@ -87,7 +87,7 @@ def test_200_domain_sentences_count_beside_the_books(books, real_data, tmp_path)
     """The domain is AN4: addresses, dates and spelled names."""
 
     def sentences(path):
-        return list(FurtherText([path], normalise, (), lambda size: None))
+        return list(read_sentences(path, normalise))
 
     normalise = Normaliser(compose_config().text)
     train, dev, test = (
@@ -97,7 +97,7 @@ def test_200_domain_sentences_count_beside_the_books(books, real_data, tmp_path)
     texts["pooled"] = texts["books"] + texts["domain"]
     parts = [Part(name, None) for name in texts]
     for part in parts:
-        part.write(texts[part.name], {"words": str}, tmp_path / part.name)
+        part.write(texts[part.name], {"words": str}, tmp_path)
     found = []
     for chosen in (parts[2:], parts[:2]):
         metrics = Mixture(chosen, "builtin", [0, 0, 1]).write(tmp_path / "words.arpa", 4, dev)

@@ -13,7 +13,7 @@ from asrflow.base.errors import UserError
 from asrflow.corpus.readers.listing import listed_rows
 from asrflow.io import textfile
 from asrflow.lm.own_arpa import copy_arpa
-from asrflow.lm.text import FurtherText
+from asrflow.lm.text import read_sentences
 from asrflow.tokenizer.counting import TextInput, count_text
 
 TEXTS = ["größe zählt", 'ja, "so" ist es', "# 1 im land"]
@@ -40,7 +40,7 @@ SAVED = {
 
 
 def by_lm(path):
-    return list(FurtherText([path], str.strip, (), lambda size: None))
+    return list(read_sentences(path, str.strip))
 
 
 def by_tokenizer(path, is_manifest=False):

@@ -10,8 +10,9 @@ from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import perplexity, read_sizes, spell_tokens
 from asrflow.lm.counting import count_ngrams
 from asrflow.lm.estimators import choose_estimator, estimate_builtin, estimate_lmplz
+from asrflow.lm.held_out import HeldOut
 from asrflow.lm.kneser_ney import discounts
-from asrflow.lm.text import FurtherText, choose_pruning, spell_words
+from asrflow.lm.text import choose_pruning, read_sentences, spell_words
 from tests.lm.ngrams import probability, random_sentences, read_arpa
 
 
@@ -149,17 +150,17 @@ def test_words_never_pose_as_sentence_marks():
     assert spell_words("今日 は", by_character=True) == "今 日 は"
 
 
-def further_text(path, content, held_out=()):
+def further_text(path, content, held_out=None):
     path.write_bytes(content)
-    return FurtherText([path], lambda line: line.strip().lower(), held_out, lambda size: None)
+    return read_sentences(path, lambda line: line.strip().lower(), held_out)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_further_text_is_normalised_and_loses_held_out_sentences(tmp_path, encoding):
     content = 'Größe\r\n\r\nGeheim\r\n{"text": "Zeile"}'.encode(encoding)
-    text = further_text(tmp_path / "text.txt", content, held_out={"geheim"})
+    text = further_text(tmp_path / "text.txt", content, held_out := HeldOut(["geheim"]))
     assert list(text) == ["größe", "zeile"]
-    assert text.held_out_lines == 1
+    assert held_out.lines == 1
 
 
 def test_further_text_in_another_encoding_is_refused(tmp_path):

@@ -9,9 +9,9 @@ from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
 from asrflow.lm.arpa import perplexity
 from asrflow.lm.backoff import BackoffModel
-from asrflow.lm.building import Mixture, Part
 from asrflow.lm.estimators import estimate_builtin, estimate_model, write_model
 from asrflow.lm.mixing import LEAST_SHARE, fit_shares, interpolate
+from asrflow.lm.mixture import Mixture, Part
 from asrflow.pipeline.stages import lm
 from asrflow.pipeline.work import Work
 from tests.lm.ngrams import probability, random_sentences, read_arpa
@@ -79,11 +79,14 @@ def test_lmplz_gives_the_same_mixture(models, tmp_path):
 
 
 def test_fitted_shares_follow_dev_and_starve_no_text(models):
+    def shares(dev):
+        return fit_shares([model.probabilities(dev) for model in models])
+
     general, domain = random_sentences(90, seed=3), domain_sentences(90, seed=4)
-    assert LEAST_SHARE <= fit_shares(models, general)[1] < 0.1
-    assert 0.15 < fit_shares(models, general + domain)[1] < 0.7
-    assert fit_shares(models, domain)[1] > 0.7
-    assert fit_shares(models, []) == [0.5, 0.5]
+    assert LEAST_SHARE <= shares(general)[1] < 0.1
+    assert 0.15 < shares(general + domain)[1] < 0.7
+    assert shares(domain)[1] > 0.7
+    assert shares([]) == [0.5, 0.5]
 
 
 def test_a_small_text_counts_beside_a_large_one_and_is_not_pruned(tmp_path):
@@ -91,7 +94,7 @@ def test_a_small_text_counts_beside_a_large_one_and_is_not_pruned(tmp_path):
     texts["pooled"] = texts["general"] + texts["domain"]
     parts = [Part(name, None) for name in texts]
     for part in parts:
-        part.write(texts[part.name], {"words": str}, tmp_path / part.name)
+        part.write(texts[part.name], {"words": str}, tmp_path)
     found = []
     for chosen in (parts[2:], parts[:2]):
         Mixture(chosen, "builtin", [0, 1]).write(
@@ -100,6 +103,48 @@ def test_a_small_text_counts_beside_a_large_one_and_is_not_pruned(tmp_path):
         found.append(perplexity(tmp_path / "words.arpa", domain_sentences(100, 6)).value)
     assert found[1] < 0.6 * found[0]
     assert ("w0", "w0", "rare") in read_arpa(tmp_path / "words.arpa")
+
+
+def mixture_of(texts, dev, folder, weights=()):
+    parts = [Part(f"{n}.txt", dict(weights).get(n)) for n in range(len(texts))]
+    for part, text in zip(parts, texts, strict=True):
+        part.write(text, {"words": str}, folder)
+    mixture = Mixture(parts, "builtin", [0]).regrouped(3, dev)
+    return mixture.write(folder / "words.arpa", 3, dev), (folder / "words.arpa").read_bytes()
+
+
+def in_pieces(text, count):
+    return [text[n * len(text) // count : (n + 1) * len(text) // count] for n in range(count)]
+
+
+@pytest.mark.parametrize("dev", [random_sentences(50, 9), []], ids=["dev", "no dev"])
+def test_a_text_gives_the_same_model_in_one_file_or_in_sixty(tmp_path, dev):
+    text = random_sentences(3000)
+    metrics, arpa = mixture_of(in_pieces(text, 60), dev, tmp_path)
+    assert [share.source for share in metrics.shares] == ["0.txt and 59 more"]
+    assert arpa == mixture_of([text], dev, tmp_path)[1]
+
+
+def test_a_sorted_text_is_no_worse_for_being_cut(tmp_path):
+    text, dev = sorted(random_sentences(3000)), random_sentences(200, 9)
+    cut, whole = (mixture_of(each, dev, tmp_path)[0] for each in (in_pieces(text, 60), [text]))
+    assert cut.perplexity == pytest.approx(whole.perplexity, rel=0.03)
+
+
+@pytest.mark.parametrize("dev_of", [random_sentences, domain_sentences])
+def test_unlike_texts_stay_apart_in_any_number_of_files(tmp_path, dev_of):
+    general, domain, dev = random_sentences(5000), domain_sentences(400, 1), dev_of(50, 9)
+    metrics, arpa = mixture_of([*in_pieces(general, 30), *in_pieces(domain, 4)], dev, tmp_path)
+    assert [share.sentences for share in metrics.shares] == [5000, 400]
+    assert arpa == mixture_of([general, domain], dev, tmp_path)[1]
+
+
+def test_a_file_with_a_weight_is_never_pooled(tmp_path):
+    metrics, _ = mixture_of(in_pieces(random_sentences(900), 3), [], tmp_path, {1: 6})
+    assert [(share.sentences, share.share) for share in metrics.shares] == [
+        (600, 0.25),
+        (300, 0.75),
+    ]
 
 
 def test_the_settings_take_bare_paths_and_weights_and_record_them_so(tmp_path):
@@ -128,6 +173,15 @@ def test_weights_are_keyed_and_words_that_cannot_be_spelled_are_named(cli, train
     assert "the tokenizer cannot spell" in result.err
     other = Work.of("lm", words(3)).new_run(compose_config(words(3)))
     assert lm.prepare(other).key != built["key"]
+
+
+def test_evaluating_with_the_users_own_model_names_what_cannot_be_spelt(
+    trained_copy, tmp_path, capfd
+):
+    (tmp_path / "own.arpa").write_text(ARPA.replace("Café", "Москва"))
+    words = [f"root={trained_copy}", "decoding=riva", f"lm.arpa={tmp_path}/own.arpa"]
+    Work.of("evaluate", words).new_run(compose_config(words)).need("lm")
+    assert "cannot spell 1 of the LM's words, such as 'москва'" in capfd.readouterr().err
 
 
 def test_the_users_own_model_is_taken_as_it_is_or_mixed_with_text(cli, trained_copy, tmp_path):

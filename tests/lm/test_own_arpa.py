@@ -3,9 +3,12 @@ import gzip
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import spell_tokens
+from asrflow.lm.arpa import perplexity, spell_tokens
+from asrflow.lm.estimators import estimate_builtin
 from asrflow.lm.own_arpa import arpa_words, check_word_model, copy_arpa
+from tests.lm.ngrams import probability, random_sentences, read_arpa
 from tests.support.export import ARPA
+from tests.text.normalisers import normaliser
 
 
 @pytest.mark.parametrize(
@@ -80,3 +83,27 @@ def test_what_kenlm_cannot_read_is_refused(tmp_path, old, new, message):
     (tmp_path / "own.arpa").write_text(ARPA.replace(old, new))
     with pytest.raises(UserError, match=message):
         check_word_model(tmp_path / "own.arpa")
+
+
+def test_words_are_spelt_as_the_transcripts_are_unless_they_would_split(tmp_path):
+    (tmp_path / "own").write_text(ARPA.replace("brücke", "Brücke").replace("Café", "E-Mail"))
+    copy_arpa(tmp_path / "own", tmp_path / "copy", normaliser())
+    assert (tmp_path / "copy").read_text() == ARPA.replace("Café", "E-Mail")
+
+
+def test_words_that_differ_only_in_case_become_one_with_the_sum_of_their_probabilities(tmp_path):
+    text = random_sentences(2000)
+    cased = [(s.upper() if n % 5 == 0 else s.capitalize()) for n, s in enumerate(text)]
+    for name, lines in (("plain", text), ("cased", cased)):
+        (tmp_path / "text").write_text("\n".join(lines))
+        estimate_builtin(tmp_path / "text", tmp_path / name, 3, [0])
+    copy_arpa(tmp_path / "cased", tmp_path / "copy", normaliser())
+    before, model = read_arpa(tmp_path / "cased"), read_arpa(tmp_path / "copy")
+    assert model.keys() == read_arpa(tmp_path / "plain").keys()
+    assert model["w0",][0] == pytest.approx(before["w0",][0] + before["W0",][0], rel=1e-4)
+    vocabulary = [words for words in model if len(words) == 1]
+    for context in [("<s>",), ("w0",), ("w1", "w0"), ("<s>", "w9")]:
+        total = sum(probability(model, context + word) for word in vocabulary)
+        assert total == pytest.approx(1, abs=1e-4)
+    ours, ideal = (perplexity(tmp_path / n, random_sentences(200, 1)) for n in ("copy", "plain"))
+    assert ours.value < 1.05 * ideal.value

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from asrflow.lm.backoff import ROOT, BackoffModel, node_keys, split_keys
+from asrflow.lm.backoff import ROOT, BackoffModel, Nodes, node_keys, split_keys
+from asrflow.lm.kneser_ney import Floats
 
 # Dev need not resemble a text that the user has a reason to give.
 LEAST_SHARE = 0.02
@@ -14,15 +15,24 @@ _LEAST_REST = 1e-9
 _NEVER = 1e-99
 
 
-def fit_shares(models: Sequence[BackoffModel], sentences: Sequence[str]) -> list[float]:
-    """Those under which the sentences are likeliest, by expectation-maximisation; else equal."""
-    scores = np.stack([model.probabilities(sentences) for model in models], axis=1)
+def fit_shares(probabilities: Sequence[Floats]) -> list[float]:
+    """Those under which a text is likeliest, by expectation-maximisation; else equal.
+
+    It takes each model's probabilities of that text.
+    """
+    scores, count = np.stack(probabilities, axis=1), len(probabilities)
     scores = scores[scores.any(axis=1)]
-    shares = np.full(len(models), 1 / len(models))
+    shares = np.full(count, 1 / count)
     for _ in range(_ROUNDS if len(scores) else 0):
         shares *= (scores / (scores @ shares)[:, None]).mean(axis=0)
-    least = min(LEAST_SHARE, 0.5 / len(models))
-    return (least + (1 - least * len(models)) * shares).round(4).tolist()
+    least = min(LEAST_SHARE, 0.5 / count)
+    return (least + (1 - least * count) * shares).round(4).tolist()
+
+
+def fitted_perplexity(probabilities: Sequence[Floats]) -> float:
+    """Of the words that any model knows; 1 for no text."""
+    mixed = np.stack(probabilities, axis=1) @ fit_shares(probabilities)
+    return float(np.exp(-np.log(mixed[mixed > 0]).mean())) if mixed.any() else 1.0
 
 
 def interpolate(models: Sequence[BackoffModel], shares: Sequence[float]) -> BackoffModel:
@@ -52,13 +62,35 @@ def interpolate(models: Sequence[BackoffModel], shares: Sequence[float]) -> Back
             nodes_in_own[index] = np.concatenate([nodes_in_own[index], reached])
             placed = first + np.searchsorted(keys, own_keys[index])
             nodes_in_mixed[index] = np.concatenate([nodes_in_mixed[index], placed])
-        if order:
-            # A context's backoff gives what its own n-grams leave to the words that they lack.
-            backed_off = mixed.follow(mixed.shorter[contexts], last_words)[0]
-            left, lacking = (
-                np.maximum(1 - np.bincount(contexts, each, first), _LEAST_REST)
-                for each in (probability, backed_off)
-            )
-            mixed.log_backoff += np.log10(left / lacking)
-        mixed.add_order(keys, np.log10(np.maximum(probability, _NEVER)))
+        _add_normalised(mixed, keys, probability)
     return mixed
+
+
+def merge_words(model: BackoffModel, spellings: Sequence[bytes]) -> BackoffModel:
+    """With a new spelling for each word. N-grams that become one add up, by how likely each is."""
+    merged = BackoffModel(sorted(set(spellings)))
+    words = merged.word_ids(spellings)
+    # For each of the model's nodes: that in the merged model, and the probability of all its words.
+    nodes, joint = np.array([ROOT]), np.ones(1)
+    for span in model.spans:
+        contexts, last_words = split_keys(model.keys[span])
+        own = joint[contexts] * np.maximum(10 ** model.log_probability[span], _NEVER)
+        keys, places = np.unique(node_keys(nodes[contexts], words[last_words]), return_inverse=True)
+        of_contexts = np.bincount(nodes, joint)[split_keys(keys)[0]]
+        nodes = np.concatenate([nodes, len(merged.keys) + places])
+        joint = np.concatenate([joint, np.maximum(own, _NEVER**2)])
+        _add_normalised(merged, keys, np.minimum(np.bincount(places, own) / of_contexts, 1))
+    return merged
+
+
+def _add_normalised(model: BackoffModel, keys: Nodes, probability: Floats) -> None:
+    """Add an order. A context's backoff gives what its n-grams leave to the words they lack."""
+    if model.spans:
+        contexts, last_words = split_keys(keys)
+        backed_off = model.follow(model.shorter[contexts], last_words)[0]
+        left, lacking = (
+            np.maximum(1 - np.bincount(contexts, each, len(model.keys)), _LEAST_REST)
+            for each in (probability, backed_off)
+        )
+        model.log_backoff += np.log10(left / lacking)
+    model.add_order(keys, np.log10(np.maximum(probability, _NEVER)))

@@ -7,7 +7,17 @@ from typing import Protocol
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import MARKERS, read_entries, read_sizes, read_unigrams, write_entries
+from asrflow.lm.arpa import (
+    MARKERS,
+    Entry,
+    read_entries,
+    read_sizes,
+    read_unigrams,
+    write_entries,
+    write_model,
+)
+from asrflow.lm.backoff import BackoffModel
+from asrflow.lm.mixing import merge_words
 from asrflow.text.scripts import is_unspaced
 
 # KenLM, which reads the model in Riva, is built for these.
@@ -16,9 +26,6 @@ _PIECE = re.compile(r"▁.*|##.+|.+@@")
 
 
 class Tokenizer(Protocol):
-    pieces: list[str]
-    special_ids: frozenset[int]
-
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -53,21 +60,24 @@ def check_word_model(source: Path) -> None:
 
 
 def copy_arpa(source: Path, target: Path, respell: Callable[[str], str] = str) -> None:
-    batches = (
-        (order, [(value, respell(words), backoff) for value, words, backoff in entries])
-        for order, entries in read_entries(source)
-    )
-    write_entries(target, read_sizes(source), batches)
+    """A word that `respell` makes no word of, or several, stays as it is."""
+    words = {word: word if word in MARKERS else respell(word) for word in read_unigrams(source)}
+    words = {word: new if len(new.split()) == 1 else word for word, new in words.items()}
+    if changed := [f"{word!r} as {new!r}" for word, new in words.items() if word != new]:
+        note(
+            f"{source.name}: {len(changed):,} words are now spelt as the model's transcripts are, "
+            f"such as {', '.join(changed[:3])}."
+        )
+    if len(set(words.values())) < len(words):
+        model = BackoffModel.read(source)
+        model = merge_words(model, [words[word.decode()].encode() for word in model.vocabulary])
+        return write_model(target, model.vocabulary, model.as_orders())
 
+    def respelt(entry: Entry) -> Entry:
+        return entry[0], " ".join([words.get(w, w) for w in entry[1].split(" ")]), entry[2]
 
-def letter_case(arpa: Path, tokenizer: Tokenizer | None) -> Callable[[str], str]:
-    """Many published LMs are all in capitals."""
-    if tokenizer and "".join(arpa_words(arpa)).isupper():
-        ordinary = (p for n, p in enumerate(tokenizer.pieces) if n not in tokenizer.special_ids)
-        if "".join(ordinary).islower():
-            note(f"{arpa.name} is in capitals, which the model does not write: using lower case.")
-            return str.lower
-    return str
+    batches = ((order, [*map(respelt, entries)]) for order, entries in read_entries(source))
+    return write_entries(target, read_sizes(source), batches if changed else read_entries(source))
 
 
 def _are_subwords(words: Sequence[str]) -> bool:

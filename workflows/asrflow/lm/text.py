@@ -1,13 +1,13 @@
 """The text that the language models learn from."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from asrflow.base.settings import Choice
 from asrflow.io.records.sentences import sentence_blocks
 from asrflow.io.textfile import open_text
 from asrflow.lm.counting import SPECIAL_WORDS
+from asrflow.lm.held_out import HeldOut
 
 # From this many characters, these thresholds.
 _PRUNING = ((100_000_000, [0, 1, 2]), (1_000_000, [0, 0, 1]), (0, [0]))
@@ -20,7 +20,7 @@ def estimate_characters(path: Path) -> int:
 
 
 def choose_pruning(characters: int) -> Choice:
-    """NeMo reads an ARPA file line by line in Python, so the model must not grow with the text."""
+    """Decoders load the whole model at each start, so it must not grow with the text."""
     thresholds = next(values for least, values in _PRUNING if characters >= least)
     kept = "every n-gram is kept" if thresholds == [0] else "rare long n-grams are dropped"
     return Choice("lm.prune", thresholds, f"about {characters:,} characters of text: {kept}")
@@ -34,26 +34,18 @@ def spell_words(sentence: str, by_character: bool) -> str:
     return " ".join("".join(words) if by_character else words)
 
 
-@dataclass
-class FurtherText:
-    """The normalised lines of the user's files, without those that are dev or test transcripts."""
+def read_sentences(
+    path: Path,
+    normalise: Callable[[str], str],
+    held_out: HeldOut | None = None,
+    on_read: Callable[[int], None] = lambda size: None,
+) -> Iterator[str]:
+    """The normalised lines of a user's file, without the dev and test sentences in them."""
 
-    files: Sequence[Path]
-    normalise: Callable[[str], str]
-    held_out: Container[str]
-    on_read: Callable[[int], None]
-    held_out_lines: int = field(default=0, init=False)
-
-    def __iter__(self) -> Iterator[str]:
-        for path in self.files:
-            for sentence in map(self.normalise, self._sentences(path)):
-                if sentence in self.held_out:
-                    self.held_out_lines += 1
-                elif sentence:
-                    yield sentence
-
-    def _sentences(self, path: Path) -> Iterator[str]:
+    def blocks() -> Iterator[list[str]]:
         with open_text(path) as file:
             for block in sentence_blocks(file):
-                yield from block.sentences()
-                self.on_read(file.newly_read())
+                yield block.sentences()
+                on_read(file.newly_read())
+
+    return (held_out or HeldOut()).others(blocks(), normalise)

@@ -2,8 +2,12 @@
 
 import unicodedata
 
+import regex
+
 _UNSPACED_LANGUAGES = {"bo", "cmn", "dz", "ja", "km", "lo", "my", "nan", "th", "wuu", "yue", "zh"}
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+CJK = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_MIXED_UNIT = regex.compile(rf"[{CJK}]|[^\s{CJK}]+")
 
 
 def base_language(language: str | None) -> str:
@@ -18,3 +22,8 @@ def is_unspaced(language: str | None, alphabet: str) -> bool:
     letters = [letter for letter in set(alphabet) if letter.isalpha()]
     unspaced = sum(unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS) for letter in letters)
     return 2 * unspaced > len(letters)
+
+
+def mixed_units(text: str) -> list[str]:
+    """Each Chinese or Japanese character, and each word of another script."""
+    return text.split() if text.isascii() else _MIXED_UNIT.findall(text)

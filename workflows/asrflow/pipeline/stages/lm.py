@@ -26,7 +26,7 @@ VERSION = 2
 def check_files(run: Run) -> None:
     config = run.config
     if missing := [text.path for text in config.lm.text if not text.path.is_file()]:
-        raise UserError(f"lm.text: {missing[0]} is not a file. Give files with a sentence a line.")
+        raise UserError(f"lm.text: {missing[0]} is not a file. Give text files, or tables.")
     if arpa := config.lm.arpa:
         if not arpa.is_file():
             raise UserError(f"lm.arpa={arpa}: there is no such file. Check the path.")
@@ -57,9 +57,10 @@ def prepare(run: Run) -> Job:
     keyed = {"lm": settings.keyed()}
     if settings.text:
         content["lm.text"] = digest_json([digest_file(text.path) for text in settings.text])
-        keyed["text"] = config.text.keyed()
         if settings.has_weights:
             keyed["lm"]["text_weights"] = [text.weight for text in settings.text]
+    if settings.text or arpa:
+        keyed["text"] = config.text.keyed()
     if arpa:
         content["lm.arpa"] = digest_file(arpa)
     if model_file:
@@ -76,7 +77,16 @@ def prepare(run: Run) -> Job:
     alphabet = "".join(split.alphabet for split in splits.values())
     by_character = keyed["lm"]["by_character"] = is_unspaced(config.text.language, alphabet)
     manifests = {name: merged_manifest(merge.path, name) for name, merge in merges.items()}
-    request = LmRequest(settings, config.text, manifests, in_train, characters, prune, by_character)
+    request = LmRequest(
+        settings,
+        config.text,
+        manifests,
+        in_train,
+        characters,
+        prune,
+        by_character,
+        bool(model_file),
+    )
 
     def build(folder: Path) -> LmMetrics:
         metrics = request.build(_tokenizer(tokenizer_source, has_word_lm=bool(arpa)), folder)
@@ -131,7 +141,18 @@ def summarise(artifact: Artifact) -> None:
         say(f"From {metrics.sentences:,} sentences. {use}")
     else:
         say("`asrflow evaluate decoding=riva` uses it.")
-    if (lost := metrics.unspellable) and lost.count:
+    _warn_of_unspellable(artifact)
+
+
+def _refresh(run: Run, artifact: Artifact) -> Artifact:
+    """A command that only uses the user's own LM prints no summary of it."""
+    if run.config.lm.arpa and "lm" not in run.targets:
+        _warn_of_unspellable(artifact)
+    return artifact
+
+
+def _warn_of_unspellable(artifact: Artifact) -> None:
+    if (lost := LmMetrics.of(artifact).unspellable) and lost.count:
         warn(
             f"the tokenizer cannot spell {lost.count:,} of the LM's words, such as "
             f"{', '.join(map(repr, lost.examples))}, so the model never writes them. All of "
@@ -150,5 +171,6 @@ STAGE = Stage(
     settings=("lm",),
     file_settings=("lm.text", "lm.arpa"),
     from_model=True,
+    refresh=_refresh,
     check_before_training=check_files,
 )
