@@ -2,13 +2,14 @@
 
 import json
 import threading
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from asrflow.acoustic.model.hub import PUBLISHED_NAME
+from asrflow.acoustic.published.hub import PUBLISHED_NAME, fetch_model
 from tests.parents.stand_ins import weightless
 from tests.parents.test_vocabulary import NO_HEAD
 
@@ -24,18 +25,26 @@ class _Handler(BaseHTTPRequestHandler):
             names = [name.removeprefix(repository) for name in hub.files if repository in name]
             listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
             content = json.dumps(listing).encode() if names else None
-        if content is None:
-            self.send_error(404)
+        if content is None or (hub.is_gated and "/resolve/" in path):
+            self.send_response(404 if content is None else 401)
+            self.send_header("X-Error-Code", "RepoNotFound" if content is None else "GatedRepo")
+            self.end_headers()
             return
-        self.send_response(200)
-        self.send_header(
-            "Content-Length", str(len(content) + hub.missing_bytes * (".nemo" in path))
-        )
+        first = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+        self.send_response(206 if first else 200)
+        self.send_header("Content-Length", str(len(content) - first))
+        self.send_header("ETag", f'"{zlib.crc32(content)}"')
+        self.send_header("X-Repo-Commit", "0" * 40)
         self.end_headers()
+        if self.command == "HEAD":
+            return
+        hub.starts.append(first)
         with suppress(ConnectionError):
-            for start in range(0, len(content), _CHUNK):
+            for start in range(first, min(len(content), first + hub.most_bytes), _CHUNK):
                 self.wfile.write(content[start : start + _CHUNK])
                 hub.bytes_sent += _CHUNK
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -46,13 +55,15 @@ def hub(monkeypatch, tmp_path):
     from huggingface_hub import constants
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-    server.files, server.bytes_sent, server.missing_bytes = {}, 0, 0
+    server.files, server.bytes_sent, server.starts = {}, 0, []
+    server.most_bytes, server.is_gated = 2**40, False
     server.url = f"http://127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
     for name, value in {
         "ENDPOINT": server.url,
         "HUGGINGFACE_CO_URL_TEMPLATE": template,
         "HF_HUB_CACHE": str(tmp_path / "hf"),
+        "HF_ASSETS_CACHE": str(tmp_path / "assets"),
         "HF_HUB_OFFLINE": False,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
@@ -93,20 +104,36 @@ def test_what_cannot_be_used_is_refused_before_its_weights_come(
     assert not list(tmp_path.glob("cache/hub/*"))
 
 
+def test_another_workspace_takes_it_from_the_hubs_cache_with_no_network(hub, tmp_path, monkeypatch):
+    content = hub.files["owner/model/other_name.nemo"] = weightless(tmp_path / "a").read_bytes()
+    fetch_model("owner/model", tmp_path / "one", lambda _: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert fetch_model("hf:owner/model", tmp_path / "two", lambda _: None).read_bytes() == content
+
+
+@pytest.mark.slow
+def test_a_dropped_connection_is_resumed(hub, tmp_path):
+    content = hub.files["a/b/b.nemo"] = weightless(tmp_path / "a", None, (), 2**25).read_bytes()
+    hub.most_bytes = 25 * 2**20
+    assert fetch_model("a/b", tmp_path, lambda _: None).read_bytes() == content
+    assert hub.starts[-1] > 0
+
+
 @pytest.mark.parametrize(
-    ("files", "missing_bytes", "message"),
+    ("files", "is_gated", "message"),
     [
-        ([], 0, "could not be downloaded"),
-        (["model.safetensors"], 0, "holds no .nemo file"),
-        (["x.nemo", "y.nemo"], 0, "several models (x.nemo, y.nemo)"),
-        (["b.nemo"], 100, "could not be downloaded"),
+        ([], False, "Check the name"),
+        (["model.safetensors"], False, "holds no .nemo file"),
+        (["x.nemo", "y.nemo"], False, "several models (x.nemo, y.nemo)"),
+        (["b.nemo"], True, "set HF_TOKEN"),
     ],
 )
-def test_a_failed_download_leaves_nothing(cli, hub, tmp_path, files, missing_bytes, message):
-    content, hub.missing_bytes = weightless(tmp_path / "a").read_bytes(), missing_bytes
+def test_a_failed_download_leaves_nothing(cli, hub, tmp_path, files, is_gated, message):
+    content, hub.is_gated = weightless(tmp_path / "a").read_bytes(), is_gated
     hub.files |= {f"a/b/{name}": content for name in files}
     result = cli("train", "init_from=a/b", f"root={tmp_path}")
-    assert (result.status, message in result.err) == (2, True)
+    assert result.status == 2
+    assert message in result.err
     assert not list(tmp_path.glob("cache/hub/*"))
 
 

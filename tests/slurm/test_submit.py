@@ -3,7 +3,6 @@
 import math
 import os
 import runpy
-import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,11 +103,8 @@ def test_decoding_on_a_gpu_gets_one_and_other_resources_do_not_displace_it(cli, 
 
 
 def test_a_hub_model_is_fetched_before_the_job_starts(cli, slurm, root, trained, monkeypatch):
-    def download(_name, path, _check):
-        path.parent.mkdir(parents=True)
-        shutil.copy(trained.train.path / "model.nemo", path)
-
-    monkeypatch.setattr("asrflow.pipeline.refs.download", download)
+    model = trained.train.path / "model.nemo"
+    monkeypatch.setattr("asrflow.acoustic.published.hub._download", lambda *_: model)
     assert cli("submit", f"root={root}", "init_from=nvidia/some_model").status == 0
     (submission,) = Submission.all_in(root)
     assert submission.read_run().config.init_from == f"{root}/cache/hub/nvidia--some_model.nemo"

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.published.hub import fetched_path
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.config.recorded import recorded_values
@@ -21,7 +22,7 @@ from asrflow.lineage.comparing import compare_files
 from asrflow.lineage.reasons import changed_rows, reasons_against
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.held_out import HELD_OUT
-from asrflow.pipeline.refs import TrainedModel, fetched_path
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import merge_job
 from asrflow.store.artifact import Artifact, Job
@@ -122,7 +123,10 @@ def _parent(
     """
     if "init_from" in inputs:
         return {"init_from": inputs["init_from"]}
-    if values["init_from"] and (fetched := fetched_path(store, values["init_from"])).is_file():
+    if (
+        values["init_from"]
+        and (fetched := fetched_path(values["init_from"], store.cache_dir)).is_file()
+    ):
         values["init_from"] = str(fetched)
     return {}
 

@@ -1,14 +1,21 @@
 """The one reading of a REF: `--from`, `init_from`, `continue_from`, `tokenizer.dir`, sources."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from asrflow.acoustic.huggingface.files import HUGGING_FACE, digest_folder, find_folder
-from asrflow.acoustic.model.hub import PUBLISHED_NAME, Check, download
 from asrflow.acoustic.model.info import ModelInfo
+from asrflow.acoustic.published.hub import (
+    HUGGING_FACE,
+    PUBLISHED_NAME,
+    Check,
+    fetch_model,
+    fetched_path,
+    is_model_folder,
+    local_folder,
+    model_digest,
+)
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file
 from asrflow.base.settings import absolute
 from asrflow.pipeline.graph import stages
 from asrflow.store.artifact import RECORD_NAME, Artifact
@@ -29,14 +36,11 @@ def resolve_ref(
     """The artifact of `stage` that `ref` stands for, or else a file or folder outside the store.
 
     A REF is a key or its prefix, a name, `latest`, `STAGE/` and one of those, a path, or the
-    name of a published model. `setting` is where it was typed, for messages. `check` may refuse
-    a published model before its weights are downloaded; by default a model needs a CTC output.
+    name or folder of a published model. `setting` is where it was typed, for messages. `check`
+    may refuse a published model before its weights are downloaded.
     """
-    if ref.startswith(HUGGING_FACE):
-        raise UserError(
-            f"{setting}{ref}: only align, label, audit and transcribe take a model of Hugging "
-            "Face's transformers. Here, name a model that asrflow trained, or a .nemo file."
-        )
+    if stage and ref.startswith(HUGGING_FACE):
+        return _published(store, ref, check, downloads)
     path = absolute(ref)
     if path.exists() and path.resolve().is_relative_to(store.folder.resolve()):
         label = "/".join(path.resolve().relative_to(store.folder.resolve()).parts[:2])
@@ -53,25 +57,19 @@ def resolve_ref(
     except UserError as error:
         if is_there:
             return path
-        if stage is None or not PUBLISHED_NAME.fullmatch(ref) or _is_local(ref):
+        is_name = PUBLISHED_NAME.fullmatch(ref) and not _is_local(ref)
+        if stage is None or not (is_model_folder(path) or is_name):
             subject = f"{setting}{ref} " + (
                 "is a folder" if path.is_dir() else "does not exist as a path"
             )
             raise UserError(f"{subject}, and {error}") from error
-
-    def can_decode(info: ModelInfo) -> None:
-        if stage == "train":
-            info.require_ctc_output(f"{setting}{ref}")
-
-    # Fetched once, before any rank starts, since compute nodes may have no network.
-    fetched = fetched_path(store, ref)
-    if downloads and not fetched.exists():
-        download(ref, fetched, check or can_decode)
-    return fetched
+    return _published(store, ref, check, downloads)
 
 
-def fetched_path(store: Store, published_name: str) -> Path:
-    return store.root / "cache" / "hub" / f"{published_name.replace('/', '--')}.nemo"
+def _published(store: Store, ref: str, check: Check | None, downloads: bool) -> Path:
+    if not downloads:
+        return fetched_path(ref, store.cache_dir)
+    return fetch_model(ref, store.cache_dir, check or (lambda _: None))
 
 
 def _is_local(ref: str) -> bool:
@@ -89,26 +87,34 @@ class TrainedModel:
     artifact: Artifact | None = None
     tokenizer: Artifact | None = None
     merge: Artifact | None = None
-    hugging_face_ref: str | None = None
+    published: str | None = None
+    """The name or folder that it was fetched or converted from."""
 
     @property
     def ref(self) -> str:
-        return self.hugging_face_ref or lasting_ref(self.artifact or self.path)
+        return self.published or lasting_ref(self.artifact or self.path)
 
     @classmethod
     def named(cls, store: Store, ref: str, setting: str) -> "TrainedModel":
-        """As `resolve_ref` finds it, or `hf:NAME`."""
-        if not ref.startswith(HUGGING_FACE):
-            return cls.of(store, resolve_ref(store, ref, "train", setting))
-        folder, lasting = find_folder(ref)
-        return cls(folder, digest_folder(folder), hugging_face_ref=lasting)
+        def can_transcribe(info: ModelInfo) -> None:
+            info.require_ctc_output(f"{setting}{ref}")
+
+        model = cls.of(store, resolve_ref(store, ref, "train", setting, can_transcribe))
+        if model.artifact or os.path.isfile(absolute(ref)):
+            return model
+        return replace(model, published=lasting_name(ref))
 
     @classmethod
     def of(cls, store: Store, found: Artifact | Path) -> "TrainedModel":
         if isinstance(found, Path):
-            return cls(found, digest_file(found))
+            return cls(found, model_digest(found))
         sources = (store.input_of(found, "tokenizer"), store.input_of(found, "merge"))
         return cls(found.path / MODEL_FILE, found.digest(MODEL_FILE), found, *sources)
+
+
+def lasting_name(ref: str) -> str:
+    """A published model's name as it is; its folder, so that it means the same from anywhere."""
+    return f"{HUGGING_FACE}{folder}" if (folder := local_folder(ref)) else ref
 
 
 def lasting_ref(found: Artifact | Path) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.base.bundle import CONF_DIR
+from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import with_demo
 from asrflow.config.overrides import override_key, paths_as_override
@@ -13,7 +14,7 @@ from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.parents.continuing import continued_config
 from asrflow.pipeline.pinned import pinned_config
-from asrflow.pipeline.refs import TrainedModel, resolve_ref
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import NotBuilt, Run, StageResult
 from asrflow.store.refs import LATEST
 from asrflow.store.store import Store
@@ -51,11 +52,13 @@ class Work:
         return any(stage_named(target).reads_audio for target in self.targets)
 
     def model(self, store: Store) -> TrainedModel:
-        ref = self.ref or LATEST
-        # Work with no targets is `transcribe`.
-        if self.reads_audio or not self.targets:
-            return TrainedModel.named(store, ref, "--from ")
-        return TrainedModel.of(store, resolve_ref(store, ref, "train", "--from "))
+        model = TrainedModel.named(store, self.ref or LATEST, "--from ")
+        if model.path.is_dir() and not all(stage_named(t).reads_audio for t in self.targets):
+            raise UserError(
+                f"--from {self.ref} is a model that only transformers can run, so only align, "
+                "label, audit and transcribe take it. Name a NeMo model or a Parakeet."
+            )
+        return model
 
     def new_run(self, asked: Config, builds: bool = True) -> Run:
         """`asked` is what the overrides compose to."""

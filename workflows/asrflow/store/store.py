@@ -48,6 +48,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folder = root / "artifacts"
+        self.cache_dir = root / "cache"
         self.uses_folder = self.folder / ".uses"
 
     def find(self, stage: str, key: str) -> Artifact | None:

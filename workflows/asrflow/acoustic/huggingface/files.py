@@ -1,50 +1,48 @@
-"""`hf:NAME` as a folder on this machine, and what kind of model it holds."""
+"""A folder of transformers: what kind of model it holds, and which of its files count."""
 
-from collections.abc import Iterator
+import fnmatch
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partialmethod
 from pathlib import Path
 
 from asrflow.base.errors import UserError, first_line
 from asrflow.base.files import digest_file, digest_json, read_json
-from asrflow.base.settings import absolute
 
-HUGGING_FACE = "hf:"
-_SMALL_FILES = ("*.json", "*.txt", "*.model")
+SMALL_FILES = ("*.json", "*.txt", "*.model")
 # A repository often holds the same weights in several formats. The first that it has is used.
 _WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*"))
 
 
-def find_folder(ref: str) -> tuple[Path, str]:
-    """The model's folder, downloaded if need be, and a REF that means it from anywhere."""
-    name = ref.removeprefix(HUGGING_FACE)
-    is_local = bool(name) and absolute(name).is_dir()
-    folder = absolute(name) if is_local else _download(name, _SMALL_FILES)
-    if not is_whisper(folder) and not is_ctc(folder):
+def require_runnable(folder: Path, ref: str) -> None:
+    found = architecture(folder)
+    if not (is_whisper(folder) or is_ctc(folder) or found.startswith("ParakeetFor")):
         raise UserError(
-            f"{ref} is {_architecture(folder) or 'no model of transformers'}, and a Whisper or "
-            "CTC model is needed, such as hf:openai/whisper-small."
+            f"{ref} is {found or 'no model of transformers'}, and a Parakeet or a Whisper or CTC "
+            "model is needed, such as nvidia/parakeet-tdt-0.6b-v3."
         )
+
+
+def weights_among(files: Sequence[str], ref: str) -> list[str]:
     for patterns in _WEIGHTS:
-        if not is_local:
-            folder = _download(name, patterns)
-        if _files(folder, patterns):
-            return folder, f"{HUGGING_FACE}{folder}" if is_local else ref
+        if found := [file for pattern in patterns for file in fnmatch.filter(files, pattern)]:
+            return found
     raise UserError(f"{ref} has no model.safetensors or pytorch_model.bin. Name another model.")
 
 
 def is_whisper(path: Path) -> bool:
-    return _architecture(path) == "WhisperForConditionalGeneration"
+    return architecture(path) == "WhisperForConditionalGeneration"
 
 
 def is_ctc(path: Path) -> bool:
-    return _architecture(path).endswith("ForCTC")
+    return architecture(path).endswith("ForCTC")
 
 
 def digest_folder(folder: Path) -> str:
-    weights = next(filter(None, (_files(folder, patterns) for patterns in _WEIGHTS)))
-    files = (*_files(folder, _SMALL_FILES), *weights)
-    return digest_json({file.name: digest_file(file) for file in files})
+    names = os.listdir(folder)
+    small = [name for pattern in SMALL_FILES for name in fnmatch.filter(names, pattern)]
+    files = (*small, *weights_among(names, str(folder)))
+    return digest_json({name: digest_file(folder / name) for name in files})
 
 
 @contextmanager
@@ -59,29 +57,7 @@ def loading(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _architecture(folder: Path) -> str:
+def architecture(folder: Path) -> str:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(read_json(folder / "config.json")["architectures"][0])
     return ""
-
-
-def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return [file for pattern in patterns for file in folder.glob(pattern)]
-
-
-def _download(name: str, patterns: tuple[str, ...]) -> Path:
-    """Into Hugging Face's own cache, which serves alone when there is no network."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
-
-    class OnlyIfSlow(tqdm):
-        __init__ = partialmethod(tqdm.__init__, delay=2)
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=list(patterns), tqdm_class=OnlyIfSlow))
-    # The client passes on whatever the network raises.
-    except Exception as error:
-        raise UserError(
-            f"hf:{name} is no folder, and could not be downloaded ({first_line(error)}). "
-            "Check the name; with no network, give hf:FOLDER."
-        ) from error

@@ -169,7 +169,7 @@ def describe_lookaheads(model: TrainedModel, settings: DecodingSettings) -> dict
     """For an evaluation's key and metrics. It refuses a lookahead that the model lacks."""
     if not settings.streaming and settings.lookahead_ms is None:
         return {}
-    lookaheads = [] if model.hugging_face_ref else ModelInfo.of_file(model.path).lookaheads
+    lookaheads = [] if model.path.is_dir() else ModelInfo.of_file(model.path).lookaheads
     if (chosen := choose_lookahead(lookaheads, settings.lookahead_ms)) is None:
         return {}
     described: dict[str, Any] = {"lookahead_ms": chosen.ms}

@@ -9,13 +9,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from asrflow.acoustic.model.hub import PUBLISHED_NAME
 from asrflow.acoustic.model.info import ModelInfo
+from asrflow.acoustic.published.hub import (
+    HUGGING_FACE,
+    PUBLISHED_NAME,
+    fetched_path,
+    is_model_folder,
+    local_folder,
+    model_digest,
+)
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file
 from asrflow.base.settings import absolute
 from asrflow.config.schema import Config
-from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, fetched_path, lasting_ref, resolve_ref
+from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, lasting_name, lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 from asrflow.text.scripts import base_language
@@ -35,7 +41,13 @@ class Parent:
         def check(info: ModelInfo) -> None:
             info.require_tunable(f"init_from={ref}")
 
-        parent = cls.of(resolve_ref(store, ref, "train", "init_from=", check))
+        found = resolve_ref(store, ref, "train", "init_from=", check)
+        if isinstance(found, Path) and found.is_dir():
+            raise UserError(
+                f"init_from={ref} is no Conformer or FastConformer, so it cannot be tuned. To "
+                f"learn from it, train on the rows of `asrflow label AUDIO --from {ref}`."
+            )
+        parent = cls.of(found)
         check(parent.info)
         return parent
 
@@ -48,7 +60,7 @@ class Parent:
 
     @cached_property
     def digest(self) -> str:
-        return self.artifact.digest(MODEL_FILE) if self.artifact else digest_file(self.path)
+        return self.artifact.digest(MODEL_FILE) if self.artifact else model_digest(self.path)
 
     @property
     def ref(self) -> str:
@@ -72,6 +84,10 @@ def with_absolute_parent(config: Config) -> Config:
     ref = config.init_from
     if ref and (Path(ref).suffix or "/" in ref) and os.path.isfile(absolute(ref)):
         return config.model_copy(update={"init_from": str(absolute(ref))})
+    # A bare word is first taken for a name or a key.
+    is_path = ref and ("/" in ref or ref.startswith(HUGGING_FACE))
+    if ref and is_path and (folder := local_folder(ref)) and is_model_folder(folder):
+        return config.model_copy(update={"init_from": lasting_name(ref)})
     return config
 
 
@@ -88,7 +104,7 @@ def parent_file(store: Store, train: Artifact) -> Path | None:
     if parent := store.peek_input(train, "init_from"):
         return store.checked(parent).path / MODEL_FILE
     path = _file_as_recorded(store, train)
-    is_there = path and path.is_file() and digest_file(path) == train.content["init_from"]
+    is_there = path and path.is_file() and model_digest(path) == train.content["init_from"]
     return path if is_there else None
 
 
@@ -111,8 +127,8 @@ def _file_as_recorded(store: Store, train: Artifact) -> Path | None:
         return None
     ref = str(train.config["init_from"])
     is_published = PUBLISHED_NAME.fullmatch(ref) and not os.path.isfile(ref)
-    if is_published:
-        return fetched_path(store, ref)
+    if is_published or ref.startswith(HUGGING_FACE):
+        return fetched_path(ref, store.cache_dir)
     # A queued run names the file in the cache, and the workspace may have moved since.
     path, old_root = absolute(ref), Path(train.config["root"])
     moved = store.root / path.relative_to(old_root) if path.is_relative_to(old_root) else path
