@@ -7,20 +7,20 @@ the bytes that stay allocated for the backward pass. Those grow linearly with la
 """
 
 import tempfile
-from contextlib import closing
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.training.layers.runner import LayerRunner
-from asrflow.acoustic.training.loss import summed_ctc_loss
 from asrflow.acoustic.training.memory import (
     GPU_MEMORY_KEPT_FREE,
     RESERVED_COPIES_OF_THE_WEIGHTS,
     made_up_batch,
 )
+from asrflow.acoustic.training.objective import Objective
+from asrflow.acoustic.training.objective.transcripts import HeadLoss
+from asrflow.acoustic.training.transforms.runner import LayerRunner
 from asrflow.base.console import say, say_table
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
@@ -46,14 +46,12 @@ def three_layers() -> AcousticModel:
 def held_bytes(model: AcousticModel, layers: int, rows: int, recomputes: bool) -> int:
     batch, whole = made_up_batch(rows, _ROW_SECONDS, torch.device("cpu")), model.encoder.layers
     model.encoder.layers = whole[:layers]
-    with closing(LayerRunner(model.layers)) as runner:
-        if recomputes:
-            runner.recompute_activations()
-        with (
-            profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler,
-            torch.autocast("cpu", torch.bfloat16),
-        ):
-            _kept_for_the_count = summed_ctc_loss(model, batch)
+    with (
+        LayerRunner(model.layers, recomputes).in_place(),
+        profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler,
+        torch.autocast("cpu", torch.bfloat16),
+    ):
+        _kept_for_the_count = Objective(model, {"head": HeadLoss(ctc, model, 1)})(batch)
     model.encoder.layers = whole
     return sum(event.self_cpu_memory_usage for event in profiler.key_averages())
 

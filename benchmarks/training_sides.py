@@ -16,11 +16,11 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from omegaconf import OmegaConf
 
 from asrflow.acoustic.heads import ctc
-from asrflow.acoustic.training import loop
 from asrflow.acoustic.training.data.loader import StepBatch
 from asrflow.acoustic.training.distributed.rank import fastest_precision
 from asrflow.acoustic.training.job import ResolvedOptim
 from asrflow.acoustic.training.optimiser import in_nemo_terms
+from asrflow.acoustic.training.step import Learner, StepResult
 from asrflow.base.parallel import usable_cores
 from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
@@ -40,27 +40,35 @@ class Meter(Callback):
         self.warm_up, self.steps = warm_up, steps
         self.ends: list[float] = []
         self.waited = self.real_samples = self.padded_samples = 0.0
-        self.device = torch.device("cpu")
+        self.device, self.precision = torch.device("cpu"), ""
+        # Of asrflow's side alone.
+        self.losses: list[float] = []
+        self.is_compiled = False
 
     @property
     def is_done(self) -> bool:
         return len(self.ends) == self.steps
 
     def on_train_batch_start(self, _trainer: Any, module: Any, batch: Any, _index: int) -> None:
-        self.device = module.device
+        self.start_step(module.device, [batch])
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        self.end_step(trainer.precision)
+
+    def start_step(self, device: torch.device, micro_batches: list[Any]) -> None:
+        self.device = device
         if len(self.ends) >= self.warm_up:
             self.waited += time.perf_counter() - self.ends[-1]
-            for audio, lengths, *_ in (
-                batch.micro_batches if isinstance(batch, StepBatch) else [batch]
-            ):
+            for audio, lengths, *_ in micro_batches:
                 # It stays a tensor, as reading it would have the host wait for a GPU.
                 self.real_samples += lengths.sum().double()
                 self.padded_samples += audio.numel()
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def end_step(self, precision: str) -> None:
         if self.device.type == "cuda" and len(self.ends) + 1 in (self.warm_up, self.steps):
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
+        self.precision = precision
 
     def figures(self) -> dict[str, Any]:
         seconds, samples = self.ends[-1] - self.ends[self.warm_up - 1], float(self.real_samples)
@@ -78,14 +86,17 @@ class Meter(Callback):
 
 
 def train_asrflow(run: Run, meter: Meter) -> None:
-    make_trainer = loop.make_trainer
+    step = Learner.step
 
-    def with_meter(*arguments: Any) -> Trainer:
-        trainer = make_trainer(*arguments)
-        trainer.callbacks.insert(0, meter)
-        return trainer
+    def timed_step(learner: Learner, batch: StepBatch, vote: Any) -> StepResult:
+        meter.start_step(learner.rank.device, batch.micro_batches)
+        result = step(learner, batch, vote)
+        meter.losses.append(result.loss)
+        meter.is_compiled = learner.runner.compiled is not None
+        meter.end_step(learner.rank.precision)
+        return result
 
-    with patch.object(loop, "make_trainer", with_meter):
+    with patch.object(Learner, "step", timed_step):
         run.need("train")
 
 

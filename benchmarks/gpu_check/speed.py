@@ -4,7 +4,6 @@ import json
 import math
 import statistics
 from contextlib import suppress
-from typing import Any
 
 import torch
 
@@ -29,17 +28,8 @@ class _Measured(Exception):
 
 
 class _StoppingMeter(Meter):
-    def __init__(self, warm_up: int, steps: int) -> None:
-        super().__init__(warm_up, steps)
-        self.losses: list[float] = []
-        self.is_compiled, self.precision = False, ""
-
-    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        super().on_train_batch_end()
-        self.precision = trainer.precision
-        if hasattr(module, "runner"):
-            self.losses.append(module.step_loss)
-            self.is_compiled = module.runner.is_compiled
+    def end_step(self, precision: str) -> None:
+        super().end_step(precision)
         if self.is_done:
             raise _Measured
 

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -157,9 +158,13 @@ def _train(setting: Setting, name: str, *overrides: str) -> Artifact:
 
 
 def _before_each_step(action: Callable[[int], None]) -> AbstractContextManager[object]:
-    return patch.object(
-        step.CtcModule, "on_train_batch_start", lambda module, *_: action(module.steps_done)
-    )
+    take_step = step.Learner.step
+
+    def watched_step(learner: step.Learner, *arguments: Any) -> step.StepResult:
+        action(learner.steps_done)
+        return take_step(learner, *arguments)
+
+    return patch.object(step.Learner, "step", watched_step)
 
 
 def _losses(trained: Artifact) -> list[float]:

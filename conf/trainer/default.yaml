@@ -9,7 +9,6 @@ trainer:
   freeze_encoder_steps: auto     # train the decoder alone for the first steps
   freeze_layers: 0               # leave the subsampling and this many layers as they are
   interctc_weight: auto          # the share of the loss that comes from the middle layer
-  norm_statistics: running       # batch: each micro-batch's own, so the model depends on the devices
   feature_mean: null             # the usual value of features that are not normalised
   fast_cpu_layers: true          # false: a CPU trains through NeMo's own layers, as a GPU does
   compile: auto                  # torch.compile for the encoder's layers: in long runs on a GPU

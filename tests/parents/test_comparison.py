@@ -39,9 +39,9 @@ def test_a_hybrid_starts_from_its_ctc_head_and_gets_better(cli, trained, tmp_pat
         from asrflow.acoustic.decoding.ctc import CtcRecogniser
 
         if not first:
-            module.nemo.eval()
+            module.model.nemo.eval()
             first.extend(CtcRecogniser(module.model).texts(module.model.log_probs(clips)))
-            module.nemo.train()
+            module.model.nemo.train()
 
     old = write_manifest(tmp_path / "old.json", rows_of(trained, "test", 4))
     words = (f"root={tmp_path}", f"corpus.train={train}", f"corpus.dev={dev}")

@@ -26,11 +26,11 @@ def test_it_goes_on_with_the_weights_the_moments_and_the_recipe(cli, few_clips, 
     moments = torch.load(first.path / "optimiser.pt")["state"]
     checked = []
 
-    def check(module, _):
-        if module.steps_done == 0:
-            state = module.optimiser.state_dict()["state"]
+    def check(learner, _):
+        if learner.steps_done == 0:
+            state = learner.optimiser.state_dict()["state"]
             torch.testing.assert_close(state, moments, rtol=0, atol=0)
-            torch.testing.assert_close(dict(module.nemo.state_dict()), dict(weights))
+            torch.testing.assert_close(dict(learner.model.nemo.state_dict()), dict(weights))
             checked.append(len(state))
 
     words = ("train", root, "continue_from=first", "trainer.max_steps=3", "batch.workers=0")

@@ -57,11 +57,7 @@ def test_a_run_that_format_1_began_is_finished_and_its_model_used(unfinished):
 
     data = old.root.parent / "data"
     assert len(old.transcribe(data / "dev0.ogg", model="stopped")["files"]) == 1
-    corpus = [f"corpus.{split}={data / split}.json" for split in ("train", "dev", "test")]
-    settings = [*SMALL_MODEL, "model.preprocessor.features=16", "trainer.max_steps=10"]
-    settings += ["trainer.val_check_interval=4", "trainer.norm_statistics=batch"]
-    assert old.train(*corpus, *settings)["train"] == train
-    assert old.reproduce(train)["obstacles"] == []
+    assert "trainer.norm_statistics" in old.reproduce(train)["obstacles"][0]
 
 
 @pytest.mark.slow

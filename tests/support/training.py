@@ -5,6 +5,7 @@ import os
 import signal
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -82,32 +83,42 @@ def are_identical(first, second):
 
 @contextmanager
 def before_each_step(action):
-    """Call `action(module, batch)` before each optimiser step."""
-    from asrflow.acoustic.training.step import CtcModule
+    """Call `action(learner, batch)` before each optimiser step."""
+    from asrflow.acoustic.training.step import Learner
 
-    def hook(module, batch, _index):
-        action(module, batch)
+    step = Learner.step
+
+    def watched_step(learner, batch, vote):
+        action(learner, batch)
+        return step(learner, batch, vote)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CtcModule, "on_train_batch_start", hook)
+        patch.setattr(Learner, "step", watched_step)
         yield
 
 
 def replaced_layers(network):
-    """The layers that run one of asrflow's faster forms."""
+    """The layers that run another form than NeMo's in training."""
     own = {layer: vars(layer)["forward"] for layer in network.modules() if "forward" in vars(layer)}
     return {layer for layer, forward in own.items() if forward.__module__.startswith("asrflow")}
 
 
+def loss_of(model, batch, interctc_weight=0):
+    from asrflow.acoustic.training.objective import Objective
+
+    job = SimpleNamespace(network={}, trainer=SimpleNamespace(interctc_weight=interctc_weight))
+    return sum(Objective.of(job, model)(batch).values())
+
+
 def signal_during(step, number=signal.SIGTERM):
     return before_each_step(
-        lambda module, _: module.steps_done + 1 == step and os.kill(os.getpid(), number)
+        lambda learner, _: learner.steps_done + 1 == step and os.kill(os.getpid(), number)
     )
 
 
 def not_finite_during(steps):
-    def spoil(module, batch):
-        if module.steps_done + 1 in steps:
+    def spoil(learner, batch):
+        if learner.steps_done + 1 in steps:
             batch.micro_batches[0].audio.fill_(float("nan"))
 
     return before_each_step(spoil)

@@ -1,7 +1,6 @@
 """Real training on two CPU ranks. Each run costs two imports of NeMo, so each shows a lot."""
 
 import json
-import re
 import shutil
 import signal
 from collections import Counter, defaultdict
@@ -119,8 +118,8 @@ def test_two_ranks_follow_the_loss_curve_of_one_and_save_on_a_signal(monkeypatch
         errors = command.communicate(timeout=120)[1]
     assert command.returncode == 128 + signal.SIGTERM, errors
     [two] = unfinished_runs(tmp_path / "workspace")
-    [step] = re.findall(r"after step (2[01]) of 24", errors)  # Lightning may load ahead
-    assert two.checkpoints()[-1] == two.checkpoint(int(step))
+    assert "after step 21 of 24" in errors
+    assert two.checkpoints()[-1] == two.checkpoint(21)
     assert two.key == one.key
     micro_batches = Counter((note["step"], note["rank"]) for note in notes.having("rows"))
     assert any(micro_batches[step, 0] != micro_batches[step, 1] for step in range(6))

@@ -64,6 +64,7 @@ def toy(monkeypatch):
             nemo=toy.nemo,
             encoder=encoder,
             layers=[],
+            device=torch.device("cpu"),
             parameter_count=0,
             encode=lambda audio, samples: (encoder(audio[:, None]), samples // hop),
             ctc_log_probs=lambda encoded: toy.nemo.head(encoded.mT).log_softmax(-1),

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.training import replaced_layers
+from tests.support.training import loss_of, replaced_layers
 
 
 @pytest.mark.parametrize(
@@ -17,9 +17,8 @@ from tests.support.training import replaced_layers
 def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
     import torch
 
-    from asrflow.acoustic.training.cpu import faster_on_cpu
     from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.loss import summed_ctc_loss
+    from asrflow.acoustic.training.transforms.cpu import faster_on_cpu
 
     no_chance = ("encoder.dropout=0", "preprocessor.dither=0")
     model = model_with(f"encoder.{variant}", "encoder.n_layers=2", *no_chance)
@@ -31,7 +30,7 @@ def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
         torch.manual_seed(0)
         model.nemo.train().zero_grad()
         lengths, four = torch.tensor([24_000, 17_777, 9_001]), torch.full([3], 4)
-        loss = summed_ctc_loss(model, MicroBatch(audio.clone(), lengths, tokens, four, four))
+        loss = loss_of(model, MicroBatch(audio.clone(), lengths, tokens, four, four))
         loss.backward()
         return loss.item(), torch.cat([weight.grad.flatten() for weight in model.nemo.parameters()])
 
@@ -69,7 +68,7 @@ def test_a_cpu_takes_bf16_where_it_is_faster(monkeypatch, has_bf16, d_model, pre
 def test_the_faster_dropout_drops_its_share_anew_each_time():
     import torch
 
-    from asrflow.acoustic.training.cpu import faster_on_cpu
+    from asrflow.acoustic.training.transforms.cpu import faster_on_cpu
 
     layer, ones = torch.nn.Dropout(0.25), torch.ones(200, 500)
     torch.manual_seed(0)

@@ -6,7 +6,7 @@ from tests.support.training import before_each_step, result_of
 def distorted(features, lengths, strength):
     import torch
 
-    from asrflow.acoustic.training.layers import distortion
+    from asrflow.acoustic.training.transforms import distortion
 
     torch.manual_seed(0)
     return distortion.distorted(features, torch.tensor(lengths), strength)
@@ -37,7 +37,7 @@ def test_a_sound_moves_but_stays_near_its_time_and_band():
 
 
 def test_it_starts_with_the_masks_and_works_around_the_features_mean(job_with, monkeypatch):
-    from asrflow.acoustic.training.layers import distortion
+    from asrflow.acoustic.training.transforms import distortion
 
     steps, means = [], {}
 
@@ -50,7 +50,7 @@ def test_it_starts_with_the_masks_and_works_around_the_features_mean(job_with, m
         *("trainer.max_steps=3", "optim.sched.warmup_steps=0", "augment.unmasked_steps=2"),
         *("augment.distortion=1", "network.preprocessor.normalize=NA", "trainer.feature_mean=-10"),
     )
-    with before_each_step(lambda module, _: steps.append(module.steps_done + 1)):
+    with before_each_step(lambda learner, _: steps.append(learner.steps_done + 1)):
         result_of(job)
     assert means.keys() == {3}
     assert abs(means[3]) < 4

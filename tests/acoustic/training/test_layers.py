@@ -1,11 +1,9 @@
 """The forms that NeMo's layers take in training: compiled, recomputed, frozen and centred."""
 
-from contextlib import closing
-
 import pytest
 
 from asrflow.acoustic.training.run_folder import RunFolder
-from tests.support.training import result_of
+from tests.support.training import loss_of, result_of
 
 QUIET = ("encoder.n_layers=2", "encoder.dropout=0", "preprocessor.dither=0")
 TWO_STEPS = ("trainer.max_steps=2", "optim.sched.warmup_steps=0", "network.encoder.n_layers=2")
@@ -14,25 +12,23 @@ TWO_STEPS = ("trainer.max_steps=2", "optim.sched.warmup_steps=0", "network.encod
 def gradient_of(model, rows=2, seconds=1.0):
     import torch
 
-    from asrflow.acoustic.training.loss import summed_ctc_loss
     from asrflow.acoustic.training.memory import made_up_batch
     from asrflow.acoustic.training.step import seed_everything_from
 
     cpu = torch.device("cpu")
     seed_everything_from(0, device=cpu)
     model.nemo.train().zero_grad()
-    summed_ctc_loss(model, made_up_batch(rows, seconds, cpu)).backward()
+    loss_of(model, made_up_batch(rows, seconds, cpu)).backward()
     return torch.cat([weight.grad.flatten() for weight in model.nemo.parameters()])
 
 
 def test_recomputing_activations_keeps_the_gradient_with_dropout_on(model_with):
-    from asrflow.acoustic.training.layers.runner import LayerRunner
+    from asrflow.acoustic.training.transforms.runner import LayerRunner
 
     model, passes = model_with("encoder.n_layers=2"), []
     plain = gradient_of(model)
     model.layers[0].feed_forward1.register_forward_hook(lambda *_: passes.append(1))
-    with closing(LayerRunner(model.layers)) as runner:
-        runner.recompute_activations()
+    with LayerRunner(model.layers, recompute=True).in_place():
         assert gradient_of(model).allclose(plain, atol=1e-5)
     assert len(passes) == 2
 
@@ -41,8 +37,7 @@ def test_recomputing_activations_keeps_the_gradient_with_dropout_on(model_with):
 def test_one_compiled_graph_serves_every_layer_and_shape(model_with):
     import torch
 
-    from asrflow.acoustic.training.layers.norm import running_norms
-    from asrflow.acoustic.training.layers.runner import LayerRunner
+    from asrflow.acoustic.training.transforms import TransformSettings, transformed
 
     model, graphs = model_with(*QUIET), []
 
@@ -51,7 +46,7 @@ def test_one_compiled_graph_serves_every_layer_and_shape(model_with):
         return graph.forward
 
     torch.compiler.reset()
-    with running_norms(model.layers), closing(LayerRunner(model.layers)) as runner:
+    with transformed(model, TransformSettings()) as (_, runner):
         plain = gradient_of(model, 6, 1.7)
         runner.compile(backend)
         assert gradient_of(model, 6, 1.7).allclose(plain, atol=1e-4)
@@ -95,7 +90,7 @@ def test_a_centred_step_is_the_step_that_centred_features_would_give():
 
     import torch
 
-    from asrflow.acoustic.training.layers.centring import CentredInput
+    from asrflow.acoustic.training.optimiser import CentredInput
 
     torch.manual_seed(0)
     features, plain = torch.randn(2, 1, 9, 9), torch.nn.Conv2d(1, 4, 3)
@@ -104,8 +99,7 @@ def test_a_centred_step_is_the_step_that_centred_features_would_give():
     centring.to_raw()
     plain(features).square().mean().backward()
     layer(raw).square().mean().backward()
-    centring.to_centred()
-    for each in (plain, layer):
-        torch.optim.SGD(each.parameters(), 0.5).step()
-    centring.to_raw()
+    with centring:
+        for each in (plain, layer):
+            torch.optim.SGD(each.parameters(), 0.5).step()
     assert layer(raw).allclose(plain(features), atol=1e-4)

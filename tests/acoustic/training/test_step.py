@@ -4,7 +4,7 @@ import pytest
 
 from asrflow.acoustic.heads import ctc
 from asrflow.acoustic.training.run_folder import RunFolder
-from tests.support.training import before_each_step, result_of
+from tests.support.training import before_each_step, loss_of, result_of
 
 
 @pytest.mark.usefixtures("toy")
@@ -52,16 +52,15 @@ def test_interctc_takes_its_share_from_the_lower_half_of_the_encoder(model_with)
     import torch
 
     from asrflow.acoustic.training.data.loader import MicroBatch
-    from asrflow.acoustic.training.loss import summed_ctc_loss
 
     torch.manual_seed(0)
     model = model_with("encoder.n_layers=4")
     model.nemo.eval()
     samples, four = torch.tensor([16_000]), torch.tensor([4])
     batch = MicroBatch(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four, four)
-    mixed, whole = summed_ctc_loss(model, batch, 0.25), summed_ctc_loss(model, batch)
+    mixed, whole = loss_of(model, batch, 0.25), loss_of(model, batch)
     model.encoder.layers = model.encoder.layers[:2]
-    lower_half = summed_ctc_loss(model, batch)
+    lower_half = loss_of(model, batch)
     assert whole.item() != pytest.approx(lower_half.item(), rel=1e-4)
     assert mixed.item() == pytest.approx((0.75 * whole + 0.25 * lower_half).item(), rel=1e-6)
 
@@ -88,6 +87,6 @@ def test_masks_start_after_the_unmasked_steps_whatever_a_validation_does(job_wit
 
     monkeypatch.setattr(SpectrogramAugmentation, "forward", noting)
     four = ("trainer.max_steps=4", "trainer.val_check_interval=1", "optim.sched.warmup_steps=0")
-    with before_each_step(lambda module, _: steps.append(module.steps_done + 1)):
+    with before_each_step(lambda learner, _: steps.append(learner.steps_done + 1)):
         result_of(job_with(*four, "augment.unmasked_steps=2"))
     assert masked == {3, 4}

@@ -30,11 +30,11 @@ def test_a_plain_run_takes_the_fast_layers_and_shows_progress_but_no_chatter(cli
     rows[0]["text"] = "ä" * 45
     (tmp_path / "train.json").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
     replaced = set()
-    with before_each_step(lambda module, _: replaced.update(replaced_layers(module))):
+    with before_each_step(lambda learner, _: replaced.update(replaced_layers(learner.model.nemo))):
         result = cli("train", *job)
     assert {type(layer).__name__ for layer in replaced} == {
         "FilterbankFeatures", "MaskedConvSequential", "RelPositionMultiHeadAttention",
-        "ConformerConvolution", "Dropout",
+        "ConformerConvolution", "Dropout", "ConformerLayer", "BatchNorm1d",
     }  # fmt: skip
     for expected in ("model.optim.lr", "Expected time", "step  8/24", "The final model is"):
         assert expected in result.err
@@ -53,9 +53,9 @@ def test_nemos_own_layers_train_in_bf16_as_on_a_gpu(job_with):
     stock = ("trainer.fast_cpu_layers=false", "trainer.precision=bf16")
     job = job_with(*stock, "trainer.max_steps=8", "trainer.log_every_n_steps=4")
     replaced = set()
-    with before_each_step(lambda module, _: replaced.update(replaced_layers(module))):
+    with before_each_step(lambda learner, _: replaced.update(replaced_layers(learner.model.nemo))):
         metrics = result_of(job)
-    assert not replaced
+    assert {type(layer).__name__ for layer in replaced} == {"ConformerLayer", "BatchNorm1d"}
     assert metrics.items() >= {"precision": "bf16-mixed", "steps": 8, "skipped_steps": 0}.items()
     history = read_json_lines(RunFolder(job.run_folder).history)
     first_epoch, second_epoch = (record["loss"] for record in history if "loss" in record)
@@ -65,17 +65,13 @@ def test_nemos_own_layers_train_in_bf16_as_on_a_gpu(job_with):
 def test_accumulation_gives_the_whole_batchs_gradient(job_with, monkeypatch):
     import torch
 
-    from asrflow.acoustic.training.step import CtcModule
+    gradients, parts, clip = [], [], torch.nn.utils.clip_grad_norm_
 
-    gradients, parts = [], []
+    def keep_gradient(weights, *limit, **options):
+        gradients.append(torch.cat([weight.grad.flatten() for weight in weights]))
+        return clip(weights, *limit, **options)
 
-    clip = CtcModule.on_before_optimizer_step
-
-    def keep_gradient(module, optimiser):
-        gradients.append(torch.cat([weight.grad.flatten() for weight in module.parameters()]))
-        clip(module, optimiser)
-
-    monkeypatch.setattr(CtcModule, "on_before_optimizer_step", keep_gradient)
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", keep_gradient)
     no_chance = [
         "network.encoder.dropout=0",
         "network.preprocessor.dither=0", "network.spec_augment.freq_masks=0",

@@ -35,9 +35,9 @@ def operators_by_step():
     """A step runs up to the start of the next, so the last also has all that ends the run."""
     operators, step = defaultdict(list), 0
 
-    def begin(module, _batch):
+    def begin(learner, _batch):
         nonlocal step
-        step = module.steps_done + 1
+        step = learner.steps_done + 1
 
     def note(name, tensors, waits):
         calls = traceback.extract_stack(sys._getframe(2), 12) if waits else ()

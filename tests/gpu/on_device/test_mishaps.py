@@ -36,11 +36,11 @@ def undisturbed(job_with):
 def test_a_step_that_runs_out_of_memory_is_split_and_gives_the_same_loss(
     job_with, undisturbed, capfd
 ):
-    def halve_the_memory_for_step_2(module, _batch):
-        if module.steps_done == 0:
+    def halve_the_memory_for_step_2(learner, _batch):
+        if learner.steps_done == 0:
             gc.collect()
             torch.cuda.reset_peak_memory_stats()
-        elif module.steps_done == 1:
+        elif learner.steps_done == 1:
             leave_free((torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2)
         else:
             torch.cuda.set_per_process_memory_fraction(1)
@@ -60,8 +60,8 @@ def test_memory_that_fails_late_in_the_backward_pass_leaves_no_gradient_behind(
         if failures and name == "convolution_backward" and tensors[0].dim() == 4:
             raise failures.pop()
 
-    def arm(module, _batch):
-        if module.steps_done == 0:
+    def arm(learner, _batch):
+        if learner.steps_done == 0:
             failures.append(torch.OutOfMemoryError("CUDA out of memory."))
 
     with observed(fail_once), before_each_step(arm):
@@ -122,10 +122,12 @@ def test_training_goes_on_while_a_checkpoint_is_written(job_with, monkeypatch):
         assert went_on.wait(60)
         save(content, path)
 
-    def look(module, _batch):
-        if module.steps_done == 2:
-            at_step_2.update((name, each.cpu()) for name, each in module.nemo.state_dict().items())
-        if module.steps_done == 3:
+    def look(learner, _batch):
+        if learner.steps_done == 2:
+            at_step_2.update(
+                (name, each.cpu()) for name, each in learner.model.nemo.state_dict().items()
+            )
+        if learner.steps_done == 3:
             went_on.set()
 
     monkeypatch.setattr(checkpoints, "save", slow_save)

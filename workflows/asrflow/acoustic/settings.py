@@ -147,7 +147,6 @@ class TrainerSettings(Settings):
     freeze_encoder_steps: Count | Auto
     freeze_layers: Count
     interctc_weight: BelowOne | Auto
-    norm_statistics: Literal["running", "batch"]
     feature_mean: Number | None
     fast_cpu_layers: StrictBool
     compile: Annotated[StrictBool | Auto, Unkeyed()]
@@ -164,6 +163,10 @@ class TrainerSettings(Settings):
     @classmethod
     def _accept_short_names(cls, value: object) -> object:
         return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)
+
+    def keyed(self) -> dict[str, Any]:
+        """With what batch norm normalises by in training, which no setting changes."""
+        return super().keyed() | {"norm_statistics": "running"}
 
 
 class BatchSettings(Settings):

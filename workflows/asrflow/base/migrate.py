@@ -38,7 +38,6 @@ ADDED: dict[str, Json] = {
         "max_epochs": None,
         "freeze_layers": 0,
         "interctc_weight": 0.0,
-        "norm_statistics": "batch",
         "feature_mean": None,
         "fast_cpu_layers": True,
         "compile": "auto",
@@ -114,6 +113,19 @@ def run(stored: Json | None, job: Json, input_configs: Mapping[str, Json]) -> Js
     return {"version": 1, "targets": [], "config": values, "choices": []}
 
 
+def checkpoint(stored: Json) -> Json:
+    """The content of a run's checkpoint, whose tensors are not copied."""
+    return {"transforms": {}, "terms": {}} | stored
+
+
+def batch_norm_change(train_settings: Json) -> str | None:
+    """Of a model or a run with these keyed settings, if it had plain batch norm."""
+    norm = train_settings["model"]["encoder"].get("conv_norm_type", "batch_norm")
+    if norm != "batch_norm" or "norm_statistics" in train_settings["trainer"]:
+        return None
+    return "was trained with plain batch norm, and training now normalises by running statistics"
+
+
 def queued_jobs(stored: Json, owner_id: int) -> Json:
     """A submission's `jobs.json`, which lies in a folder of that user."""
     return {"evaluate": None, "user_id": owner_id} | stored
@@ -126,6 +138,7 @@ def _complete(values: Json) -> None:
             section = section.get(name, {})
         if section:
             section |= {name: deepcopy(added[name]) for name in added if name not in section}
+    values.get("trainer", {}).pop("norm_statistics", None)
     if augment := values.get("augment"):
         augment |= {name: sorted(augment[name]) for name in ("gain_db", "noise_snr_db")}
 

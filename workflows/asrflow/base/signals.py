@@ -67,12 +67,6 @@ class StopRequest:
         """The first that came, or 0."""
         return self.received[0] if self.received else 0
 
-    def listen(self) -> None:
-        """Take the signals back from whoever has taken them since `stop_requests`."""
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                signal.signal(number, lambda received, _: self.receive(received))
-
     def receive(self, number: int) -> None:
         if not self.received:
             self._first_received = time.monotonic()

@@ -58,6 +58,8 @@ def resumed_run(asked: Config, ref: str, overrides: Sequence[str]) -> tuple[Run,
     stored = read_json(file) if (file := folder.path / RUN_FILE).exists() else None
     begun = migrate.run(stored, job, {label: each.config for label, each in inputs.items()})
     config = overlaid(typed_config(begun["config"]), asked, ("root", *keys))
+    if change := migrate.batch_norm_change(job["keyed"]["settings"]):
+        note(f"Run {folder.key} {change}. It goes on from its checkpoint with those.")
     run = Run(config)
     run.targets = begun["targets"] or ("train", "evaluate")
     run.results = {stage: StageResult(inputs[stage]) for stage in inputs if stage != "init_from"}

@@ -8,49 +8,26 @@ import zipfile
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
 
 from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.training.memory import is_out_of_memory
 from asrflow.acoustic.training.optimiser import restore_optimiser
 from asrflow.acoustic.training.run_folder import RunFolder
-from asrflow.acoustic.training.step import CtcModule
+from asrflow.acoustic.training.state import RunState
+from asrflow.acoustic.training.step import Learner
+from asrflow.acoustic.training.transforms import TransformSettings, transformed
+from asrflow.base import migrate
 from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError, first_line
 from asrflow.base.files import replacing
 from asrflow.tokenizer.loading import TOKENIZER_FILES, write_tokenizer
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError)
-
-
-@dataclass
-class RunState:
-    """What a run carries across a restart, besides its tensors."""
-
-    best: list[tuple[list[int], int]] = field(default_factory=list)
-    """The `Validation.sort_key` and the step of the best weights so far, best first."""
-    validations_since_best: int = 0
-    val_wer: float | None = None
-    skipped_steps: int = 0
-    skipped_in_a_row: int = 0
-    audio_seconds: float = 0
-    padded_seconds: float = 0
-    step_seconds: float = 0
-    wait_seconds: float = 0
-    seconds: float = 0
-    cpu_seconds: float = 0
-    """Of the first rank's process in the steps, without validation or loader processes."""
-    owes_validation: bool = False
-    """A step is saved before it is validated, so that nothing in dev can cost the steps."""
-
-    @property
-    def best_steps(self) -> list[int]:
-        return [step for _, step in self.best]
 
 
 def save(content: dict[str, Any], path: Path) -> None:
@@ -85,7 +62,7 @@ def load_newest(folder: RunFolder) -> dict[str, Any] | None:
     paths = folder.checkpoints()
     for path in reversed(paths):
         try:
-            return load(path)
+            return migrate.checkpoint(load(path))
         except UserError as error:
             if path == paths[0]:
                 raise UserError(
@@ -96,13 +73,14 @@ def load_newest(folder: RunFolder) -> dict[str, Any] | None:
     return None
 
 
-def resume(saved: dict[str, Any], module: CtcModule, trainer: Trainer) -> RunState:
+def resume(saved: dict[str, Any], learner: Learner) -> RunState:
     """Put back what `Writer.checkpoint` took. `saved` is emptied, to free its memory."""
-    module.steps_done = saved["global_step"]
-    module.nemo.load_state_dict(saved["state_dict"])
-    restore_optimiser(module.optimiser, saved["optimizer_states"][0])
+    learner.first_step = learner.steps_done = saved["global_step"]
+    learner.model.nemo.load_state_dict(saved["state_dict"])
+    learner.objective.terms.load_state_dict(saved["terms"])
+    restore_optimiser(learner.optimiser, saved["optimizer_states"][0])
     if saved["precision"]:
-        trainer.precision_plugin.load_state_dict(saved["precision"])
+        learner.fabric.strategy.precision.load_state_dict(saved["precision"])
     state = RunState(**saved["tally"])
     saved.clear()
     return state
@@ -111,26 +89,27 @@ def resume(saved: dict[str, Any], module: CtcModule, trainer: Trainer) -> RunSta
 class Writer:
     """Copies the state at once, and writes it while training goes on. Files keep their order."""
 
-    def __init__(self, module: CtcModule) -> None:
-        self._module, self._folder = module, RunFolder(module.job.run_folder)
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._folder = learner, RunFolder(learner.job.run_folder)
         self._thread = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
 
-    def checkpoint(self, trainer: Trainer, state: RunState) -> None:
+    def checkpoint(self, state: RunState) -> None:
         """Also removes the checkpoints and the best weights that are no longer wanted."""
         # So that slow storage cannot have copies pile up in memory.
         self.wait()
         content = self._model_content() | {
-            "optimizer_states": [self._module.optimiser.state_dict()],
-            "precision": trainer.precision_plugin.state_dict(),
+            "optimizer_states": [self._learner.optimiser.state_dict()],
+            "terms": self._learner.objective.terms.state_dict(),
+            "precision": self._learner.fabric.strategy.precision.state_dict(),
             "tally": asdict(state),
         }
-        newest = self._folder.checkpoint(self._module.steps_done)
+        newest = self._folder.checkpoint(self._learner.steps_done)
         write = self._thread.submit(self._save_and_prune, _copy(content), newest, state.best_steps)
         self._writes.append(write)
 
     def best_weights(self) -> None:
-        path = self._folder.best_weights(self._module.steps_done)
+        path = self._folder.best_weights(self._learner.steps_done)
         self._writes.append(self._thread.submit(save, _copy(self._model_content()), path))
 
     def check(self) -> None:
@@ -146,7 +125,7 @@ class Writer:
         self._thread.shutdown()
 
     def _save_and_prune(self, content: dict[str, Any], newest: Path, best: Sequence[int]) -> None:
-        folder, count = self._folder, self._module.job.checkpoint.keep_last
+        folder, count = self._folder, self._learner.job.checkpoint.keep_last
         save(content, newest)
         # A later one is known to be damaged.
         whole = [path for path in folder.checkpoints() if path <= newest]
@@ -156,12 +135,13 @@ class Writer:
 
     def _model_content(self) -> dict[str, Any]:
         """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
-        module = self._module
-        files = (module.job.tokenizer_folder / name for name in TOKENIZER_FILES)
+        learner = self._learner
+        files = (learner.job.tokenizer_folder / name for name in TOKENIZER_FILES)
         return {
-            "state_dict": module.nemo.state_dict(),
-            "global_step": module.steps_done,
-            "network": module.job.network,
+            "state_dict": learner.model.nemo.state_dict(),
+            "global_step": learner.steps_done,
+            "network": learner.job.network,
+            "transforms": asdict(TransformSettings.of(learner.job)),
             "tokenizer": {file.name: file.read_bytes() for file in files if file.exists()},
         }
 
@@ -179,11 +159,13 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
     content = load(checkpoint)
     if not isinstance(content, dict) or not {"network", "tokenizer"} <= content.keys():
         raise UserError(f"{checkpoint} is not a checkpoint that asrflow wrote.")
+    content = migrate.checkpoint(content)
     files = content["tokenizer"]
     with tempfile.TemporaryDirectory() as scratch:
         names = files.keys() & TOKENIZER_FILES
         write_tokenizer({name: files[name] for name in names}, Path(scratch))
         model = head_of(content["network"]).build(content["network"], Path(scratch))
-        model.nemo.load_state_dict(content["state_dict"])
+        with transformed(model, TransformSettings(**content["transforms"])):
+            model.nemo.load_state_dict(content["state_dict"])
         model.save(output)
     return content["global_step"]

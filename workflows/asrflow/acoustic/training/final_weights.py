@@ -6,17 +6,18 @@ from pathlib import Path
 
 import torch
 
-from asrflow.acoustic.training.checkpoints import RunState, load
+from asrflow.acoustic.training.checkpoints import load
 from asrflow.acoustic.training.run_folder import RunFolder
-from asrflow.acoustic.training.step import CtcModule
+from asrflow.acoustic.training.state import RunState
+from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.validation import Validation, Validator
 
 
 def choose_final_weights(
-    module: CtcModule, state: RunState, validator: Validator
+    learner: Learner, state: RunState, validator: Validator
 ) -> tuple[Validation, str]:
     """Leave the model with the mean of the best weights if that wins on dev, else the best."""
-    folder, rank = RunFolder(module.job.run_folder), module.rank
+    folder, rank = RunFolder(learner.job.run_folder), learner.rank
     # Falling back on an older checkpoint can name weights that have been pruned since.
     steps = rank.from_first(
         lambda: [step for step in state.best_steps if folder.best_weights(step).exists()]
@@ -25,13 +26,12 @@ def choose_final_weights(
     if len(steps) > 1:
         listed = ", ".join(map(str, sorted(steps)))
         candidates[f"the average of the {len(steps)} best checkpoints (steps {listed})"] = steps
-    # Lightning moves the model to the CPU when it ends.
-    nemo, scored = module.nemo.to(rank.device), []
+    nemo, scored = learner.model.nemo, []
     for description, members in candidates.items():
         weights = rank.from_first(partial(_average, [*map(folder.best_weights, members)]))
         nemo.load_state_dict(weights)
-        scored.append((validator.validate(module.model), description, weights))
-    by_cer = module.job.select_by_cer
+        scored.append((validator.validate(learner.model), description, weights))
+    by_cer = learner.job.select_by_cer
     result, description, weights = min(scored, key=lambda entry: entry[0].sort_key(by_cer))
     nemo.load_state_dict(weights)
     return result, description

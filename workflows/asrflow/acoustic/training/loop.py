@@ -1,11 +1,14 @@
-"""A training run, top to bottom."""
+"""A training run, top to bottom. All ranks decide alike; only the first writes files."""
 
+import math
+import signal
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
+from itertools import compress
 
 import numpy as np
-from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import SingleDeviceStrategy
 from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.gpus import triton_obstacle
@@ -14,27 +17,26 @@ from asrflow.acoustic.model.info import normalises_features
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.model.transfer import ParentWeights, transfer_encoder
 from asrflow.acoustic.training import checkpoints
-from asrflow.acoustic.training.between_steps import BetweenSteps
-from asrflow.acoustic.training.checkpoints import RunState
-from asrflow.acoustic.training.cpu import faster_on_cpu
-from asrflow.acoustic.training.data.loader import StepDataset, serve
+from asrflow.acoustic.training.data.loader import StepBatch, StepDataset, serve
 from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.final_weights import choose_final_weights
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.layers.centring import CentredInput
-from asrflow.acoustic.training.layers.distortion import distorting
-from asrflow.acoustic.training.layers.features import features_without_waiting
-from asrflow.acoustic.training.layers.norm import running_norms
-from asrflow.acoustic.training.layers.runner import LayerRunner
 from asrflow.acoustic.training.memory import explaining_lack_of_memory, probe
-from asrflow.acoustic.training.optimiser import in_nemo_terms, restore_optimiser
+from asrflow.acoustic.training.optimiser import (
+    CentredInput,
+    choose_trained_weights,
+    in_nemo_terms,
+    restore_optimiser,
+)
 from asrflow.acoustic.training.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
-from asrflow.acoustic.training.step import CtcModule, seed_everything_from
+from asrflow.acoustic.training.state import RunState
+from asrflow.acoustic.training.step import Learner, seed_everything_from
+from asrflow.acoustic.training.transforms import TransformSettings, transformed
 from asrflow.acoustic.training.validation import Validator
 from asrflow.base.console import note
-from asrflow.base.signals import StopRequest
+from asrflow.base.signals import STOP_SIGNALS, Interrupted, StopRequest
 
 # Compiling takes a minute or two, and may save some 30 ms a step.
 _STEPS_WORTH_COMPILING = 5000
@@ -46,61 +48,109 @@ def train(job: TrainJob, stop: StopRequest) -> None:
         cleanup.enter_context(explaining_lack_of_memory(job))
         saved = rank.from_first(lambda: checkpoints.load_newest(folder))
         model = _starting_model(job, rank, resumes=bool(saved))
-        module, trainer = _module(model, job, rank, cleanup), make_trainer(rank, folder)
         index = np.load(folder.row_index)
         speeds, seed = job.augment.speeds, job.sampling_seed
         sampler = Sampler(index, job.batch.seconds, job.batch.buckets, speeds, seed)
-        device_seconds = probe(model, job, sampler, rank, module.runner)
-        if (earlier := job.optimiser_from) and not saved:
-            restore_optimiser(module.optimiser, rank.from_first(lambda: checkpoints.load(earlier)))
-        state = checkpoints.resume(saved, module, trainer) if saved else RunState()
-        _compile_where_it_pays(module)
-        dataset = StepDataset(job, index, sampler, rank, device_seconds)
-        validator = Validator(job.dev_manifest, dataset, rank, device_seconds)
-        reporter = None
-        if rank.is_first:
-            folder.rewind_to(module.steps_done, with_validation=not state.owes_validation)
-            reporter = cleanup.enter_context(closing(Reporter(module, state)))
-            reporter.start(sampler.steps_an_epoch)
 
-        writer = cleanup.enter_context(closing(checkpoints.Writer(module)))
-        between_steps = BetweenSteps(module, state, validator, stop, reporter, writer)
-        between_steps.validate_if_owed()
-        if not between_steps.is_finished:
-            trainer.callbacks.append(between_steps)
-            with closing(serve(dataset, range(module.steps_done, job.max_steps), rank)) as batches:
-                trainer.fit(module, batches)
-        between_steps.wait_for_files()
+        with transformed(model, TransformSettings.of(job)) as transforms:
+            learner = Learner(model, job, rank, transforms)
+            device_seconds = probe(
+                learner.objective, learner.add_gradient, learner.runner, job, sampler, rank
+            )
+            if (earlier := job.optimiser_from) and not saved:
+                restore_optimiser(
+                    learner.optimiser, rank.from_first(partial(checkpoints.load, earlier))
+                )
+            state = checkpoints.resume(saved, learner) if saved else RunState()
+            _compile_where_it_pays(learner)
+            dataset = StepDataset(job, index, sampler, rank, device_seconds)
+            validator = Validator(job.dev_manifest, dataset, rank, device_seconds)
+            reporter = None
+            if rank.is_first:
+                folder.rewind_to(learner.steps_done, with_validation=not state.owes_validation)
+                reporter = Reporter(learner, state, sampler.steps_an_epoch)
+                cleanup.callback(reporter.close)
+            with closing(serve(dataset, range(learner.steps_done, job.max_steps), rank)) as batches:
+                _take_steps(learner, state, batches, validator, reporter, stop)
+            final, description = choose_final_weights(learner, state, validator)
 
-        final, description = choose_final_weights(module, state, validator)
         if reporter:
             model.nemo.cpu()
             model.save(folder.model)
-            checkpoints.save(module.optimiser.state_dict(), folder.optimiser)
-            reporter.finish(final, description, sampler.steps_an_epoch)
+            checkpoints.save(learner.optimiser.state_dict(), folder.optimiser)
+            reporter.finish(final, description)
 
 
-def make_trainer(rank: Rank, folder: RunFolder) -> Trainer:
-    """For one device: the ranks are already started, and the step exchanges their gradients."""
-    return Trainer(
-        accelerator=rank.device.type,
-        devices=1 if rank.device.index is None else [rank.device.index],
-        strategy=SingleDeviceStrategy(rank.device),
-        plugins=[LightningEnvironment()],  # or it would read Slurm's variables itself
-        precision=rank.precision,
-        max_epochs=1,  # the loader serves every step that is left
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        default_root_dir=folder.path,
-    )
+def _take_steps(
+    learner: Learner,
+    state: RunState,
+    batches: Iterator[StepBatch],
+    validator: Validator,
+    reporter: Reporter | None,
+    stop: StopRequest,
+) -> None:
+    """Until the last step or the end of patience. A signal ends it sooner, with a checkpoint."""
+    job, saving = learner.job, learner.job.checkpoint
+    seconds_between_saves = 60 * (saving.every_n_minutes or math.inf)
+    last_saved, stop_signal = time.monotonic(), 0
+
+    def vote() -> list[float]:
+        """One rank's clock or signal decides for all."""
+        is_overdue = time.monotonic() - last_saved > seconds_between_saves
+        return [is_overdue, *(stop.signal_number == number for number in STOP_SIGNALS)]
+
+    def validate() -> None:
+        step, result = learner.steps_done, validator.validate(learner.model)
+        # It leaves every layer in training mode.
+        choose_trained_weights(learner.model, job.trainer, step)
+        state.count_validation(job, step, result)
+        if reporter:
+            reporter.validation(step, result)
+            if step in state.best_steps:
+                writer.best_weights()
+
+    with closing(checkpoints.Writer(learner)) as writer:
+        if state.owes_validation:
+            validate()
+        while not stop_signal and not state.is_finished(job, learner.steps_done):
+            started, cpu_before = time.monotonic(), time.process_time()
+            batch = next(batches)
+            state.wait_seconds += time.monotonic() - started
+            result, step = learner.step(batch, vote), learner.steps_done
+            overdue, *signalled = result.votes
+            stop_signal = next(compress(STOP_SIGNALS, signalled), 0)
+            writer.check()
+            state.count_step(batch, time.monotonic() - started, time.process_time() - cpu_before)
+            state.count_skip(job, step, result.was_skipped)
+            if reporter:
+                reporter.step(step, result.loss, result.lr)
+
+            started, is_last = time.monotonic(), step == job.max_steps
+            state.owes_validation = step % job.trainer.val_check_interval == 0 or is_last
+            is_due = saving.every_n_steps and step % saving.every_n_steps == 0
+            if state.owes_validation or is_due or overdue or stop_signal:
+                if reporter:
+                    writer.checkpoint(state)
+                    reporter.write_status(step)
+                last_saved = time.monotonic()
+            if state.owes_validation and (is_last or not stop_signal):
+                validate()
+            state.seconds += time.monotonic() - started
+        # No rank may end the job while the first still writes.
+        writer.wait()
+        learner.rank.sum_over_ranks([0])
+
+    if not state.is_finished(job, learner.steps_done):
+        raise Interrupted(
+            f"stopped by {signal.Signals(stop_signal).name} after step {learner.steps_done:,} of "
+            f"{job.max_steps:,}. The checkpoint is saved, and the same command resumes.",
+            stop_signal,
+        )
 
 
 def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     seed_everything_from(job.seed, device=rank.device)
-    optim = in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
-    head = head_of(job.network)
+    head, optim = head_of(job.network), in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
     model = head.build(job.network | {"optim": optim}, job.tokenizer_folder)
     # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
     model.encoder.sync_max_audio_length = False
@@ -119,36 +169,18 @@ def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
     return model
 
 
-def _module(model: AcousticModel, job: TrainJob, rank: Rank, cleanup: ExitStack) -> CtcModule:
-    if rank.device.type == "cuda":
-        cleanup.enter_context(features_without_waiting(model.featurizer))
-    elif job.trainer.fast_cpu_layers:
-        cleanup.enter_context(faster_on_cpu(model.nemo))
-    if strength := job.augment.distortion:
-        mean = job.trainer.feature_mean or 0
-        cleanup.enter_context(distorting(model.nemo.spec_augmentation, strength, mean))
-    layers = model.layers if job.trainer.norm_statistics == "running" else []
-    norms = cleanup.enter_context(running_norms(layers))
-    runner = cleanup.enter_context(closing(LayerRunner(model.layers)))
-    if job.trainer.recompute_activations is True:
-        runner.recompute_activations()
-    module = CtcModule(model, job, rank, norms, runner)
-    module.freeze(whole_encoder=False)
-    return module
-
-
-def _compile_where_it_pays(module: CtcModule) -> None:
-    settings, on_gpu = module.job.trainer, module.rank.device.type == "cuda"
-    pays = on_gpu and settings.max_steps - module.steps_done >= _STEPS_WORTH_COMPILING
+def _compile_where_it_pays(learner: Learner) -> None:
+    settings, on_gpu = learner.job.trainer, learner.rank.device.type == "cuda"
+    pays = on_gpu and settings.max_steps - learner.steps_done >= _STEPS_WORTH_COMPILING
     if not (pays if settings.compile == "auto" else settings.compile):
         return
     cpu_obstacle = "it takes trainer.fast_cpu_layers=false" if settings.fast_cpu_layers else None
     obstacle = triton_obstacle() if on_gpu else cpu_obstacle
-    if module.rank.is_first:
+    if learner.rank.is_first:
         note(
             f"Training without torch.compile: {obstacle}."
             if obstacle
             else "Compiling the encoder's layers, which makes the first steps slow."
         )
     if not obstacle:
-        module.runner.compile()
+        learner.runner.compile()

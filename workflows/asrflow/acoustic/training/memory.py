@@ -6,13 +6,11 @@ from contextlib import contextmanager
 
 import torch
 
-from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import MicroBatch
 from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.layers.runner import LayerRunner
-from asrflow.acoustic.training.loss import summed_ctc_loss
+from asrflow.acoustic.training.transforms.runner import LayerRunner
 from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
 from asrflow.io.rows import SAMPLE_RATE
@@ -96,7 +94,12 @@ def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatc
 
 
 def probe(
-    model: AcousticModel, job: TrainJob, sampler: Sampler, rank: Rank, runner: LayerRunner
+    objective: torch.nn.Module,
+    add_gradient: Callable[[MicroBatch], torch.Tensor],
+    runner: LayerRunner,
+    job: TrainJob,
+    sampler: Sampler,
+    rank: Rank,
 ) -> float:
     """The padded seconds that a micro-batch may have."""
     device, asked = rank.device, job.batch.device_seconds
@@ -111,37 +114,27 @@ def probe(
 
     def attempt(rows: int, duration: float) -> None:
         try:
-            batch = made_up_batch(rows, duration, device)
-            with rank.autocast():
-                loss = summed_ctc_loss(model, batch, job.trainer.interctc_weight)
-            loss.backward()
-            loss.item()
+            add_gradient(made_up_batch(rows, duration, device)).item()
         finally:
-            model.nemo.zero_grad()
+            objective.zero_grad()
 
     def save_memory() -> bool:
-        if job.trainer.recompute_activations != "auto" or runner.recomputes:
-            return False
-        note("One row does not fit the GPU's memory, so activations are recomputed.")
-        runner.recompute_activations()
-        return True
+        if has_started := runner.start_recomputing():
+            note("One row does not fit the GPU's memory, so activations are recomputed.")
+        return has_started
 
-    buffers = {
-        name: buffer.clone() for name, buffer in model.nemo.named_buffers() if "batch_norm" in name
-    }
-    reserve = torch.empty(_reserved_bytes(model, device), dtype=torch.uint8, device=device)
+    reserve = torch.empty(_reserved_bytes(objective, device), dtype=torch.uint8, device=device)
     limit = find_capacity(batches, attempt, limit, asked == "auto", save_memory)
     del reserve
-    model.nemo.load_state_dict(buffers, strict=False)
     if on_gpu:
         torch.cuda.empty_cache()
     return limit
 
 
-def _reserved_bytes(model: AcousticModel, device: torch.device) -> int:
+def _reserved_bytes(objective: torch.nn.Module, device: torch.device) -> int:
     if device.type != "cuda":
         return 0
-    weights = sum(weight.nbytes for weight in model.nemo.parameters() if weight.requires_grad)
+    weights = sum(weight.nbytes for weight in objective.parameters() if weight.requires_grad)
     total = torch.cuda.get_device_properties(device).total_memory
     return int(RESERVED_COPIES_OF_THE_WEIGHTS * weights + GPU_MEMORY_KEPT_FREE * total)
 

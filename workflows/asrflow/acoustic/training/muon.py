@@ -68,9 +68,9 @@ class Muon(torch.optim.AdamW):
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, MOMENTUM)
         steps = _orthogonalised(torch.stack([*map(_wide, gradients)]).to(self._dtype))
-        rate, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
-        size = rate * STEP_SIZE * steps.shape[2] ** 0.5
-        torch._foreach_mul_(matrices, 1 - rate * decay)
+        lr, decay = (self.param_groups[0][name] for name in ("lr", "weight_decay"))
+        size = lr * STEP_SIZE * steps.shape[2] ** 0.5
+        torch._foreach_mul_(matrices, 1 - lr * decay)
         for matrix, step in zip(matrices, steps.float(), strict=True):
             _wide(matrix).sub_(step, alpha=size)
 

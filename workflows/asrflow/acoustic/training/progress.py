@@ -6,10 +6,10 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
-from asrflow.acoustic.training.checkpoints import RunState
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
-from asrflow.acoustic.training.step import CtcModule
+from asrflow.acoustic.training.state import RunState
+from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.validation import Validation
 from asrflow.base.console import Progress, format_rate, format_seconds, note, warn
 from asrflow.base.files import write_json
@@ -35,9 +35,10 @@ def _train_cer(result: Validation) -> dict[str, float]:
 
 
 class Reporter:
-    def __init__(self, module: CtcModule, state: RunState) -> None:
-        job, first_step = module.job, module.steps_done
-        self._job, self._module, self._state = job, module, state
+    def __init__(self, learner: Learner, state: RunState, steps_an_epoch: int) -> None:
+        job, rank, first_step = learner.job, learner.rank, learner.first_step
+        self._job, self._learner, self._state = job, learner, state
+        self._steps_an_epoch = steps_an_epoch
         self._bar = Progress("Training", job.max_steps, "steps", first_step)
         self._folder = RunFolder(job.run_folder)
         self._loggers = _make_loggers(job)
@@ -46,19 +47,16 @@ class Reporter:
         self._recent_losses: list[float] = []
         self._loss: float | None = None
         self._warned_of_blanks = self._is_finished = False
-
-    def start(self, steps_an_epoch: int) -> None:
-        job, rank = self._job, self._module.rank
-        if self._first_step:
-            note(f"Resuming from the checkpoint of step {self._first_step:,}.")
+        if first_step:
+            note(f"Resuming from the checkpoint of step {first_step:,}.")
         note(
-            f"Training {self._module.model.parameter_count:,} parameters for {job.max_steps:,} "
+            f"Training {learner.model.parameter_count:,} parameters for {job.max_steps:,} "
             f"steps ({job.max_steps / steps_an_epoch:.1f} epochs) on {rank.world_size} × "
             f"{rank.device.type}, {rank.precision}.\n"
             f"Curves: tensorboard --logdir {job.workspace}"
         )
 
-    def step(self, step: int, loss: float, rate: float) -> None:
+    def step(self, step: int, loss: float, lr: float) -> None:
         self._foretell(step)
         if math.isfinite(loss):
             self._recent_losses.append(loss)
@@ -66,7 +64,7 @@ class Reporter:
         if self._recent_losses and is_due:
             self._loss = sum(self._recent_losses) / len(self._recent_losses)
             self._recent_losses.clear()
-            self._log(step, {"loss": self._loss, "lr": rate})
+            self._log(step, {"loss": self._loss, "lr": lr})
         self._bar.advance(
             status=f"loss {self._loss_text()}, dev WER {format_rate(self._state.val_wer)}"
         )
@@ -77,12 +75,14 @@ class Reporter:
         counts = result.counts
         self._log(step, {"val_wer": counts.wer, "val_cer": counts.cer} | _train_cer(result))
         # A resumed run may owe a validation before it has timed any step.
-        left = f"  {format_seconds(self._seconds_left(step))} left" * (step > self._first_step)
+        is_timed = step > self._first_step
+        left = f"  {format_seconds(self._seconds_left(step))} left" if is_timed else ""
         note(
             f"step {step:>{len(str(self._job.max_steps))}}/{self._job.max_steps}  "
             f"loss {self._loss_text():>7}  dev WER {format_rate(counts.wer):>8}  "
             f"CER {format_rate(counts.cer):>8}{left}"
         )
+        self.write_status(step)
         well_after_warmup = min(
             3 * max(self._job.optim.sched.warmup_steps, 100), self._job.max_steps
         )
@@ -103,17 +103,17 @@ class Reporter:
             RunProgress(step, self._job.max_steps, self._loss, self._state.val_wer, left)
         )
 
-    def finish(self, final: Validation, description: str, steps_an_epoch: int) -> None:
+    def finish(self, final: Validation, description: str) -> None:
         """Call once the model is saved: the result's file marks the run as finished."""
-        module, state, rank = self._module, self._state, self._module.rank
+        learner, state, rank = self._learner, self._state, self._learner.rank
         note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
         if state.skipped_steps:
             warn(f"{state.skipped_steps:,} steps were skipped: their gradient was not finite.")
         metrics = {
-            "steps": module.steps_done,
+            "steps": learner.steps_done,
             "steps_before": self._job.steps_before,
-            "epochs": round(module.steps_done / steps_an_epoch, 2),
-            "stopped_early": module.steps_done < self._job.max_steps,
+            "epochs": round(learner.steps_done / self._steps_an_epoch, 2),
+            "stopped_early": learner.steps_done < self._job.max_steps,
             "skipped_steps": state.skipped_steps,
             "val_wer": final.counts.wer,
             "val_cer": final.counts.cer,
@@ -127,12 +127,11 @@ class Reporter:
             "data_wait": state.wait_seconds / state.step_seconds,
             "training_seconds": round(state.seconds, 1),
             "cpu_seconds": round(state.cpu_seconds, 1),
-            "parameters": module.model.parameter_count,
+            "parameters": learner.model.parameter_count,
             "accelerator": rank.device.type,
             "devices": rank.world_size,
-            "depends_on_devices": bool(module.own_statistics()),
-            "compiled": module.runner.is_compiled,
-            "recomputed_activations": module.runner.recomputes,
+            "compiled": learner.runner.compiled is not None,
+            "recomputed_activations": learner.runner.recomputes,
             "threads": rank.threads,
             "precision": rank.precision,
             "resumed_from_step": self._first_step,

@@ -1,23 +1,31 @@
-"""One optimiser step: its gradient, the ranks' exchange and the update, as a Lightning module."""
+"""One optimiser step: the loss, its gradient, the ranks' exchange and the update."""
 
 import math
 import random
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.fabric import Fabric
+from lightning.fabric.plugins import MixedPrecision, Precision
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.strategies import SingleDeviceStrategy
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import MicroBatch, StepBatch
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
-from asrflow.acoustic.training.layers.centring import CentredInput
-from asrflow.acoustic.training.layers.norm import RunningNorms
-from asrflow.acoustic.training.layers.runner import LayerRunner
-from asrflow.acoustic.training.loss import summed_ctc_loss
 from asrflow.acoustic.training.memory import is_out_of_gpu_memory, row_does_not_fit
-from asrflow.acoustic.training.optimiser import make_optimiser, rate_of_step
+from asrflow.acoustic.training.objective import Objective
+from asrflow.acoustic.training.optimiser import (
+    CentredInput,
+    choose_trained_weights,
+    lr_of_step,
+    make_optimiser,
+)
+from asrflow.acoustic.training.transforms import Transforms
 from asrflow.base.console import warn
 from asrflow.base.errors import first_line
 from asrflow.io.rows import SAMPLE_RATE
@@ -35,98 +43,112 @@ def _seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
-class CtcModule(LightningModule):
-    """Optimises by hand, since the number of micro-batches differs from step to step.
+class _Autocast(MixedPrecision):
+    def convert_input(self, data: Any) -> Any:
+        """Fabric would round the audio to 16 bits too."""
+        return data
+
+
+def _fabric(rank: Rank) -> Fabric:
+    """For one device: the ranks are already started, and the step exchanges their gradients."""
+    device, is_mixed = rank.device, rank.precision != "32-true"
+    precision = _Autocast(rank.precision, device.type) if is_mixed else Precision()
+    return Fabric(
+        accelerator=device.type,
+        devices=1 if device.index is None else [device.index],
+        strategy=SingleDeviceStrategy(device),
+        # With no environment given, it would read Slurm's variables itself.
+        plugins=[precision, LightningEnvironment()],
+    )
+
+
+class StepResult(NamedTuple):
+    """The same on every rank."""
+
+    loss: float
+    lr: float
+    was_skipped: bool
+    """Since the gradient was not finite."""
+    votes: list[float]
+
+
+class Learner:
+    """A model with its objective and its optimiser, on one rank.
 
     The ranks meet once a step, when each has its whole gradient. So they may differ in their
     micro-batches, and one that runs out of memory can start the step again by itself.
     """
 
     def __init__(
-        self,
-        model: AcousticModel,
-        job: TrainJob,
-        rank: Rank,
-        norms: RunningNorms,
-        runner: LayerRunner,
+        self, model: AcousticModel, job: TrainJob, rank: Rank, transforms: Transforms
     ) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.model, self.job, self.rank, self.runner = model, job, rank, runner
-        # As a child module, Lightning moves it.
-        self.nemo = model.nemo
-        self.optimiser = make_optimiser(model, job.optim, rank.precision)
-        self.steps_done = 0
-        self.step_loss, self.step_was_finite = math.nan, True
-        self.requests: Callable[[], Sequence[float]] = tuple
-        """What this rank asks of all ranks, such as to stop. It travels with the gradient."""
-        self.summed_requests: Sequence[float] = ()
-        self._norms, self._weights = norms, list(self.parameters())
+        self.model, self.job, self.rank = model, job, rank
+        self.norms, self.runner = transforms
+        self.first_step = self.steps_done = 0
+        # The most that will train, which is what the memory probe must try.
+        choose_trained_weights(model, job.trainer, job.trainer.freeze_encoder_steps)
+        self.fabric = _fabric(rank)
+        objective = self.fabric.to_device(Objective.of(job, model))
+        optimiser = make_optimiser(objective, job.optim, rank.precision)
+        self.objective, self.optimiser = self.fabric.setup(objective, optimiser)
+        self._weights = list(objective.parameters())
         self._most_samples = math.inf
-        self._frozen: list[torch.nn.Module] = []
         mean = job.trainer.feature_mean
         self._centred = None if mean is None else CentredInput(model.encoder, mean)
-        self._batch_norms = [m for m in self.modules() if type(m) is torch.nn.BatchNorm1d]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimiser
+    def step(self, batch: StepBatch, vote: Callable[[], Sequence[float]]) -> StepResult:
+        """`vote` is asked once the gradient is there. Its numbers are summed over the ranks too."""
+        job, optimiser, step = self.job, self.optimiser, self.steps_done
+        if step in (self.first_step, job.trainer.freeze_encoder_steps):
+            choose_trained_weights(self.model, job.trainer, step)
+        if (masks := self.model.nemo.spec_augmentation) is not None:
+            masks.train(step >= job.augment.unmasked_steps)
+        lr = lr_of_step(job, step + 1)
+        for group in optimiser.param_groups:
+            group["lr"] = lr
 
-    def own_statistics(self) -> list[torch.Tensor]:
-        """Those of plain batch norm, which each rank gathers from its own micro-batches."""
-        return [buffer for layer in self._batch_norms for buffer in layer.buffers()]
-
-    @property
-    def current_lr(self) -> float:
-        return self.optimiser.param_groups[0]["lr"]
-
-    def freeze(self, whole_encoder: bool) -> None:
-        """Otherwise the layers of `trainer.freeze_layers`, with the subsampling below them."""
-        encoder, count = self.model.encoder, self.job.trainer.freeze_layers
-        lowest = [encoder.pre_encode, *self.model.layers[:count]] if count else []
-        wanted = [encoder] if whole_encoder else lowest
-        # Validation leaves every layer in training mode.
-        if wanted != self._frozen or any(part.training for part in wanted):
-            encoder.train().requires_grad_(True)
-            for part in wanted:
-                part.eval().requires_grad_(False)
-            self._frozen = wanted
-
-    def training_step(self, batch: StepBatch, _index: int) -> None:
-        job = self.job
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate_of_step(job, self.steps_done + 1)
-        self.freeze(self.steps_done < job.trainer.freeze_encoder_steps)
-        if (masks := self.nemo.spec_augmentation) is not None:
-            masks.train(self.steps_done >= job.augment.unmasked_steps)
-        self._statistics_before = [buffer.clone() for buffer in self.own_statistics()]
-
-        loss = self._gradient_by_any_means(batch)
-        requests = torch.tensor(self.requests(), dtype=loss.dtype)
-        self._totals = torch.cat([loss[None], requests.to(loss.device, non_blocking=True)])
+        loss = self._gradient_by_any_means(self.fabric.to_device(batch))
+        totals = torch.cat([loss[None], self.fabric.to_device(torch.tensor(vote()).float())])
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-        self.rank.sum_in_place([*gradients, *self._norms.sums, self._totals])
-        self.optimizers().step()
-        self.optimiser.zero_grad()
-
-        if self.step_was_finite:
-            self._norms.update(None if job.init_from else self.steps_done)
-            if self._centred:
-                self._centred.to_raw()
-        else:
-            self._restore_statistics()
-        self.steps_done += 1
-
-    def on_before_optimizer_step(self, _optimizer: torch.optim.Optimizer) -> None:
-        """The gradients are now the same on every rank, so all take the same decision."""
-        limit = self.job.trainer.gradient_clip_val or math.inf
+        self.rank.sum_in_place([*gradients, *self.norms.sums, totals])
+        self.fabric.strategy.precision.unscale_gradients(optimiser.optimizer)
+        limit = job.trainer.gradient_clip_val or math.inf
         norm = torch.nn.utils.clip_grad_norm_(self._weights, limit, foreach=True)
         # The step's one wait for the GPU, but for those of the CTC loss and of fp16's scaler.
-        length, self.step_loss, *requests = torch.cat([norm[None], self._totals]).tolist()
-        self.step_was_finite, self.summed_requests = math.isfinite(length), requests
-        if not self.step_was_finite:
-            self.optimiser.zero_grad()
-        elif self._centred:
-            self._centred.to_centred()
+        length, mean_loss, *votes = torch.cat([norm[None], totals]).tolist()
+
+        if is_finite := math.isfinite(length):
+            with self._centred or nullcontext():
+                optimiser.step()
+            self.norms.update(None if job.init_from else step)
+        else:
+            # With no gradient it moves no weight, but fp16's loss scale comes down.
+            optimiser.zero_grad()
+            optimiser.step()
+        optimiser.zero_grad()
+        self.steps_done += 1
+        return StepResult(mean_loss, lr, not is_finite, votes)
+
+    def add_gradient(self, batch: MicroBatch, row_weight: float = 1) -> torch.Tensor:
+        """The forward and backward pass of a micro-batch. Returns its weighted loss."""
+        loss: torch.Tensor = sum(self.objective(batch).values()) * row_weight
+        self.fabric.backward(loss)
+        return loss.detach()
+
+    def _gradient(self, parts: Sequence[MicroBatch], row_weight: float) -> torch.Tensor:
+        """Returns this rank's part of the step's mean loss."""
+        job, rank = self.job, self.rank
+        # With this, a resumed run draws the same masks as an unbroken one.
+        seed_everything_from(job.sampling_seed, self.steps_done, rank.index, device=rank.device)
+        self.norms.clear()
+        total = torch.zeros((), device=rank.device)
+        for part in parts:
+            # NeMo draws a streaming model's lookahead from it, and a step is to have one.
+            random.seed(_seed(job.sampling_seed, self.steps_done, 0))
+            total += self.add_gradient(part, row_weight)
+            if row_weight:
+                self.norms.add_micro_batch()
+        return total
 
     def _gradient_by_any_means(self, batch: StepBatch) -> torch.Tensor:
         while True:
@@ -138,41 +160,20 @@ class CtcModule(LightningModule):
             except Exception as error:
                 if is_out_of_gpu_memory(error):
                     self._need_less_memory(parts)
-                elif self.runner.is_compiled:
+                elif self.runner.compiled:
                     warn(f"torch.compile failed ({first_line(error)}). Going on without it.")
-                    self.runner.stop_compiling()
+                    self.runner.compiled = None
                 else:
                     raise
-            # Out here, the error no longer holds the failed pass's tensors.
+            # Out here, the error no longer holds the failed micro-batch's tensors.
             self.optimiser.zero_grad()
-            self._restore_statistics()
             torch.cuda.empty_cache()
-
-    def _gradient(self, parts: Sequence[MicroBatch], row_weight: float) -> torch.Tensor:
-        """Returns this rank's part of the step's mean loss."""
-        job, rank = self.job, self.rank
-        # With this, a resumed run draws the same masks as an unbroken one.
-        seed_everything_from(job.sampling_seed, self.steps_done, rank.index, device=rank.device)
-        self._norms.clear()
-        total = torch.zeros((), device=rank.device)
-        for part in parts:
-            # NeMo draws a streaming model's lookahead from it, and a step is to have one.
-            random.seed(_seed(job.sampling_seed, self.steps_done, 0))
-            loss = summed_ctc_loss(self.model, part, job.trainer.interctc_weight) * row_weight
-            # Lightning's autocast would put into fp16 what the forward pass kept out of it.
-            with torch.autocast(rank.device.type, enabled=False):
-                self.manual_backward(loss)
-            total += loss.detach()
-            if row_weight:
-                self._norms.add_micro_batch()
-        return total
 
     def _need_less_memory(self, parts: Sequence[MicroBatch]) -> None:
         if divisible := [part.audio.numel() for part in parts if len(part.audio) > 1]:
             self._most_samples = max(divisible) // 2
             remedy = f"micro-batches of at most {self._most_samples / SAMPLE_RATE:.0f} s"
-        elif self.job.trainer.recompute_activations == "auto" and not self.runner.recomputes:
-            self.runner.recompute_activations()
+        elif self.runner.start_recomputing():
             remedy = "activations recomputed"
         else:
             raise row_does_not_fit(max(part.audio.numel() for part in parts) / SAMPLE_RATE)
@@ -180,7 +181,3 @@ class CtcModule(LightningModule):
             f"rank {self.rank.index} ran out of memory in step {self.steps_done + 1:,}, and takes "
             f"it again with {remedy}."
         )
-
-    def _restore_statistics(self) -> None:
-        for buffer, earlier in zip(self.own_statistics(), self._statistics_before, strict=True):
-            buffer.copy_(earlier)

@@ -25,7 +25,6 @@ _MOST_WORKERS = 8
 _MOST_THREADS = 16
 # The process group gives up later than the supervisor, which can tell who is at fault.
 _EXTRA_SECONDS = 60
-_AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # Below it, a CPU spends little of a step on matrix products.
 _LEAST_WIDTH_FOR_BF16_ON_A_CPU = 128
 
@@ -82,10 +81,6 @@ class Rank:
     @property
     def is_first(self) -> bool:
         return self.index == 0
-
-    def autocast(self) -> AbstractContextManager[None]:
-        dtype = _AUTOCAST_TYPES.get(self.precision)
-        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     def sum_over_ranks(self, values: list[float]) -> list[float]:
         if self.world_size == 1:

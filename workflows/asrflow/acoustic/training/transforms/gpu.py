@@ -1,12 +1,12 @@
 """NeMo's features on a GPU, without the check for which the host waits in every micro-batch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager
 
 import torch
 from nemo.collections.asr.parts.preprocessing.features import CONSTANT as LEAST_DEVIATION
 from torch import Tensor, nn
+
+from asrflow.acoustic.training.transforms.forwards import replaced_in_training
 
 
 def _normalised_by_band(layer: nn.Module, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,13 +24,6 @@ def _normalised_by_band(layer: nn.Module, audio: Tensor, samples: Tensor) -> tup
     return scaled.masked_fill_(is_padding, layer.pad_value), frames
 
 
-@contextmanager
-def features_without_waiting(featurizer: nn.Module) -> Iterator[None]:
-    if featurizer.normalize != "per_feature":
-        yield
-        return
-    featurizer.forward = partial(_normalised_by_band, featurizer)
-    try:
-        yield
-    finally:
-        del featurizer.forward
+def features_without_waiting(featurizer: nn.Module) -> AbstractContextManager[None]:
+    applies = featurizer.normalize == "per_feature"
+    return replaced_in_training({featurizer: _normalised_by_band} if applies else {})

@@ -1,1 +1,0 @@
-"""Other forms of NeMo's layers for the length of a training run. The saved model is NeMo's."""

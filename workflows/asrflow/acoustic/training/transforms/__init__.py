@@ -1,0 +1,59 @@
+"""Changes to NeMo's model that last while it trains. It is saved only once they have ended.
+
+A transform is a context manager. What it adds, it takes off or merges into the weights as it ends.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.transforms.cpu import faster_on_cpu
+from asrflow.acoustic.training.transforms.distortion import distorting
+from asrflow.acoustic.training.transforms.gpu import features_without_waiting
+from asrflow.acoustic.training.transforms.norm import RunningNorms
+from asrflow.acoustic.training.transforms.runner import LayerRunner
+
+
+@dataclass(frozen=True)
+class TransformSettings:
+    """A checkpoint holds them, since its weights are those of the transformed model."""
+
+    fast_cpu_layers: bool = False
+    distortion: float = 0
+    feature_mean: float = 0
+    recompute_activations: bool | Literal["auto"] = False
+
+    @classmethod
+    def of(cls, job: TrainJob) -> Self:
+        trainer = job.trainer
+        mean, recompute = trainer.feature_mean or 0, trainer.recompute_activations
+        return cls(trainer.fast_cpu_layers, job.augment.distortion, mean, recompute)
+
+
+class Transforms(NamedTuple):
+    """Those that a step has dealings with."""
+
+    norms: RunningNorms
+    runner: LayerRunner
+
+
+@contextmanager
+def transformed(model: AcousticModel, settings: TransformSettings) -> Iterator[Transforms]:
+    """Move the model to its device first."""
+    norms = RunningNorms(model.layers)
+    runner = LayerRunner(model.layers, settings.recompute_activations)
+    transforms = [norms.in_place(), runner.in_place()]
+    if model.device.type == "cuda":
+        transforms.append(features_without_waiting(model.featurizer))
+    elif settings.fast_cpu_layers:
+        transforms.append(faster_on_cpu(model.nemo))
+    if settings.distortion:
+        masks = model.nemo.spec_augmentation
+        transforms.append(distorting(masks, settings.distortion, settings.feature_mean))
+    with ExitStack() as stack:
+        for transform in transforms:
+            stack.enter_context(transform)
+        yield Transforms(norms, runner)

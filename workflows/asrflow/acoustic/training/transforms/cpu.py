@@ -1,0 +1,129 @@
+"""Faster forms of some of NeMo's layers while training on a CPU: `trainer.fast_cpu_layers`."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+
+import torch
+from nemo.collections.asr.parts.preprocessing.features import CONSTANT as LEAST_DEVIATION
+from nemo.collections.asr.parts.preprocessing.features import FilterbankFeatures
+from nemo.collections.asr.parts.submodules.conformer_modules import ConformerConvolution
+from nemo.collections.asr.parts.submodules.subsampling import MaskedConvSequential
+from torch import nn
+from torch.nn import functional
+
+from asrflow.acoustic.training.transforms.attention import local_attention, local_attention_layers
+from asrflow.acoustic.training.transforms.convolutions import (
+    convolution,
+    has_plain_convolution,
+    has_plain_subsampling,
+    subsampling,
+)
+from asrflow.acoustic.training.transforms.forwards import Forward, replaced_in_training
+
+_SMALLEST_POOL = 1 << 20
+
+
+@contextmanager
+def faster_on_cpu(model: nn.Module) -> Iterator[None]:
+    forwards = {layer: faster for layer in model.modules() if (faster := _faster_forward(layer))}
+    for layer, reach in local_attention_layers(model):
+        forwards[layer] = partial(local_attention, reach)
+    _keep_freed_memory(1 << 30)
+    try:
+        with replaced_in_training(forwards):
+            yield
+    finally:
+        _masks.cache_clear()
+        _noise.cache_clear()
+        # The earlier limit cannot be read. This is the most that glibc chooses by itself.
+        _keep_freed_memory(32 << 20)
+
+
+def _faster_forward(layer: nn.Module) -> Forward | None:
+    """None for the variants that a fine-tuned model may bring, such as causal subsampling."""
+    if type(layer) is nn.Dropout:
+        return _dropout
+    if type(layer) is FilterbankFeatures and _has_plain_features(layer):
+        return _log_mel_features
+    if type(layer) is MaskedConvSequential and has_plain_subsampling(layer):
+        return subsampling
+    if type(layer) is ConformerConvolution and has_plain_convolution(layer):
+        return convolution
+    return None
+
+
+def _keep_freed_memory(up_to_bytes: int) -> None:
+    """glibc hands large blocks back to the system, and every step then faults them in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(mmap_threshold, up_to_bytes)
+        libc.mallopt(trim_threshold, up_to_bytes)
+
+
+def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
+    return x * _slice_of(_masks(layer.p, _pool_size(x), x.dtype), x) if layer.p else x
+
+
+def _has_plain_features(layer: nn.Module) -> bool:
+    return (
+        layer.stft_pad_amount is None
+        and layer.preemph is not None
+        and not (layer.use_grads or layer.nb_augmentation_prob or layer.pad_to or layer.pad_value)
+        and (layer.mag_power, layer.frame_splicing) == (2, 1)
+        and layer.log
+        and layer.log_zero_guard_type == "add"
+        and layer.normalize in ("per_feature", "NA")
+    )
+
+
+@torch.no_grad()
+def _log_mel_features(
+    layer: nn.Module, audio: torch.Tensor, samples: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
+    """NeMo's, in fewer passes over memory."""
+    if layer.dither:
+        audio = torch.add(audio, _slice_of(_noise(_pool_size(audio)), audio), alpha=layer.dither)
+    margin = layer.n_fft // 2
+    signal = functional.pad(audio, (margin, margin))
+    signal[:, margin + 1 : -margin].sub_(audio[:, :-1], alpha=layer.preemph)
+    for row, length in enumerate(samples.tolist()):
+        signal[row, margin + length :] = 0
+    spare = layer.n_fft - layer.win_length
+    window = functional.pad(layer.window.float(), (spare // 2, spare - spare // 2))
+    with torch.autocast("cpu", enabled=False):
+        spectrum = torch.fft.rfft(signal.unfold(1, layer.n_fft, layer.hop_length) * window)
+        power = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+        mels = power @ layer.fb[0].T
+    logs = mels.add_(layer.log_zero_guard_value_fn(mels)).log_()
+    frames = layer.get_seq_len(samples)
+    for row, length in zip(logs, frames.tolist(), strict=True):
+        if layer.normalize == "per_feature":
+            valid = row[:length]
+            valid -= valid.mean(0)
+            valid /= (valid.square().sum(0) / max(1, length - 1)).sqrt_() + LEAST_DEVIATION
+        row[length:] = 0
+    return logs.mT, frames
+
+
+def _slice_of(pool: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Drawing a random tensor costs more than the layer that uses it, so only a place is drawn."""
+    start = int(torch.randint(len(pool) - like.numel(), ()))
+    return pool[start : start + like.numel()].view(like.shape)
+
+
+def _pool_size(like: torch.Tensor) -> int:
+    return max(_SMALLEST_POOL, 2 << like.numel().bit_length())
+
+
+@cache
+def _masks(probability: float, size: int, dtype: torch.dtype) -> torch.Tensor:
+    draws = torch.rand(size, generator=torch.Generator().manual_seed(size))
+    return ((draws >= probability) / (1 - probability)).to(dtype)
+
+
+@cache
+def _noise(size: int) -> torch.Tensor:
+    return torch.randn(size, generator=torch.Generator().manual_seed(size))
