@@ -49,7 +49,10 @@ SPELT = {
         "030 100 200": "null drei null einhundert zweihundert",
     },
     "de-CH": {"1’000.5 oder 2,5": "eintausend komma fünf oder zwei komma fünf"},
-    "es": {"2,5 y 21 €, la 1ª": "dos coma cinco y veintiún euros la primera"},
+    "es": {
+        "2,5 y 21 €, la 1ª": "dos coma cinco y veintiún euros la primera",
+        "1 y 200 libros": "uno y doscientos libros",
+    },
     "es-MX": {"1,500 pesos": "mil quinientos pesos", "2.5": "dos punto cinco"},
     "fr": {"la 1re à 21h30": "la première à vingt et une heures trente"},
     "it": {
@@ -64,8 +67,17 @@ SPELT = {
     "fa": {"۳٫۰۵": "سه ممیز صفر پنج", "۱٬۰۰۰": "هزار"},
     "hi": {"१,००,०००": "एक लाख"},
     "bn": {"২৫": "পঁচিশ"},
-    "ja": {"-3.05と１０００円": "マイナス三点零五と千円"},
-    "zh": {"2024年涨50%到3.05": "二零二四年涨百分之五十到三点零五"},
+    "ja": {"-3.05と１０００円": "マイナス三点零五と千円", "2人と3本を1つ": "二人と三本を一つ"},
+    "zh": {
+        "2024年涨50%到3.05": "二零二四年涨百分之五十到三点零五",
+        "买2本书和12个，第2天是2月2日": "买两本书和十二个第二天是二月二日",
+        "2000元或22000或120000的2年级": "两千元或两万两千或十二万的二年级",
+    },
+    "zh-TW": {"2個": "兩個"},
+    "ko": {
+        "사과 3개, 2시에 20 명": "사과 세 개 두 시에 스무 명",
+        "3개월 5분, 제2 시간, 100명": "삼 개월 오 분 제 이 시간 백 명",
+    },
 }
 AS_WRITTEN = {
     "en": [
@@ -80,10 +92,17 @@ AS_WRITTEN = {
         "10²",
         "$5x",
     ],
-    "de": ["3.10.2020", "1/2", "2.5", "3:2", "3. mai"],
-    "it": ["$5", "1°"],
+    "de": ["3.10.2020", "1/2", "2.5", "3:2", "3. mai", "1 katze"],
+    "it": ["$5", "1°", "1 casa"],
+    "es": ["21 libros", "200 casas"],
+    "fr": ["1 maison"],
+    "pt": ["2 casas"],
+    "hu": ["12 ház"],
+    "pl": ["2 książki", "od 5 lat"],
+    "he": ["3 ספרים"],
+    "ko": ["3번", "2-3개", "6월"],
     "tr": ["2-100", "3. sınıf"],
-    "ru": ["5-й"],
+    "ru": ["5-й", "2 книги", "из 5 книг", "5 мая", "в 1990 году"],
     "az": ["11000"],
     "bn": ["-3"],
     "ja": ["10:30"],
@@ -104,6 +123,11 @@ def test_what_cannot_be_spelt_stays_as_written_and_is_counted(language):
     for written in AS_WRITTEN[language]:
         assert for_language(language)(f"a {written}, b") == f"a {written} b"
         assert UnspeltNumbers(settings()).add(f"a {written} b")
+
+
+@pytest.mark.parametrize("written", ["上2层", "要2-3个"])
+def test_a_chinese_two_with_both_readings_stays(written):
+    assert for_language("zh")(written) == written
 
 
 def test_a_sign_with_no_word_is_counted_beside_its_spelt_number():

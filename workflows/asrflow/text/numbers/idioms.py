@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import regex
 
+from asrflow.text.numbers.context import CHINESE_MEASURES, KOREAN_NATIVE_COUNTERS
 from asrflow.text.numbers.words import CannotSpellError, NumberWords
 
 Reader = Callable[[NumberWords, regex.Match[str]], str]
@@ -78,7 +79,19 @@ def _chinese_year(words: NumberWords, found: regex.Match[str]) -> str:
     return words.one_by_one(found[0])
 
 
-_CHINESE: list[tuple[str, Reader]] = [(r"(?:1\d|20)\d\d(?=\s?年)", _chinese_year)]
+def _chinese_pair(words: NumberWords, found: regex.Match[str]) -> str:
+    return words.liang
+
+
+def _korean_native(words: NumberWords, found: regex.Match[str]) -> str:
+    return words.cldr(int(found[0]), "spellout-cardinal-native-attributive")
+
+
+_CHINESE: list[tuple[str, Reader]] = [
+    (r"(?:1\d|20)\d\d(?=\s?年)", _chinese_year),
+    (rf"(?<!第\s?|\d[-–~])2(?=\s?(?:{CHINESE_MEASURES}))", _chinese_pair),
+]
+_KOREAN_COUNT = rf"[1-9]\d?(?=\s?(?:{KOREAN_NATIVE_COUNTERS}))|(?:[1-9]|1[0-2])(?=\s?시)"
 _RULES: dict[str, list[tuple[str, Reader]]] = {
     "de": [
         (rf"{_HOUR}(?::{_MINUTE}{_END}(?:\s?(?:Uhr|h)\b)?|\.{_MINUTE}[\s-]?Uhr\b)", _german_time),
@@ -101,6 +114,7 @@ _RULES: dict[str, list[tuple[str, Reader]]] = {
         (r"(?P<decade>[1-9]\d{0,2}0)['’]?s\b", _english_decade),
     ],
     "fr": [(rf"{_HOUR}(?:(?::|\s?h\s?){_MINUTE}{_END}|\s?h\b)", _french_time)],
+    "ko": [(rf"(?<!제\s?|\d[-–~])(?:{_KOREAN_COUNT})", _korean_native)],
     "yue": _CHINESE,
     "zh": _CHINESE,
 }

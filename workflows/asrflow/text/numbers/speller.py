@@ -8,6 +8,7 @@ import regex
 from babel.numbers import get_currency_name
 from babel.units import format_unit
 
+from asrflow.text.numbers.context import depends_on_context
 from asrflow.text.numbers.idioms import idioms_of
 from asrflow.text.numbers.notation import Notation, Numeral
 from asrflow.text.numbers.phrases import DOTTED_ORDINALS, PHRASES, Currency, Phrases
@@ -41,6 +42,7 @@ class NumberSpeller:
     def __init__(self, words: NumberWords) -> None:
         self._words, self._notation = words, Notation(words.locale)
         self._phrases = phrases = PHRASES.get(words.language, Phrases())
+        self._depends_on_context = depends_on_context(words).match
         bare_decimals = r"|(?<![^\s(\p{Sc}−-])\.\d++(?![.,]\d)" * (self._notation.point == ".")
         token = regex.compile(
             rf"(?P<minus>{_MINUS})?"
@@ -93,6 +95,8 @@ class NumberSpeller:
 
         if found["ordinal"] or found["feminine"]:
             return signed(self._ordinal(numbers[-1], bool(found["feminine"])))
+        if any(self._depends_on_context(found.string, at) for at in found.starts("number")):
+            raise CannotSpellError
         if not sign:
             is_version = bool(_AFTER_VERSION.match(found.string, found.start()))
             return signed(self._bare(numbers[-1], is_version, may_be_year=not found["minus"]))

@@ -91,14 +91,18 @@ class NumberWords:
         self.language, self.locale = language, locale
         self.gap = "" if is_unspaced(language, "") else " "
         self._rules, self._num2words_name, self._prefers_cldr = rules, num2words_name, prefers_cldr
+        self.liang = "兩" if locale and locale.script == "Hant" else "两"
+        """Chinese for two of something."""
         self.cardinal = lru_cache(maxsize=10_000)(self._cardinal)
 
     def _cardinal(self, number: int) -> str:
         if self.language in _GOES_WRONG and _GOES_WRONG[self.language](number):
             raise CannotSpellError
+        if self.language in ("yue", "zh"):  # Their counting form has 〇 for 零.
+            words = self.cldr(number, "spellout-cardinal")
+            return re.sub("(?<![十百千零])二(?=[千万萬亿億])", self.liang, words)
         if self._prefers_cldr:
-            is_chinese = self.language in ("yue", "zh")  # Their counting form has 〇 for 零.
-            return self._cldr(number, "spellout-cardinal" if is_chinese else "spellout-numbering")
+            return self.cldr(number, "spellout-numbering")
         words = self._num2words(number)
         for wrong, right in _MISSPELT.get(self.language, ()):
             words = re.sub(wrong, right, words)
@@ -120,7 +124,7 @@ class NumberWords:
 
     def ordinal(self, number: int, is_feminine: bool = False) -> str:
         if is_feminine:
-            return self._cldr(number, "spellout-ordinal-feminine")
+            return self.cldr(number, "spellout-ordinal-feminine")
         return self._num2words(number, "ordinal")
 
     def decimal(self, whole: str, decimals: str) -> str:
@@ -167,10 +171,10 @@ class NumberWords:
         for name in sorted(self._rules.rulesets, key=len) if self._rules else ():
             if FormatPurpose.from_ruleset_name(name) is FormatPurpose.CARDINAL:
                 with suppress(CannotSpellError):
-                    return self._cldr(number, name)
+                    return self.cldr(number, name)
         raise CannotSpellError
 
-    def _cldr(self, number: int | Decimal, ruleset: str) -> str:
+    def cldr(self, number: int | Decimal, ruleset: str) -> str:
         if self._rules is None:
             raise CannotSpellError
         try:
