@@ -302,3 +302,13 @@ def test_published_librispeech_counts(cli, real_data):
     assert [scores["b"][kind] for kind in kinds] == [1084, 196, 187, 52576]
     assert (scores["wer"], scores["b"]["wer"]) == pytest.approx((0.036538, 0.027902), abs=1e-6)
     assert scores["comparison"]["significant"]
+
+
+def test_the_mixed_rate_counts_chinese_characters_and_english_words(cli, write):
+    reference = write("ref", {"u1": "我想买new laptop", "u2": "コーヒー please"})
+    hypothesis = write("hyp", {"u1": "我 想 卖 new lap top", "u2": "コーヒーplease"})
+    scores = score(reference, hypothesis)
+    assert (scores["mixed_errors"], scores["mixed_units"], scores["mer"]) == (3, 10, 0.3)
+    assert scores["mer_interval"] == [0, 0.6]
+    assert re.search(r"MER.*\n.* 30.00 %  0.00 to 60.00 %", cli("score", reference, hypothesis).out)
+    assert "mer" not in score(write("ref", {"u1": "我想买"}), write("hyp", {"u1": "我 buy"}))

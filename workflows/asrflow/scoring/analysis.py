@@ -10,6 +10,7 @@ from typing import Any
 
 from asrflow.scoring.bootstrap import interval
 from asrflow.scoring.errors import ErrorCounts, align, count_row, total
+from asrflow.text.scripts import is_code_switched, mixed_units
 
 LISTED_CONFUSIONS = 20
 LISTED_ROWS = 10
@@ -39,8 +40,26 @@ def overall_scores(rows: Sequence[ScoredRow]) -> dict[str, Any]:
         **total(counts).as_json(),
         "wer_interval": list(interval(counts)),
         "cer_interval": list(interval(counts, by_character=True)),
+        **_mixed_scores(rows),
         "rows": len(rows),
         "empty_hypotheses": sum(not row.hypothesis.strip() for row in rows),
+    }
+
+
+def _mixed_scores(rows: Sequence[ScoredRow]) -> dict[str, Any]:
+    """WER takes a run of Chinese for one word, and CER an English word for many characters."""
+    if not is_code_switched(" ".join(row.reference for row in rows)):
+        return {}
+    counts = [
+        count_row(*(" ".join(mixed_units(text)) for text in (row.reference, row.hypothesis)))
+        for row in rows
+    ]
+    whole = total(counts)
+    return {
+        "mer": whole.wer,
+        "mer_interval": list(interval(counts)),
+        "mixed_errors": whole.errors,
+        "mixed_units": whole.words,
     }
 
 

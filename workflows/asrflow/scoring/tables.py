@@ -23,23 +23,14 @@ def format_scores(title: str, scores: Mapping[str, Scores], by_character: bool) 
     """One line for each result of `overall_scores`."""
     lead, other = rate_names(by_character)
     counts = ("errors", "words", "substitutions", "insertions", "deletions", "rows")
+    with_intervals = (lead, "mer") if any("mer" in score for score in scores.values()) else (lead,)
+    header = [cell for name in with_intervals for cell in (name.upper(), "95 % interval")]
     return format_table(
-        (
-            title,
-            lead.upper(),
-            "95 % interval",
-            other.upper(),
-            *counts[:2],
-            "sub",
-            "ins",
-            "del",
-            "rows",
-        ),
+        (title, *header, other.upper(), "errors", "words", "sub", "ins", "del", "rows"),
         (
             (
                 label,
-                format_rate(score[lead]),
-                _format_interval(score[f"{lead}_interval"]),
+                *(cell for name in with_intervals for cell in _rate_and_interval(score, name)),
                 format_rate(score[other]),
                 *(f"{score[name]:,}" for name in counts),
             )
@@ -124,8 +115,11 @@ def format_alignment(pairs: Sequence[Sequence[str]], separator: str = " ") -> st
     )
 
 
-def _format_interval(bounds: Sequence[float]) -> str:
-    return f"{100 * bounds[0]:.2f} to {100 * bounds[1]:.2f} %"
+def _rate_and_interval(score: Scores, name: str) -> tuple[str, str]:
+    if name not in score:
+        return "-", "-"
+    low, high = score[f"{name}_interval"]
+    return format_rate(score[name]), f"{100 * low:.2f} to {100 * high:.2f} %"
 
 
 def _visible(unit: str) -> str:

@@ -7,6 +7,7 @@ import regex
 _UNSPACED_LANGUAGES = {"bo", "cmn", "dz", "ja", "km", "lo", "my", "nan", "th", "wuu", "yue", "zh"}
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 CJK = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_HAS_CJK, _HAS_LATIN = regex.compile(f"[{CJK}]").search, regex.compile(r"\p{Latin}").search
 _MIXED_UNIT = regex.compile(rf"[{CJK}]|[^\s{CJK}]+")
 
 
@@ -27,3 +28,8 @@ def is_unspaced(language: str | None, alphabet: str) -> bool:
 def mixed_units(text: str) -> list[str]:
     """Each Chinese or Japanese character, and each word of another script."""
     return text.split() if text.isascii() else _MIXED_UNIT.findall(text)
+
+
+def is_code_switched(text: str) -> bool:
+    """Whether it has both Chinese or Japanese characters and Latin letters."""
+    return not text.isascii() and bool(_HAS_CJK(text) and _HAS_LATIN(text))
