@@ -43,7 +43,7 @@ def test_rivas_decoder_is_tuned_scored_and_remembered(cli, trained, sets, tmp_pa
     result = cli("transcribe", sets[0], tmp_path / "test.json", "--json")
     scored = [row["pred_text"] for row in read_json_lines(Path(stage["path"]) / "test.jsonl")]
     assert [file["text"] for file in result.json["files"]] == scored
-    assert "last evaluated with" in result.err
+    assert "best LM on dev" in result.err
     assert "domain.txt" in result.err
     for file in result.json["files"]:
         assert [word["word"] for word in file["words"]] == file["text"].split()
@@ -54,9 +54,12 @@ def test_rivas_decoder_is_tuned_scored_and_remembered(cli, trained, sets, tmp_pa
 
 
 @pytest.mark.slow
-def test_what_is_typed_or_edited_wins_over_the_last_lm(cli, sets, trained_copy, tmp_path):
+def test_what_is_typed_or_edited_wins_over_the_remembered_lm(
+    cli, sets, trained_copy, tmp_path, monkeypatch
+):
+    make_models_misspell(monkeypatch)
     root, lms = sets[0], {}
-    for name in ("first", "second", "first"):
+    for name in ("second", "first"):
         (text := tmp_path / f"{name}.txt").write_text(f"Ein {name}.")
         lms[name] = cli("evaluate", *sets, *NEMO, f"lm.text={text}", "--json").json["lm"]["key"]
     assert cli("evaluate", *sets).status == 0
@@ -75,11 +78,37 @@ def test_what_is_typed_or_edited_wins_over_the_last_lm(cli, sets, trained_copy, 
     assert (run.results.get("lm"), len(run.config.lm.text)) == (None, 1)
 
     shutil.rmtree(trained_copy / "cache")
-    assert run_of((), root).need("lm").key == lms["second"]
+    assert run_of((), root).need("lm").key == lms["first"]
     (trained_copy / "conf").mkdir()
-    edit = f"# @package _global_\nlm:\n  text: [{tmp_path / 'first.txt'}]\n"
+    edit = f"# @package _global_\nlm:\n  text: [{tmp_path / 'second.txt'}]\n"
     (trained_copy / "conf" / "workspace.yaml").write_text(edit)
-    assert run_of((), *sets).need("lm").key == lms["first"]
+    assert run_of((), *sets).need("lm").key == lms["second"]
+
+
+@pytest.mark.slow
+def test_only_the_best_decoder_that_betters_greedy_is_remembered(cli, sets, monkeypatch):
+    make_models_misspell(monkeypatch)
+
+    def evaluate(weight, bonus):
+        fixed = (f"decoding.lm_weight={weight}", f"decoding.insertion_bonus={bonus}")
+        result = cli(
+            "evaluate", *sets, "decoding=beam_lm", *fixed, "decoding.beam_size=8", "--json"
+        )
+        dev = result.json["evaluate"]["metrics"]["dev"]
+        return dev["errors"] / dev["greedy"]["errors"], result.err
+
+    def remembered():
+        decoding = run_of((), sets[0]).config.decoding
+        return decoding.uses_lm and decoding.lm_weight
+
+    share, said = evaluate(0, 30)
+    assert (share > 1, remembered()) == (True, False)
+    assert "none is remembered" in said
+    best, said = evaluate(0.7, 1)
+    assert "transcribe, label and export will use the LM of the training text" in said
+    assert best < evaluate(0.03, 0)[0] < 1
+    assert cli("evaluate", *sets).status == cli("gc", "--delete", "--unnamed", sets[0]).status == 0
+    assert remembered() == [0.7]
 
 
 @pytest.mark.slow

@@ -82,7 +82,8 @@ def test_rows_that_any_ancestor_trained_on_are_counted(cli, trained, trained_cop
     test = f"corpus.test={write_manifest(tmp_path / 'test.json', rows)}"
     result = cli("evaluate", "--from", "grandchild", common[0], test, "--json")
     stage = result.json["evaluate"]
-    assert stage["metrics"]["test"]["rows_trained_on"] == 3
+    scores = stage["metrics"]["test"]
+    assert (scores["rows"], scores["rows_trained_on"], scores["trained_on"]["rows"]) == (1, 3, 3)
     records = read_json_lines(trained_copy / stage["path"] / "test.jsonl")
     assert [record.get("trained_on") for record in records] == [True, True, True, None]
     assert "3 of the 4 test rows" in result.err

@@ -111,12 +111,15 @@ def test_a_dev_set_that_was_not_named_stays_the_models(trained, trained_copy, tm
     assert run.held_out("test")["test"].metrics["test"]["rows"] == 2
 
 
-def test_test_audio_that_was_trained_on_is_reported(cli, own, trained, tmp_path):
+def test_test_audio_that_was_trained_on_is_scored_apart(cli, own, trained, tmp_path):
     seen = rows_of(trained, "train", 1)[0]
     renamed = shutil.copy(seen.audio_filepath, tmp_path / "renamed.flac")
-    leaky = write_manifest(tmp_path / "leaky.json", [seen], audio_filepath=str(renamed))
+    leaky = write_manifest(tmp_path / "leaky.json", [seen], audio_filepath=str(renamed), text="x")
     result = evaluate(cli, own, f"corpus.test=[{own.test},{leaky}]")
-    assert result.json["evaluate"]["metrics"]["test"]["rows_trained_on"] == 1
+    scores = result.json["evaluate"]["metrics"]["test"]
+    assert (scores["rows"], scores["rows_trained_on"], scores["trained_on"]["words"]) == (3, 1, 1)
+    assert scores["words"] == sum(len(row.text.split()) for row in rows_of(trained, "test", 3))
+    assert "test, rows trained on" in result.err
     assert "trained on the audio of 1 of the 4 test rows" in result.err
 
 

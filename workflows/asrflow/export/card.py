@@ -84,7 +84,10 @@ class Card:
             yield table(*latencies)
         for split, scores in served.items():
             if seen := scores.rows_trained_on:
-                yield f"The model was trained on {seen:,} of the {split} rows."
+                yield (
+                    f"The model was trained on {seen:,} of the {split} rows. The scores leave them "
+                    "out, unless the set has no others."
+                )
 
     def _data(self) -> Iterator[str]:
         if self.merge is None:

@@ -10,6 +10,7 @@ from asrflow.acoustic.training.run_folder import unfinished_runs
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json
 from asrflow.lineage.clips import References, delete_clips, listed_clips, sort_clips
+from asrflow.pipeline.decoding.last_lm import remembered_evaluation
 from asrflow.pipeline.graph import headline
 from asrflow.store.artifact import Artifact, label_of
 from asrflow.store.garbage import Collector, Garbage
@@ -75,6 +76,7 @@ def collect_garbage(
         else [each for each in _costly(store, forgotten) if each not in collector.kept]
     )
     collector.keep(spared, may_be_damaged=True)
+    collector.keep({*_remembered(store, collector.kept)} - forgotten)
     if is_merging := _is_merging(store):
         # Its rows may play any merge's audio, and cannot be read yet.
         collector.keep(map(label_of, store.folders("merge")), may_be_damaged=True)
@@ -129,6 +131,17 @@ def _costly(store: Store, forgotten: set[str]) -> Iterator[str]:
                     subjects.add(model.label)
         if stage not in _WITHOUT_A_MODEL and not subjects & forgotten:
             yield label_of(folder)
+
+
+def _remembered(store: Store, kept: set[str]) -> Iterator[str]:
+    """The evaluation whose LM a model is decoded with stays for as long as the model does."""
+    models = {
+        each.content["model"]
+        for each in store.artifacts("evaluate")
+        if "lm" in each.inputs
+        and ("train" not in each.inputs or each.inputs["train"].label in kept)
+    }
+    return (each.label for model in models if (each := remembered_evaluation(store, model)))
 
 
 def _named(store: Store, but_for: Collection[str]) -> Iterator[str]:

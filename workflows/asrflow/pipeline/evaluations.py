@@ -61,5 +61,7 @@ def compare_evaluations(first: Artifact, second: Artifact, split: str) -> Compar
     rows = [scored_rows(evaluation, split) for evaluation in (first, second)]
     if not rows[0] or [row["text"] for row in rows[0]] != [row["text"] for row in rows[1]]:
         return None
-    counts = [[count_row(row["text"], row["pred_text"]) for row in each] for each in rows]
+    pairs = [*zip(*rows, strict=True)]
+    new = [pair for pair in pairs if not any(row.get("trained_on") for row in pair)] or pairs
+    counts = [[count_row(pair[n]["text"], pair[n]["pred_text"]) for pair in new] for n in (0, 1)]
     return compare(counts[0], counts[1], EvaluationMetrics.of(first).by_character)

@@ -54,6 +54,8 @@ class SetScores(Scores, kw_only=True):
     by_source: dict[str, Rates]
     rows_left_out: int
     rows_trained_on: int
+    trained_on: Scores | None = None
+    """Of those rows, which are in no other score unless the set has no others."""
     rows_in_set: int | None = None
     plain: Scores | None = None
     """Without case and punctuation, where the references have any."""
@@ -71,6 +73,10 @@ class SetScores(Scores, kw_only=True):
         fields = [(n, Scores) for n in names] + [(f"against_{n}", Comparison) for n in names]
         widened: Any = msgspec.defstruct(cls.__name__, fields, bases=(cls,), kw_only=True)
         return msgspec.convert(scores, widened if names else cls)
+
+    @property
+    def rows_decoded(self) -> int:
+        return self.rows + (self.trained_on.rows if self.trained_on else 0)
 
     def at_lookahead(self, lookahead_ms: int) -> Scores:
         return getattr(self, lookahead_name(lookahead_ms), self)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 from asrflow.scoring.analysis import ScoredRow, analyse, overall_scores
@@ -21,8 +22,15 @@ class SetScorer:
     plain: Callable[[str], str] | None
     """Takes case and punctuation out of a text."""
 
-    def score(self, scored: Mapping[str, Rows], **counts: Any) -> tuple[SetScores, dict[str, Any]]:
+    def score(
+        self, scored: Mapping[str, Rows], trained_on: Sequence[bool], **counts: Any
+    ) -> tuple[SetScores, dict[str, Any]]:
         """With its analysis. `scored` has the rows under `ASKED`, and by the fields of the rest."""
+        counts["rows_trained_on"] = sum(trained_on)
+        if any(trained_on) and not all(trained_on):
+            counts["trained_on"] = overall_scores([*compress(scored[ASKED], trained_on)])
+            is_new = [not each for each in trained_on]
+            scored = {name: [*compress(rows, is_new)] for name, rows in scored.items()}
         asked, plain = scored[ASKED], self.plain
         analysis = analyse(asked, self.by_character)
         scores = self._side_by_side(scored) | counts | {"by_source": analysis["by_source"]}
@@ -33,7 +41,7 @@ class SetScorer:
                     for row in rows
                 ]
                 for name, rows in scored.items()
-                if name in (ASKED, "greedy", PARENT)
+                if name == ASKED or (PARENT in scored and name in ("greedy", PARENT))
             }
             scores["plain"] = self._side_by_side(plain_rows)
         if self.phrases and "unboosted" in scored:

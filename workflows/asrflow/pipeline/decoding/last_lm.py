@@ -1,16 +1,15 @@
-"""A model remembers the language model that it was last evaluated with."""
+"""A model remembers the language model that did best on dev, if that bettered greedy decoding."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from asrflow.base.console import note, warn
-from asrflow.base.files import replacing
+from asrflow.base.console import format_rate, note
 from asrflow.config.overrides import is_within
 from asrflow.config.recorded import edited_keys, overlaid
 from asrflow.config.schema import Config, typed_config
-from asrflow.pipeline.evaluations import lm_sources, tuned_values
+from asrflow.pipeline.evaluations import is_partial, lm_sources, tuned_values
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
@@ -26,11 +25,35 @@ _SETS = ("corpus.train", "corpus.dev", "corpus.test")
 _OPT_OUT = "decoding=greedy goes without it."
 
 
-def remember(store: Store, model_digest: str, evaluation_key: str) -> None:
-    """An evaluation that is reused is the last one too, which its record cannot say."""
+def mark_as_asked_for(store: Store, evaluation_key: str) -> None:
+    """One that an export made counts only once a user asks for it, which its record cannot say."""
+    path = _mark_path(store, evaluation_key)
     # A workspace that cannot be written to is still read.
-    with suppress(OSError), replacing(_note_path(store, model_digest)) as scratch:
-        scratch.write_text(evaluation_key)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+
+def remembered_evaluation(store: Store, model_digest: str) -> Artifact | None:
+    """Of those whose LM bettered greedy decoding, the best on the newest one's dev set."""
+    better = [each for each in _with_lm(store, model_digest) if _share_of_errors(each) < 1]
+    alike = [each for each in better[::-1] if each.content["dev"] == better[-1].content["dev"]]
+    return min(alike, key=lambda each: (is_partial(each), _share_of_errors(each)), default=None)
+
+
+def describe_remembered(store: Store, evaluation: Artifact | None) -> str:
+    if evaluation is None or (rates := _dev_rates(evaluation)) is None:
+        return (
+            "No LM has bettered this model's greedy decoding on dev, so none is remembered: "
+            "transcribe and label decode greedily, and export takes the training text's LM."
+        )
+    lm, metrics = store.input_of(evaluation, "lm"), EvaluationMetrics.of(evaluation)
+    return (
+        f"transcribe, label and export will use the LM of {lm_sources(lm)} ({lm.label}), as in "
+        f"{evaluation.label} with decoding={metrics.decoding.strategy}: the best so far, with a "
+        f"dev {metrics.primary_metric.upper()} of {format_rate(rates[0])} against greedy "
+        f"decoding's {format_rate(rates[1])}."
+    )
 
 
 def with_last_lm(
@@ -47,7 +70,9 @@ def with_last_lm(
     evaluation's candidate weights, and any other the chosen ones.
     """
     without = overlaid(config, asked, ["decoding.strategy"]), None
-    if (evaluation := _last_evaluation(store, model)) is None:
+    if (evaluation := remembered_evaluation(store, model.digest)) is None:
+        if _with_lm(store, model.digest) and not asked.decoding.uses_lm:
+            note(describe_remembered(store, None))
         return without
     then = typed_config(evaluation.config)
     given = [*typed_keys, *edited_keys(then, asked)]
@@ -70,35 +95,41 @@ def with_last_lm(
     sources = lm_sources(lm := store.input_of(evaluation, "lm"))
     if is_given(_LM_KEYS) or is_for_other_sets:
         if not is_given(_LM_SOURCES):
-            note(f"Building the LM again from {sources}, as for the last evaluation. {_OPT_OUT}")
+            note(f"Building the LM again from {sources}, the remembered LM's text. {_OPT_OUT}")
         return config, None
     if not scores and not ("decoding" in given or is_given((*_SEARCH_KEYS, *_SETS))):
         chosen = config.decoding.model_dump() | asdict(tuned_values(evaluation))
         config = typed_config(config.model_dump(mode="json") | {"decoding": chosen})
     note(
-        f"Using the LM that the model was last evaluated with: {lm.label}, from "
-        f"{sources}, with decoding={config.decoding.strategy}. {_OPT_OUT}"
+        f"Using the model's best LM on dev: {lm.label}, from {sources}, with "
+        f"decoding={config.decoding.strategy}. {_OPT_OUT}"
     )
     return config, lm
 
 
-def _last_evaluation(store: Store, model: TrainedModel) -> Artifact | None:
-    path = _note_path(store, model.digest)
-    noted = path.read_text(errors="replace") if path.is_file() else None
-    with_lm = [
-        evaluation
-        for evaluation in store.artifacts("evaluate")
-        if evaluation.content.get("model") == model.digest
-        if evaluation.key == noted or not EvaluationMetrics.of(evaluation).made_for_export
-        if (lm := evaluation.inputs.get("lm")) and store.peek("lm", lm.key)
+def _with_lm(store: Store, model_digest: str) -> list[Artifact]:
+    """The model's evaluations that a user asked for, and whose LM is there; oldest first."""
+    return [
+        each
+        for each in store.artifacts("evaluate")
+        if each.content.get("model") == model_digest and store.peek_input(each, "lm")
+        if not EvaluationMetrics.of(each).made_for_export or _mark_path(store, each.key).exists()
     ]
-    if noted and all(evaluation.key != noted for evaluation in with_lm):
-        warn(
-            f"evaluate/{noted}, the model's last evaluation with an LM, is no longer in the store. "
-            "Run that `asrflow evaluate` again to have its LM used."
-        )
-    return max(with_lm, key=lambda each: (each.key == noted, each.created), default=None)
 
 
-def _note_path(store: Store, model_digest: str) -> Path:
-    return store.root / "cache" / "last_evaluated" / model_digest
+def _dev_rates(evaluation: Artifact) -> tuple[float, float] | None:
+    """With the LM, and greedy. Boosting and streaming are not remembered, so they do not count."""
+    metrics = EvaluationMetrics.of(evaluation)
+    if (dev := metrics.dev) is None or dev.greedy is None:
+        return None
+    return metrics.primary(dev.unboosted or dev.offline or dev), metrics.primary(dev.greedy)
+
+
+def _share_of_errors(evaluation: Artifact) -> float:
+    """Of those of greedy decoding, which the LM leaves."""
+    rates = _dev_rates(evaluation)
+    return rates[0] / rates[1] if rates and rates[1] else 1.0
+
+
+def _mark_path(store: Store, evaluation_key: str) -> Path:
+    return store.root / "cache" / "asked_for" / evaluation_key

@@ -11,7 +11,7 @@ from asrflow.base.files import digest_json, read_json_lines
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import merged_manifest
-from asrflow.pipeline.decoding.last_lm import remember
+from asrflow.pipeline.decoding.last_lm import mark_as_asked_for
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
@@ -72,7 +72,7 @@ def prepare(run: Run, for_export: bool = False) -> Job:
     build = Evaluation(run, sets, sources, parent, for_export).build
     job = Job("evaluate", VERSION, settings, content, build, inputs)
     if sources.lm and not for_export:
-        return replace(job, after_publishing=partial(remember, run.store, model.digest, job.key))
+        return replace(job, after_publishing=partial(mark_as_asked_for, run.store, job.key))
     return job
 
 

@@ -50,16 +50,17 @@ class Evaluation:
         rows = {name: bounded_part(each, limit) for name, each in whole.items()}
         alphabet = "".join(MergeMetrics.of(self.sets[s][0]).splits[s].alphabet for s in HELD_OUT)
         by_character = is_unspaced(config.text.language, alphabet)
+        held_out = [row for each in whole.values() for row in each]
+        trained_on = find_trained_on(held_out, self._training_rows())
+        dev = [row for row in whole["dev"] if row.fields["audio_id"] not in trained_on]
         with chatter_to(folder / "evaluate.log"):
-            transcripts = self._transcribe(rows, whole["dev"], by_character)
+            transcripts = self._transcribe(rows, dev or whole["dev"], by_character)
             parent = describe_parent(model.artifact, self.parent_file)
             if self.parent_file and parent and not parent.not_scored:
                 for name, texts in parent_texts(self.parent_file, rows, config).items():
                     transcripts.texts[name][PARENT] = texts
         if transcripts.tuning:
             write_json(folder / "tuning.json", transcripts.tuning.table())
-        held_out = [row for each in rows.values() for row in each]
-        trained_on = find_trained_on(held_out, self._training_rows())
         phrases = [phrase.text for phrase in self.sources.phrases]
         scorer = SetScorer(by_character, phrases, plain_normaliser(config.text))
         scores, analyses = {}, {}
@@ -73,7 +74,7 @@ class Evaluation:
                     {how: [*map(_scored, rows[name], texts)] for how, texts in variants.items()},
                     rows_in_set=len(whole[name]) if limit else None,
                     rows_left_out=rows_left_out(*self.sets[name]),
-                    rows_trained_on=sum(row.fields["audio_id"] in trained_on for row in rows[name]),
+                    trained_on=[row.fields["audio_id"] in trained_on for row in rows[name]],
                 )
         analyses.pop(PARENT_DOMAIN, None)
         write_json(folder / "analysis.json", analyses)

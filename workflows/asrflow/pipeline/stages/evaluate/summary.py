@@ -9,11 +9,13 @@ from msgspec import to_builtins
 from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.files import read_json, read_json_lines
 from asrflow.corpus.settings import PARENT_DOMAIN
+from asrflow.pipeline.decoding.last_lm import describe_remembered, remembered_evaluation
 from asrflow.pipeline.parents.vocabulary import tokenizer_line
 from asrflow.scoring.evaluation import Decoding, EvaluationMetrics, ParentInfo, SetScores
 from asrflow.scoring.evaluation_tables import PLAIN_LABEL, latency_table, parent_table, phrase_table
 from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
 from asrflow.store.artifact import Artifact
+from asrflow.store.store import Store
 
 _SHOWN_TRANSCRIPTS = 3
 
@@ -32,6 +34,7 @@ def summarise(artifact: Artifact) -> None:
         return
     lines = {label: part for split in splits for label, part in metrics.variants(split).items()}
     lines |= {f"{split}, {PLAIN_LABEL}": each.plain for split, each in splits.items() if each.plain}
+    lines |= {f"{s}, rows trained on": x.trained_on for s, x in splits.items() if x.trained_on}
     say(format_scores("set", to_builtins(lines), metrics.by_character) + "\n")
     split, last = [*splits.items()][-1]
     if metrics.decoding.lm_weight is not None:
@@ -54,7 +57,11 @@ def summarise(artifact: Artifact) -> None:
     for record in islice(read_json_lines(artifact.path / f"{split}.jsonl"), _SHOWN_TRANSCRIPTS):
         say(f"  ref  {record['text']}\n  hyp  {record['pred_text']}\n")
     for split, scores in splits.items():
-        _warn_of_caveats(artifact, split, scores, has_parent=bool(metrics.parent))
+        _warn_of_caveats(artifact, split, scores)
+    if "lm" in artifact.inputs:
+        store = Store(artifact.path.parents[2])
+        best = remembered_evaluation(store, artifact.content["model"])
+        say(describe_remembered(store, best) + "\n")
 
 
 def explain_errors(artifact: Artifact) -> None:
@@ -76,10 +83,10 @@ def _describe_weights(decoding: Decoding) -> str:
     return f"LM weight {weight:g}, insertion bonus {bonus:g}{beam}."
 
 
-def _warn_of_caveats(artifact: Artifact, split: str, scores: SetScores, has_parent: bool) -> None:
-    rows = scores.rows_in_set or scores.rows
-    if scores.rows < rows:
-        say(f"{split}: decoding.max_seconds left {scores.rows:,} of its {rows:,} rows to score.")
+def _warn_of_caveats(artifact: Artifact, split: str, scores: SetScores) -> None:
+    rows = scores.rows_in_set or scores.rows_decoded
+    if (scored := scores.rows_decoded) < rows:
+        say(f"{split}: decoding.max_seconds left {scored:,} of its {rows:,} rows to score.")
     if left_out := scores.rows_left_out:
         source = artifact.inputs.get(f"{split}_merge") or artifact.inputs["merge"]
         rejected = artifact.path.parents[1] / "merge" / source.key / "rejected.jsonl"
@@ -87,12 +94,17 @@ def _warn_of_caveats(artifact: Artifact, split: str, scores: SetScores, has_pare
             f"{left_out:,} of {left_out + rows:,} {split} rows could not be used and "
             f"were left out of the scores. They are listed in {rejected}."
         )
+    _warn_of_leaks(artifact, split, scores)
+
+
+def _warn_of_leaks(artifact: Artifact, name: str, scores: SetScores) -> None:
     if scores.rows_trained_on:
-        or_ancestor = " or an ancestor" if has_parent else ""
+        rows = "rows of parent_domain.test" if name == PARENT_DOMAIN else f"{name} rows"
+        effect = "they are left out of its score" if scores.trained_on else "the score flatters it"
         warn(
-            f"the model{or_ancestor} was trained on the audio of {scores.rows_trained_on:,} of the "
-            f"{scores.rows:,} {split} rows, so this score flatters it. They are marked "
-            f"trained_on in {artifact.path / split}.jsonl."
+            f"the model or an ancestor was trained on the audio of {scores.rows_trained_on:,} of "
+            f"the {scores.rows_decoded:,} {rows}, so {effect}. They are marked trained_on in "
+            f"{artifact.path / name}.jsonl."
         )
 
 
@@ -105,12 +117,8 @@ def _summarise_parent(artifact: Artifact, metrics: EvaluationMetrics) -> None:
         say(f"parent_domain.test: greedy {name} {format_rate(metrics.primary(domain))}.\n")
     if metrics.parent:
         say("\n".join(_about_parent(metrics.parent)) + "\n")
-    if domain and domain.rows_trained_on:
-        warn(
-            f"the model or an ancestor was trained on the audio of {domain.rows_trained_on:,} "
-            f"of the {domain.rows:,} rows of parent_domain.test, so they do not show fairly "
-            f"what was forgotten. They are marked in {artifact.path / PARENT_DOMAIN}.jsonl."
-        )
+    if domain:
+        _warn_of_leaks(artifact, PARENT_DOMAIN, domain)
     forgot = domain.against_parent if domain else None
     if forgot and forgot.significant and forgot.difference > 0:
         say(
