@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -113,6 +114,9 @@ def unfinished(request):
             files = describe_files(record.parent)["files"]
             del files[RECORD_NAME]
             rewrite_record(record.parent, files=files)
+            if record.parts[-3] in ("align", "label"):
+                # Their digests of the audio hold its old path, so its date has to vouch for it.
+                rewrite_record(record.parent, created=datetime.now(UTC).isoformat())
         yield place / "workspace"
     finally:
         shutil.rmtree(place)

@@ -87,7 +87,25 @@ def test_align_spells_digits_and_is_keyed_by_its_text_and_audio(trained_copy, tm
 
 
 @pytest.mark.slow
-def test_label_keeps_speech_and_does_no_file_twice(trained_copy, tmp_path, monkeypatch):
+def test_align_gives_the_same_rows_from_its_cache_and_ties_them_to_the_audio(
+    trained_copy, tmp_path
+):
+    workspace, raw = Workspace(trained_copy), tmp_path / "raw"
+    join_rows(ROWS[:2], raw / "a.wav")
+    (raw / "a.txt").write_text(" ".join(row["text"] for row in ROWS[:2]))
+    workspace.align(raw)
+    assert workspace.reproduce(workspace.align(raw, "align.min_score=0.7")["align"])["matches"]
+    audited = workspace.audit("align/latest")["audit"]
+
+    join_rows([ROWS[5], *ROWS[:2]], raw / "a.wav")
+    for ref in ("align/latest", audited.label):
+        with pytest.raises(UserError, match=r"a\.wav has changed since its rows were made"):
+            workspace.merge(f"corpus.train={{ref:{ref}}}")
+    assert len(workspace.verify()["damaged"]) == 3
+
+
+@pytest.mark.slow
+def test_label_keeps_speech_and_does_no_file_twice(trained_copy, tmp_path, monkeypatch, capfd):
     workspace, raw = Workspace(trained_copy), tmp_path / "raw"
     said = join_rows(ROWS[:4], raw / "talk.wav", pause=1.5)
     for name, sound in not_speech().items():
@@ -98,6 +116,10 @@ def test_label_keeps_speech_and_does_no_file_twice(trained_copy, tmp_path, monke
     assert misplaced_words(kept, said) == 0
     assert {(r["model_labelled"], r["teacher"]) for r in kept} == {(True, results["train"].label)}
     assert len({row["audio_filepath"] for row in rejected}) == 5
+
+    join_rows(ROWS[4:5], raw / "more.wav")
+    workspace.label(raw)
+    assert "5 of 6 recordings are done already" in capfd.readouterr().err
 
     monkeypatch.delattr("asrflow.acoustic.model.model.AcousticModel.restore")
     assert read(workspace.label(raw, "label.min_score=1")["label"])[0] == []

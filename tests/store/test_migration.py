@@ -1,10 +1,11 @@
 """What commit a702798 stored, and the functions that make it today's."""
 
 import re
+import shutil
 
 import pytest
 
-from asrflow.api import Workspace
+from asrflow.api import UserError, Workspace
 from asrflow.base import migrate
 from asrflow.base.files import read_json
 from asrflow.base.settings import dotted_items
@@ -105,6 +106,17 @@ def test_its_aligned_rows_can_be_merged(old):
     dev = f"corpus.dev={old.root.parent / 'data' / 'dev.json'}"
     merge = old.stage("merge", "corpus.train={ref:align/first}", dev)["merge"]
     assert merge.metrics["train"]["rows"] == 1
+
+
+def test_its_aligned_rows_are_tied_to_their_audio(tmp_path):
+    fixture, workspace = FIXTURES / "format_1_a702798", Workspace(tmp_path / "workspace")
+    data = shutil.copytree(fixture / "data", tmp_path / "data")
+    [rows] = fixture.glob("workspace/artifacts/align/*/manifest.json")
+    sets = (f"corpus.train={{path:{rows},audio_root:{data}}}", f"corpus.dev={data}/dev.json")
+    assert workspace.merge(*sets)["merge"].metrics["train"]["rows"] == 1
+    shutil.copy(data / "clips" / "train1.ogg", data / "clips" / "train0.ogg")
+    with pytest.raises(UserError, match="no longer fit their audio"):
+        workspace.merge(*sets)
 
 
 @pytest.mark.slow

@@ -27,10 +27,12 @@ def complete(
     workers: Callable[[], Workers],
     task_seconds: float,
     description: str,
+    beside: Sequence[InputAudio] = (),
 ) -> list[list[Segment]]:
-    """Each input's segments. No model is loaded if `folder` has them all.
+    """The segments of each input, and of each that is needed `beside` the user's.
 
-    It belongs to one model, and to the settings that change what that finds.
+    No model is loaded if `folder` has them all. It belongs to one model, and to the settings that
+    change what that finds.
     """
     known: dict[str, list[Segment]] = {}
     for file in sorted(folder.glob("*.json")):
@@ -40,21 +42,21 @@ def complete(
                 known |= _decode(content)
 
     def keep(task: Sequence[InputAudio], segments: list[list[Segment]]) -> None:
-        found = dict(zip(map(_identity, task), segments, strict=True))
-        content = msgspec.json.encode(found)
+        content = msgspec.json.encode(dict(zip(map(_identity, task), segments, strict=True)))
         with replacing(folder / f"{xxh3_128_hexdigest(content)}.json") as scratch:
             scratch.write_bytes(content)
-        known.update(found)
+        # As a later command will read them, so that it writes the same rows.
+        known.update(_decode(content))
 
-    wanted = {_identity(each): each for each in inputs if not each.problem}
+    wanted = {_identity(each): each for each in (*inputs, *beside) if not each.problem}
     if missing := [each for identity, each in wanted.items() if identity not in known]:
-        if finished := len(wanted) - len(missing):
-            note(f"{finished:,} of {len(wanted):,} recordings are done already.")
+        if finished := sum(_identity(each) in known for each in inputs if not each.problem):
+            note(f"{finished:,} of {len(inputs):,} recordings are done already.")
         total, left = (sum(each.seconds for each in some) for some in (wanted.values(), missing))
         tasks = list(in_groups(missing, lambda each: each.seconds, task_seconds))
         with audio_progress(description, total, total - left) as advance:
             workers().carry_out(tasks, advance, keep)
-    return [[] if each.problem else known[_identity(each)] for each in inputs]
+    return [[] if each.problem else known[_identity(each)] for each in (*inputs, *beside)]
 
 
 def _identity(audio: InputAudio) -> str:

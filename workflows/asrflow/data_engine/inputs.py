@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.files import digest_json
-from asrflow.corpus.audio.facts import Facts
+from asrflow.corpus.audio.facts import Facts, stamps_of
 from asrflow.corpus.audio.stream import Recording
-from asrflow.corpus.clips import clip_of, identify
+from asrflow.corpus.clips import ROUNDING_SECONDS, clip_of, identify
 from asrflow.corpus.readers.listing import ListedRecording
 from asrflow.corpus.records import Broken, Clip, Objection, RawRow
 from asrflow.corpus.scan import check_files
 from asrflow.corpus.settings import CorpusSettings
 from asrflow.data_engine.records import InputAudio
+from asrflow.io.audio.extent import Extent
 from asrflow.io.records import AUDIO_NAMES, TEXT_NAMES, keys_named
 from asrflow.io.records.channels import CHANNEL_NAMES
 from asrflow.io.records.times import time_keys
@@ -33,11 +34,19 @@ def check_inputs(
 ) -> list[InputAudio]:
     """By merge's rules, so that merge takes the rows that are made."""
     files = [os.path.abspath(each.recording.path) for each in listed]
-    facts = check_files(files, cache_dir, corpus.worker_count)
-    return [
-        _checked(each, known, find_text, corpus.duration_tolerance)
-        for each, known in zip(listed, facts, strict=True)
-    ]
+    originals = [_original(each.fields) for each in listed]
+    # First, so that a change at any later time shows.
+    stamps = stamps_of(files).tolist()
+    paths = [*files, *(each.path for each in originals if each)]
+    facts = list(check_files(paths, cache_dir, corpus.worker_count))
+    of_originals, inputs = iter(facts[len(files) :]), []
+    for each, stamp, known, original in zip(listed, stamps, facts, originals, strict=False):
+        audio = _checked(each, known, find_text, corpus.duration_tolerance)
+        audio = replace(audio, stamp=stamp, digest=known.digest.hex())
+        if original:
+            audio = _in_original(audio, original, next(of_originals), each.fields["audio_id"])
+        inputs.append(audio)
+    return inputs
 
 
 def digest_inputs(inputs: Sequence[InputAudio], number_before: int) -> str:
@@ -59,8 +68,6 @@ def _checked(
         return InputAudio(place, problem=clip)
     audio_id = identify(clip, facts)[0]
     audio = InputAudio(place, _extras(listed.fields), None, clip.frames / clip.rate, audio_id)
-    if "audio_id" in listed.fields and (original := _original(listed.fields)):
-        audio = replace(audio, recording=original, converted=place)
     text = find_text(listed) if clip.frames else (Broken.EMPTY, place.path)
     return replace(audio, text=text) if isinstance(text, str) else replace(audio, problem=text)
 
@@ -68,7 +75,24 @@ def _checked(
 def _original(merged: dict[str, Any]) -> Recording | None:
     path, offset, channel = (merged.get(f"original_{n}") for n in ("filepath", "offset", "channel"))
     is_valid = isinstance(path, str) and isinstance(offset or 0, int | float)
-    return Recording(str(path), offset, None, channel) if is_valid else None
+    return (
+        Recording(str(path), offset, None, channel) if is_valid and "audio_id" in merged else None
+    )
+
+
+def _in_original(copy: InputAudio, original: Recording, facts: Facts, merged_id: str) -> InputAudio:
+    """Rows name the user's file in place of a merge's copy, as long as it holds that audio."""
+    duration = None if original.offset is None else copy.seconds
+    row = RawRow("", 0, original.path, "", duration, original.offset, channel=original.channel)
+    if not copy.audio_id or not isinstance(clip := clip_of(row, facts, ROUNDING_SECONDS), Clip):
+        return copy
+    # Rounding may give a segment another id, and so does a merge that checked only headers.
+    is_older = Extent.of(original.path).changed <= Extent.of(copy.recording.path).changed
+    if not is_older and identify(clip, facts)[0] != merged_id:
+        return copy
+    return replace(
+        copy, recording=original, converted=copy.recording, original_digest=facts.digest.hex()
+    )
 
 
 def _extras(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from asrflow.base.files import write_json
 from asrflow.data_engine.metrics import Amount, RowsMetrics
 from asrflow.data_engine.records import REJECTED_FILE, InputAudio, Reason, Segment
 from asrflow.io.records.channels import SELECTOR
 
 ROWS_FILE = "manifest.json"
 """An artifact that has one can be a source of a merge."""
+DIGESTS_FILE = "audio.json"
+"""The digest of each audio file, as it was when the rows were made."""
 _LEAST_GAP_SECONDS = 0.005
 
 
@@ -35,8 +38,8 @@ def row_of(audio: InputAudio, segment: Segment) -> dict[str, Any]:
     }
     row = {
         "audio_filepath": audio.recording.path,
-        "offset": round((audio.recording.offset or 0) + segment.start, 5),
-        "duration": round(segment.end - segment.start, 5),
+        "offset": round(float(audio.recording.offset or 0) + segment.start, 5),
+        "duration": round(float(segment.end - segment.start), 5),
         "text": segment.text,
         "score": segment.score,
         **{name: value for name, value in optional.items() if value is not None},
@@ -70,6 +73,8 @@ def write_manifests(
                 rows[reason] += 1
                 words[reason] += len(segment.text.split())
                 seconds[reason] = seconds.get(reason, 0) + segment.end - segment.start
+    digests = {a.recording.path: a.original_digest or a.digest for a in inputs if a.audio_id}
+    write_json(folder / DIGESTS_FILE, digests)
 
     def amount(reason: str | None) -> tuple[int, float, int]:
         return rows[reason], round(seconds[reason] / 3600, 6), words[reason]

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.base.errors import UserError
+from asrflow.corpus.audio.check import check_file
+from asrflow.corpus.audio.facts import stamp
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
 from asrflow.corpus.readers.listing import ListedRecording
 from asrflow.io.rows import Audio
@@ -39,18 +41,37 @@ class InputAudio(ListedRecording):
     seconds: float = 0.0
     audio_id: str = ""
     text: str = ""
+    stamp: int = 0
+    digest: str = ""
+    """Those of the whole file that is read, when it was checked."""
     converted: Recording | None = None
     """A merge's copy, which is read in its place."""
+    original_digest: str = ""
+    """Of the user's file, where a copy is read."""
 
     def blocks(self) -> Iterator[Audio]:
+        """Only ever of the audio that `audio_id` stands for, under which results are kept."""
         recording = self.converted or self.recording
         try:
-            yield from recording.blocks()
+            seen = self._confirm(recording.path, self.stamp)
+            for block in recording.blocks():
+                seen = self._confirm(recording.path, seen)
+                yield block
+            self._confirm(recording.path, seen)
         except UnreadableAudioError as error:
             raise UserError(
                 f"{recording.path} could be read when it was checked, but not now ({error}). "
                 "Put it back and run the command again; finished work is kept."
             ) from error
+
+    def _confirm(self, path: str, seen: int) -> int:
+        """The file's stamp. Under another than `seen` it must still hold the same audio."""
+        if (now := stamp(path)) != seen and check_file(path, True).digest.hex() != self.digest:
+            raise UserError(
+                f"{path} was changed or removed while the command ran. Run it again once the "
+                "file is as it should be; finished work is kept."
+            )
+        return now
 
 
 class Segment(Struct, omit_defaults=True):

@@ -1,12 +1,14 @@
-"""Checking that artifacts are as they were built, and that their audio still plays."""
+"""Checking that artifacts are as they were built, and that their audio is still theirs."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from asrflow.base.console import progress, warn
 from asrflow.base.parallel import batched, parallel_map, usable_cores
+from asrflow.data_engine.ties import changed_audio
 from asrflow.io.rows import SPLITS, merged_manifest, read_rows
 from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
 from asrflow.store.integrity import stray_files
@@ -33,9 +35,14 @@ def verify_store(store: Store, refs: Sequence[str] = ()) -> VerifyResult:
     lineage = [each.path for artifact in chosen for each in (artifact, *store.ancestors(artifact))]
     folders = list(dict.fromkeys(lineage)) if refs else store.folders()
     damaged, decoded = {}, dict[str, _Decoded]()
-    with progress("Verifying", len(folders), "artifacts") as bar:
+    # A cache of its own, so that every file is really read, and once.
+    with TemporaryDirectory() as cache, progress("Verifying", len(folders), "artifacts") as bar:
         for folder in folders:
-            if damage := _damage_in(store, folder) or _unplayable_audio(store, folder, decoded):
+            if damage := (
+                _damage_in(store, folder)
+                or _unplayable_audio(store, folder, decoded)
+                or changed_audio(Artifact.open(folder), Path(cache))
+            ):
                 damaged[label_of(folder)] = damage
             bar.advance()
     return VerifyResult(len(folders), damaged)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser
 from asrflow.acoustic.families import open_recogniser
+from asrflow.acoustic.published.hub import model_digest
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.corpus.readers.listing import find_recordings
@@ -16,7 +17,9 @@ from asrflow.data_engine.inference import complete
 from asrflow.data_engine.inputs import FindText, check_inputs, digest_inputs
 from asrflow.data_engine.metrics import RowsMetrics
 from asrflow.data_engine.records import InputAudio, Segment, Worker
+from asrflow.data_engine.ties import refuse_changed_rows
 from asrflow.pipeline.decoding.models import devices_of, model_family
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import find_rows, manifest_of
 from asrflow.store.artifact import RECORD_NAME, Artifact, Job
@@ -51,6 +54,7 @@ def read_inputs(run: Run, stage: str, paths: Sequence[str], find_text: FindText)
         if artifact := run.given.get(label) or _artifact_at(run, word):
             inputs.artifacts[label] = artifact
             path = path if path.is_file() else manifest_of(artifact, "train")
+        refuse_changed_rows(path, run.cache_dir)
         found = list(find_recordings([path], run.cache_dir))
         if found[0].problem and found[0].recording.path == str(path):
             raise UserError(f"cannot {stage} {path}: {found[0].why_not}.")
@@ -114,20 +118,26 @@ def infer(
     worker: Callable[[Recogniser], Worker],
     depends_on: object,
     folder: Path,
+    beside: Sequence[InputAudio] = (),
 ) -> list[list[Segment]]:
     """`folder` is being built. `depends_on` is all but the model and audio that sways a worker."""
     options = Options(run.config.decoding.batch_seconds, language=run.config.text.language)
-    start = partial(_start, worker, run.model.path, options)
+    start = partial(_start, worker, run.model, options)
     return complete(
         audio,
         run.results_dir / stage / digest_json([run.model.digest, depends_on])[:32],
         lambda: Workers(start, devices_of(run.config), folder / f"{stage}.log"),
         _BATCHES_IN_A_TASK * options.batch_seconds,
         stage,
+        beside,
     )
 
 
 def _start(
-    worker: Callable[[Recogniser], Worker], model: Path, options: Options, device: str
+    worker: Callable[[Recogniser], Worker], model: TrainedModel, options: Options, device: str
 ) -> Worker:
-    return worker(open_recogniser(model, [device], options))
+    recogniser = open_recogniser(model.path, [device], options)
+    # Results are kept under its digest, which was taken before the audio was checked.
+    if model.artifact is None and model_digest(model.path) != model.digest:
+        raise UserError(f"{model.ref} was changed while the command ran. Run the command again.")
+    return worker(recogniser)

@@ -12,6 +12,7 @@ from asrflow.corpus.scan import Scan, made_audio, scan_sources
 from asrflow.corpus.settings import PARENT_DOMAIN, CorpusSettings, Source, is_of_parent_domain
 from asrflow.corpus.summary import warn_of_surprises
 from asrflow.data_engine.manifests import ROWS_FILE
+from asrflow.data_engine.ties import refuse_changed_source
 from asrflow.io.rows import SPLITS, merged_manifest
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job
@@ -69,6 +70,8 @@ def scan_corpus(
         sources, artifacts = with_manifests(getattr(corpus, split), split, Store(config.root))
         corpus, inputs = corpus.model_copy(update={split: sources}), inputs | artifacts
     scans = scan_sources(corpus, config.text.language, config.cache_dir, corpus.worker_count)
+    for scan in scans:
+        refuse_changed_source(scan, config.cache_dir)
     return corpus, scans, inputs
 
 

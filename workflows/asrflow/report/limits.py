@@ -37,7 +37,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Training:
-    """What a model's records hold. Earlier releases lack some figures, and a merge may be gone."""
+    """What a model's records hold. Some may lack figures, and a merge may be gone."""
 
     ref: str
     metrics: Figures

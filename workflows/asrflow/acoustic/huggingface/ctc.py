@@ -22,7 +22,9 @@ class HuggingFaceCtc(CtcModel):
         with loading(folder):
             self._extract = AutoFeatureExtractor.from_pretrained(folder)
             self._tokenizer = AutoTokenizer.from_pretrained(folder)
-            self._model = AutoModelForCTC.from_pretrained(folder).to(place, torch.float32).eval()
+            # Or the weights would be rounded to whichever type the config names.
+            model = AutoModelForCTC.from_pretrained(folder, dtype=torch.float32)
+            self._model = model.to(place).eval()
         # Their blank is the padding token, which may have any id.
         config = self._model.config
         self._their_ids = sorted(range(config.vocab_size), key=config.pad_token_id.__eq__)

@@ -50,8 +50,8 @@ class Whisper(Recogniser):
         with loading(folder):
             self._extract = AutoFeatureExtractor.from_pretrained(folder)
             self._tokenizer = AutoTokenizer.from_pretrained(folder)
-            model = WhisperForConditionalGeneration.from_pretrained(folder)
-            self._model, self._config = model.to(place, precision).eval(), model.generation_config
+            model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=precision)
+            self._model, self._config = model.to(place).eval(), model.generation_config
             # The token before this one is <|nospeech|>, which older files call <|nocaptions|>.
             self._no_timestamps = self._config.no_timestamps_token_id
         languages = getattr(self._config, "lang_to_id", None) or {}

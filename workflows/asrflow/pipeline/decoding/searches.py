@@ -146,6 +146,7 @@ class ChosenSearch:
 def chosen_search(run: Run) -> ChosenSearch:
     """With the weights as they are set, or else as an evaluation chooses them on dev."""
     settings = run.config.decoding
+    _refuse_what_the_model_cannot(run)
     describe_lookaheads(run.model, settings)
     sources = SearchSources.of(run)
     if not settings.is_tuned:

@@ -1,6 +1,5 @@
 """label: audio with no text in, rows that a teacher has transcribed out."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -10,6 +9,8 @@ from asrflow.acoustic.decoding.batching import spread_sample
 from asrflow.base.console import say
 from asrflow.base.files import digest_json
 from asrflow.corpus.audio.stream import Recording
+from asrflow.corpus.readers.listing import ListedRecording
+from asrflow.data_engine.inputs import check_inputs
 from asrflow.data_engine.label import Labeller, choose_min_score, judged
 from asrflow.data_engine.manifests import write_manifests
 from asrflow.data_engine.metrics import RowsMetrics, headline, summarise
@@ -19,7 +20,6 @@ from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.making_rows import infer, job_over, read_inputs
-from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job
 from asrflow.text.normalise import Normaliser
@@ -34,13 +34,13 @@ def prepare(run: Run) -> Job:
     inputs = read_inputs(run, "label", settings.paths, lambda _: "")
     inputs.content |= search.content
     inputs.artifacts |= search.inputs
-    if dev := _dev_sample(run.model) if settings.min_score == "auto" else []:
+    if dev := _dev_sample(run) if settings.min_score == "auto" else []:
         inputs.content["the teacher's dev set"] = digest_json([each.audio_id for each in dev])
 
     def build(folder: Path) -> RowsMetrics:
         start = partial(Labeller, search.load, settings.max_duration)
         depends_on = VERSION, (config.text.language, settings.max_duration), search.content
-        found = infer(run, "label", inputs.audio + dev, start, depends_on, folder)
+        found = infer(run, "label", inputs.audio, start, depends_on, folder, dev)
         found, on_dev = found[: len(inputs.audio)], found[len(inputs.audio) :]
         if (least := settings.min_score) == "auto":
             least = choose_min_score(family.sure, [each.score for each in chain(*on_dev)])
@@ -54,18 +54,15 @@ def prepare(run: Run) -> Job:
     return job_over(run, inputs, "label", VERSION, build)
 
 
-def _dev_sample(teacher: TrainedModel) -> list[InputAudio]:
+def _dev_sample(run: Run) -> list[InputAudio]:
     """Speech that shows how sure of itself this teacher usually is."""
-    rows = read_rows(merged_manifest(teacher.merge.path, "dev")) if teacher.merge else ()
-    return [
-        InputAudio(
-            Recording(row.audio_filepath, row.offset, row.duration, row.channel),
-            seconds=row.duration,
-            audio_id=row.fields["audio_id"],
-        )
+    rows = read_rows(merged_manifest(merge.path, "dev")) if (merge := run.model.merge) else ()
+    listed = [
+        ListedRecording(Recording(row.audio_filepath, row.offset, row.duration, row.channel))
         for row in spread_sample(rows, _DEV_SECONDS)
-        if os.path.exists(row.audio_filepath)
     ]
+    checked = check_inputs(listed, lambda _: "", run.config.corpus, run.cache_dir)
+    return [each for each in checked if not each.problem]
 
 
 def _summarise(artifact: Artifact) -> None:
