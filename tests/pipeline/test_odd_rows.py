@@ -12,6 +12,7 @@ import soundfile
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
+from asrflow.config.compose import compose_config
 from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.stages import evaluate
 from asrflow.pipeline.work import Work
@@ -56,7 +57,7 @@ def evaluate_and_validate(cli, trained, root, dev):
         result.json["evaluate"]["metrics"]["dev"],
     )
     merge = Store(root).input_of(Artifact.open(folder), "merge")
-    no_training_rows = SimpleNamespace(spread_rows=lambda _: ())
+    no_training_rows = SimpleNamespace(spread_rows=lambda _: (), text=compose_config([]).text)
     validator = Validator(merged_manifest(merge.path, "dev"), no_training_rows, ONE_RANK, 120)
     validation = validator.validate(AcousticModel.restore(trained.train.path / "model.nemo"))
     assert validation.counts.as_json().items() <= scores.items()
@@ -136,3 +137,15 @@ def test_the_chunk_settings_are_in_the_key_only_where_a_row_is_long(
     long = manifest_of(tmp_path / "long.json", long_row(tmp_path, rows_of(trained, "dev")))
     assert key(short) == key(short, "decoding.chunk_seconds=10")
     assert key(long) != key(long, "decoding.chunk_seconds=10")
+
+
+def test_capitals_and_marks_that_the_references_lack_are_no_errors(
+    cli, trained, trained_copy, tmp_path, monkeypatch
+):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    text = AcousticModel.text
+    monkeypatch.setattr(AcousticModel, "text", lambda *given: f"{text(*given).title()}!")
+    rows = [(row.audio_filepath, row.text) for row in rows_of(trained, "dev", 2)]
+    dev = manifest_of(tmp_path / "dev.json", *rows)
+    assert evaluate_and_validate(cli, trained, trained_copy, dev)[0]["wer"] < 0.3

@@ -1,7 +1,7 @@
 """Dev and test under the decoding that was asked for, and under those that it is set beside."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from asrflow.io.rows import Row
 from asrflow.scoring.errors import count_errors
 from asrflow.scoring.evaluation import lookahead_name
 from asrflow.scoring.sets import ASKED
+from asrflow.scoring.writing import Rewriter
 
 
 class _Variant(NamedTuple):
@@ -41,9 +42,9 @@ class Transcriber:
         model: Recogniser,
         settings: DecodingSettings,
         searches: Searches,
-        normalise: Callable[[str], str],
+        rewrite: Rewriter,
     ) -> None:
-        self._settings, self._normalise = settings, normalise
+        self._settings, self._rewrite = settings, rewrite
         self._model, self._searches = model, searches
         self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
 
@@ -122,7 +123,7 @@ class Transcriber:
             with audio_progress(description, sum(row.duration for row in new)) as advance:
                 found = self._model.transcribe_rows(new, advance, searches, keep)
             for variant, texts in zip(group, found, strict=True):
-                self._known[variant] |= zip(map(id, new), map(self._normalise, texts), strict=True)
+                self._known[variant] |= zip(map(id, new), self._rewrite(new, texts), strict=True)
         return [[self._known[variant][id(row)] for row in rows] for variant in variants]
 
 

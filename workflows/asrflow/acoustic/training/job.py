@@ -14,6 +14,7 @@ from asrflow.acoustic.settings import (
     TrainerSettings,
 )
 from asrflow.base.settings import Settings
+from asrflow.text.settings import TextSettings
 
 
 class _Resolved(Settings):
@@ -81,6 +82,8 @@ class TrainJob(BaseModel):
     optimiser_from: Path | None = None
     steps_before: int = 0
     """Those of the model that this run continues."""
+    text: TextSettings | None = None
+    """How the transcripts were written, for validation to score as `evaluate` does."""
 
     @property
     def workspace(self) -> Path:

@@ -14,6 +14,7 @@ from asrflow.acoustic.training.memory import is_out_of_gpu_memory
 from asrflow.base.console import warn
 from asrflow.io.rows import read_rows
 from asrflow.scoring.errors import ErrorCounts, count_errors
+from asrflow.scoring.writing import Rewriter
 
 _TRAINING_ROWS = 16
 
@@ -35,6 +36,7 @@ class Validation:
 class Validator:
     def __init__(self, manifest: Path, training: StepDataset, rank: Rank, seconds: float) -> None:
         self._rank, self._batch_seconds = rank, seconds
+        self._rewrite = Rewriter(training.text, has_learnt=True) if training.text else None
         self._in_chunks = False
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
         self._rows = rows[rank.index :: rank.world_size]
@@ -49,6 +51,8 @@ class Validator:
         train_cer = self._train_cer(recogniser)
         model.nemo.train()
         blank = sum(not text.strip() for text in hypotheses)
+        if self._rewrite:
+            hypotheses = self._rewrite(self._rows, hypotheses)
         mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
         rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
         return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)

@@ -97,6 +97,7 @@ def prepare(run: Run) -> Job:
         has_new_head=bool(parent and not parent.info.head),
         optimiser_from=optimiser_file,
         steps_before=settings.get("steps_before", 0),
+        text=config.text,
     )
     return training_job(run, job, VERSION, inputs, choices)
 

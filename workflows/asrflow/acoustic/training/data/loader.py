@@ -80,6 +80,7 @@ class StepDataset:
     ) -> None:
         self._job, self._index, self._sampler = job, index, sampler
         self._rank, self._device_seconds = rank, device_seconds
+        self.text = job.text
         self._tokenizer = load_tokenizer(job.tokenizer_folder)
         self._augmenter = Augmenter(job.augment)
         self._shards = ShardReader(job.shard_folder) if job.shard_folder else None

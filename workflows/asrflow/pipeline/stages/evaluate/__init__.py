@@ -23,7 +23,7 @@ from asrflow.pipeline.stages.evaluate.summary import explain_errors, headline, s
 from asrflow.scoring.sets import PARENT
 from asrflow.store.artifact import Artifact, Job, job_key
 
-VERSION = 2
+VERSION = 3
 
 
 def prepare(run: Run, for_export: bool = False) -> Job:

@@ -26,8 +26,9 @@ from asrflow.pipeline.stages.evaluate.parent import describe_parent, parent_text
 from asrflow.scoring.analysis import ScoredRow
 from asrflow.scoring.evaluation import Decoding, EvaluationMetrics
 from asrflow.scoring.sets import ASKED, PARENT, SetScorer
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
-from asrflow.text.normalise import Normaliser, plain_normaliser
+from asrflow.text.normalise import plain_normaliser
 from asrflow.text.scripts import is_unspaced
 
 
@@ -101,14 +102,13 @@ class Evaluation:
         config, settings = self.run.config, self.run.config.decoding
         tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
         model = open_model(self.run.model, config, tasks)
-        # A model from elsewhere may write the capitals and marks that the references have lost.
-        normalise = str if self.run.model.artifact else Normaliser(config.text)
-        transcriber = Transcriber(model, settings, self.sources.load(model), normalise)
+        rewrite = Rewriter(config.text, has_learnt=bool(self.run.model.artifact))
+        transcriber = Transcriber(model, settings, self.sources.load(model), rewrite)
         transcripts = transcriber.transcribe({s: rows[s] for s in HELD_OUT}, dev, by_character)
         if PARENT_DOMAIN in rows:
             model.set_mode(False, settings.lookahead_ms)
             texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
-            transcripts.texts[PARENT_DOMAIN] = {ASKED: [*map(normalise, texts)]}
+            transcripts.texts[PARENT_DOMAIN] = {ASKED: rewrite(rows[PARENT_DOMAIN], texts)}
         return transcripts
 
     def _describe_decoding(self, values: SearchValues) -> Decoding:

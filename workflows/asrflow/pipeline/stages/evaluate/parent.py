@@ -15,8 +15,8 @@ from asrflow.pipeline.decoding.models import devices_of
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import merge_job
 from asrflow.scoring.evaluation import ParentInfo
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
-from asrflow.text.normalise import Normaliser
 
 DOMAIN_MERGE = f"{PARENT_DOMAIN}_merge"
 
@@ -59,8 +59,8 @@ def parent_texts(
     """By set, written as the references are."""
     options = Options(config.decoding.batch_seconds, config.decoding.chunking)
     model = open_recogniser(file, devices_of(config)[:1], options)
-    normalise = Normaliser(config.text)
+    rewrite = Rewriter(config.text, has_learnt=False)
     return {
-        name: [*map(normalise, greedy_texts(model, each, f"transcribing {name} with the parent"))]
+        name: rewrite(each, greedy_texts(model, each, f"transcribing {name} with the parent"))
         for name, each in rows.items()
     }
