@@ -46,6 +46,14 @@ class Reading:
         self.watch(path)
         return os.path.isfile(path)
 
+    def header_of(self, audio: str) -> tuple[float, int]:
+        """A file's seconds and channels, which are 0 where it cannot be read."""
+        from asrflow.corpus.audio.check import check_file
+
+        self.watch(audio)
+        facts = check_file(audio, decode=False)
+        return facts.frames / (facts.rate or 1), facts.channels
+
     def expire(self) -> None:
         """Have the source read again next time, after a failure that may pass."""
         self.watched[""] = ABSENT + 1

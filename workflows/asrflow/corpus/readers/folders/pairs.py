@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers.fields import broken, unread
-from asrflow.corpus.readers.folders import tiers, transcripts
+from asrflow.corpus.readers.folders import annotations, transcripts
 from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX, File, Files
+from asrflow.corpus.readers.folders.transcripts import FindRecording
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import split_named
 from asrflow.corpus.records import Broken, Filtered, RawRow
@@ -19,7 +20,7 @@ from asrflow.io.records.cues import cues_in
 from asrflow.io.textfile import excerpt, is_undecoded
 
 
-def _read_subtitles(reading: Reading, path: Path) -> Iterator[RawRow]:
+def _read_subtitles(reading: Reading, path: Path, _find: FindRecording) -> Iterator[RawRow]:
     with reading.open(path) as file:
         for cue in cues_in(file):
             row = transcripts.timed_row(path, cue.line, cue.start, cue.end, cue.text, cue.speaker)
@@ -33,12 +34,12 @@ def _read_subtitles(reading: Reading, path: Path) -> Iterator[RawRow]:
 
 
 # A row's `audio` is the name of its recording, where the transcript states one.
-PARSERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
+PARSERS: dict[str, Callable[[Reading, Path, FindRecording], Iterator[RawRow]]] = {
     "clips": transcripts.read_text,
     "subtitles": _read_subtitles,
     "stm": transcripts.read_stm,
-    "textgrid": tiers.read_textgrid,
-    "elan": tiers.read_elan,
+    "textgrid": annotations.read_textgrid,
+    "elan": annotations.read_elan,
 }
 _RANKS = {suffix: rank for rank, suffix in enumerate(FORMAT_BY_SUFFIX)}
 _ABOUT_THE_CORPUS = re.compile(r"readme|licen[cs]e|copying|changelog|citation", re.IGNORECASE)
@@ -104,7 +105,12 @@ def _rows(reading: Reading, files: Files, pair: _Pair) -> Iterator[tuple[RawRow,
     if is_undecoded(transcript.path):
         yield RawRow(transcript.path, 1), None
         return
-    rows = PARSERS[pair.format](reading, Path(transcript.path))
+
+    def find(name: str) -> str | None:
+        found = files.named_by(transcript, name) if name else pair.recording
+        return found.path if found else None
+
+    rows = PARSERS[pair.format](reading, Path(transcript.path), find)
     row = None
     for row in rows:
         recording = files.named_by(transcript, row.audio) if row.audio else None

@@ -1,7 +1,7 @@
 """The rows of one plain transcript, or of one STM file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from asrflow.corpus.readers.fields import broken, set_segment, whole_text
@@ -9,13 +9,22 @@ from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, Filtered, RawRow
 from asrflow.io.textfile import excerpt, is_undecoded
 
+FindRecording = Callable[[str], str | None]
+"""The path of the recording that has a name. With no name, of the transcript's namesake."""
+
 # As in the label files of Audacity, HTK and TIMIT.
 _STARTS_WITH_TIMES = re.compile(r"\s*(?:\d+[.,]\d+\s+\d+[.,]\d+|0\s+\d{4,})\s")
-_STM_LABEL = re.compile(r"<(?!unk>)[^<>\s]*>(?:\s+|$)", re.IGNORECASE)
+_STM_LABEL = re.compile(r"<(?!unk>)[^<>\s]*(?:, [^<>]*)?>(?:\s+|$)", re.IGNORECASE)
+_STM_ALTERNATIVES = re.compile(r"\{([^{}/]*)/[^{}]*\}")
+# The null word, a hesitation, a pronunciation's number, and the utterance's id.
+_STM_NO_WORDS = re.compile(
+    r"(?<!\S)\(?(?:@|%hesitation|%bcn?ack)\)?(?!\S)|(?<=\S)\(\d+\)|\((?=\S*[\d_])(?=\S*[^\W\d])\S+\)$",
+    re.IGNORECASE,
+)
 _STM_SIDES = {"a": 0, "b": 1, "na": None, "<na>": None}
 
 
-def read_text(reading: Reading, path: Path) -> Iterator[RawRow]:
+def read_text(reading: Reading, path: Path, _find: FindRecording) -> Iterator[RawRow]:
     text, problem = whole_text(reading, path)
     if _STARTS_WITH_TIMES.match(text):
         problem = Broken.MALFORMED, f"it holds times, not only text: {excerpt(text)[:40]!r}"
@@ -32,7 +41,7 @@ def timed_row(
     return row
 
 
-def read_stm(reading: Reading, path: Path) -> Iterator[RawRow]:
+def read_stm(reading: Reading, path: Path, _find: FindRecording) -> Iterator[RawRow]:
     """NIST's lines of `recording channel speaker start end <label> text`."""
 
     def lines() -> Iterator[tuple[int, str]]:
@@ -51,8 +60,12 @@ def read_stm(reading: Reading, path: Path) -> Iterator[RawRow]:
 
 def _stm_row(path: Path, line: int, fields: list[str], first_channel: int) -> RawRow:
     recording, channel, speaker, start, end, text = [*fields, ""][:6]
-    label = _STM_LABEL.match(text)
-    row = timed_row(path, line, start, end, text[label.end() :] if label else text, speaker)
+    if label := _STM_LABEL.match(text):
+        text = text[label.end() :]
+    # Any one of `{ a / b }` is right, and each may hold further alternatives.
+    while (chosen := _STM_ALTERNATIVES.sub(r" \1 ", text)) != text:
+        text = chosen
+    row = timed_row(path, line, start, end, _STM_NO_WORDS.sub("", text), speaker)
     row.audio, row.extras = recording, {"label": label[0].strip()} if label else None
     if re.fullmatch("[0-9]{1,3}", channel):
         row.channel = int(channel) - first_channel
