@@ -16,7 +16,7 @@ import sentencepiece
 from asrflow.base.console import say, say_table
 from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import read_sizes, spell_tokens
-from asrflow.lm.text import read_sentences
+from asrflow.lm.building import read_sentences
 from asrflow.text.normalise import Normaliser
 from benchmarks.measure import describe_machine, measure, real_data
 

@@ -13,8 +13,8 @@ from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import perplexity
+from asrflow.lm.building import read_sentences
 from asrflow.lm.mixture import Mixture, Part
-from asrflow.lm.text import read_sentences
 from asrflow.scoring.errors import count_errors
 from asrflow.text.normalise import Normaliser
 from asrflow.text.subtitles import Word

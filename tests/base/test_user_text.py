@@ -12,8 +12,8 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers.listing import listed_rows
 from asrflow.io import textfile
+from asrflow.lm.building import read_sentences
 from asrflow.lm.own_arpa import copy_arpa
-from asrflow.lm.text import read_sentences
 from asrflow.tokenizer.counting import TextInput, count_text
 
 TEXTS = ["größe zählt", 'ja, "so" ist es', "# 1 im land"]

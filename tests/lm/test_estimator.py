@@ -8,11 +8,11 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
 from asrflow.lm.arpa import perplexity, read_sizes, spell_tokens
+from asrflow.lm.building import choose_pruning, read_sentences, spell_words
 from asrflow.lm.counting import count_ngrams
 from asrflow.lm.estimators import choose_estimator, estimate_builtin, estimate_lmplz
 from asrflow.lm.held_out import HeldOut
 from asrflow.lm.kneser_ney import discounts
-from asrflow.lm.text import choose_pruning, read_sentences, spell_words
 from tests.lm.ngrams import probability, random_sentences, read_arpa
 
 
@@ -48,7 +48,7 @@ def test_worked_example(build):
     backed_off = bigrams["<s>", "a"] * backoffs["a"] ** 2 * unigrams["a"] * unigrams["</s>"]
     assert perplexity(arpa, ["a a"]).value == pytest.approx(backed_off ** (-1 / 3), rel=1e-4)
     assert perplexity(arpa, ["a zebra"]).unknown_rate == 0.5
-    assert perplexity(arpa, []) is None
+    assert perplexity(arpa, []).value is None
 
 
 def test_discounts_follow_the_counts_of_counts():

@@ -9,7 +9,7 @@ from asrflow.config.compose import compose_config
 from asrflow.config.schema import typed_config
 from asrflow.lm.arpa import perplexity
 from asrflow.lm.backoff import BackoffModel
-from asrflow.lm.estimators import estimate_builtin, estimate_model, write_model
+from asrflow.lm.estimators import estimate_builtin, estimate_model
 from asrflow.lm.mixing import LEAST_SHARE, fit_shares, interpolate
 from asrflow.lm.mixture import Mixture, Part
 from asrflow.pipeline.stages import lm
@@ -29,7 +29,7 @@ def text_file(path, sentences):
 
 
 def as_table(model, path):
-    write_model(path, model.vocabulary, model.as_orders())
+    model.write(path)
     return read_arpa(path)
 
 

@@ -176,7 +176,7 @@ def test_workers_count_what_one_process_counts(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "fate",
     [
-        "import json, os, sys; json.load(sys.stdin); os.kill(os.getpid(), 9)",
+        "import os; os.kill(os.getpid(), 9)",
         "import resource; resource.setrlimit(resource.RLIMIT_DATA, (30_000_000,) * 2)\n"
         + spe.TRAINER,
     ],
@@ -189,6 +189,6 @@ def test_running_out_of_memory_names_a_sample_size(tmp_path, monkeypatch, fate):
 
 
 def test_any_other_failure_is_passed_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(spe, "TRAINER", "import sys; sys.stdin.read(); sys.exit('no luck')")
+    monkeypatch.setattr(spe, "TRAINER", "import sys; sys.exit('no luck')")
     with pytest.raises(AsrflowError, match=r"(?s)SentencePiece failed.*no luck"):
         built(tmp_path, GERMAN)

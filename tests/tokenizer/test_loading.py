@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from asrflow.base.errors import UserError
-from asrflow.tokenizer.loading import load_tokenizer, tokenizer_files, tokenizer_from_nemo
+from asrflow.tokenizer.loading import load_tokenizer, tokenizer_files, write_tokenizer
 from tests.support.sentences import GERMAN, built
 
 MODEL_ONLY = b"tokenizer: {type: bpe, model_path: 'nemo:1f_tokenizer.model'}"
@@ -25,7 +25,8 @@ def test_listings_missing_from_a_nemo_file_are_made_from_the_model(tmp_path, kin
     built(original, GERMAN, kind=kind, user_defined_symbols=["<x>"])
     model = (original / "tokenizer.model").read_bytes()
     members = {"model_config.yaml": MODEL_ONLY, "1f_tokenizer.model": model}
-    assert tokenizer_from_nemo(archive(tmp_path / "m.nemo", members), taken).kind == kind
+    files = tokenizer_files(archive(tmp_path / "m.nemo", members))
+    assert write_tokenizer(files, taken).kind == kind
     for name in ("tokenizer.model", "tokenizer.vocab", "vocab.txt"):
         assert (taken / name).read_bytes() == (original / name).read_bytes()
 

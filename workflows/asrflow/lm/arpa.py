@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -153,14 +152,13 @@ def write_model(path: Path, vocabulary: Sequence[bytes], orders: Sequence[Smooth
         file.write(b"\n\\end\\\n")
 
 
-@dataclass(frozen=True)
-class Perplexity:
-    value: float
+class Perplexity(NamedTuple):
+    value: float | None = None
     """For each known word and each sentence's end."""
-    unknown_rate: float
+    unknown_rate: float | None = None
 
 
-def perplexity(path: Path, sentences: Iterable[str]) -> Perplexity | None:
+def perplexity(path: Path, sentences: Iterable[str]) -> Perplexity:
     """Keeps only the n-grams that these sentences need, so the model may be of any size."""
     order = len(read_sizes(path))
     windows = []
@@ -168,7 +166,7 @@ def perplexity(path: Path, sentences: Iterable[str]) -> Perplexity | None:
         words = ["<s>", *filter(None, sentence.split(" ")), "</s>"]
         windows += [words[max(0, end - order) : end] for end in range(2, len(words) + 1)]
     if not windows:
-        return None
+        return Perplexity()
     wanted = {" ".join(window[start:]) for window in windows for start in range(len(window))}
     known = {
         ngram: (float(value), float(backoff or 0))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import Entry, numbers_of, read_entries, read_unigrams
+from asrflow.lm.arpa import Entry, numbers_of, read_entries, read_unigrams, write_model
 from asrflow.lm.kneser_ney import Floats, SmoothedNgrams
 
 Nodes = NDArray[np.int64]
@@ -116,7 +116,7 @@ class BackoffModel:
             found, nodes = self.follow(np.where(is_start, ROOT, np.roll(nodes, 1)), words)
         return found[~is_start]
 
-    def as_orders(self) -> list[SmoothedNgrams]:
+    def write(self, arpa: Path) -> None:
         orders, first_context = [], ROOT
         for span in self.spans:
             contexts, words = split_keys(self.keys[span])
@@ -131,7 +131,7 @@ class BackoffModel:
             )
             first_context = span.start
         orders[-1].log_backoff = None
-        return orders
+        write_model(arpa, self.vocabulary, orders)
 
     def _find(self, keys: Nodes) -> tuple[Nodes, NDArray[np.bool_]]:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)

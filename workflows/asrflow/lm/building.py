@@ -8,20 +8,26 @@ from pathlib import Path
 from asrflow.base.console import note, progress, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json_lines
+from asrflow.base.settings import Choice
+from asrflow.io.records.sentences import sentence_blocks
+from asrflow.io.textfile import open_text
 from asrflow.lm.arpa import spell_tokens
+from asrflow.lm.counting import SPECIAL_WORDS
 from asrflow.lm.estimators import choose_estimator
 from asrflow.lm.held_out import HeldOut
 from asrflow.lm.metrics import LmMetrics, Unspellable
 from asrflow.lm.mixture import TRAINING_TEXT, Mixture, Part, Spellings
 from asrflow.lm.own_arpa import Tokenizer, arpa_words, can_spell, copy_arpa
 from asrflow.lm.settings import LmSettings
-from asrflow.lm.text import read_sentences, spell_words
 from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
 from asrflow.text.unspelt import UnspeltNumbers
 
 UNSPELLABLE_FILE = "unspellable.txt"
 _NAMED_WORDS = 5
+# From this many characters, these thresholds.
+_PRUNING = ((100_000_000, [0, 1, 2]), (1_000_000, [0, 0, 1]), (0, [0]))
+_GZIP_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,6 @@ class LmRequest:
     manifests: Mapping[str, Path]
     """Merged ones, by split."""
     train_characters: int
-    characters: int
-    """Of all the text, roughly."""
     prune: Sequence[int]
     by_character: bool
     is_foreign: bool
@@ -40,7 +44,7 @@ class LmRequest:
 
     def build(self, tokenizer: Tokenizer | None, folder: Path) -> LmMetrics:
         settings, arpa = self.settings, self.settings.arpa
-        estimator = choose_estimator(settings, self.characters)
+        estimator = choose_estimator(settings, text_size(settings, self.train_characters))
         # Beside lm.arpa alone, a model of the training text would pass for the user's own.
         has_text = bool(settings.text) or not arpa
         spellings: dict[str, Callable[[str], str]] = {}
@@ -121,3 +125,44 @@ def _list_unspellable(folder: Path, tokenizer: Tokenizer) -> Unspellable:
     if words:
         (folder / UNSPELLABLE_FILE).write_text("".join(f"{w}\n" for w in words), encoding="utf-8")
     return Unspellable(len(words), words[:_NAMED_WORDS])
+
+
+def text_size(settings: LmSettings, train_characters: int) -> int:
+    """In characters, roughly."""
+    size = train_characters
+    for text in settings.text:
+        with text.path.open("rb") as file:
+            size += text.path.stat().st_size * (_GZIP_RATIO if file.read(2) == b"\x1f\x8b" else 1)
+    return size
+
+
+def choose_pruning(characters: int) -> Choice:
+    """Decoders load the whole model at each start, so it must not grow with the text."""
+    thresholds = next(values for least, values in _PRUNING if characters >= least)
+    kept = "every n-gram is kept" if thresholds == [0] else "rare long n-grams are dropped"
+    return Choice("lm.prune", thresholds, f"about {characters:,} characters of text: {kept}")
+
+
+def spell_words(sentence: str, by_character: bool) -> str:
+    """A sentence as the word model sees it. A script without spaces is modelled by character."""
+    words = sentence.split()
+    if "<" in sentence:
+        words = [word for word in words if word not in SPECIAL_WORDS]
+    return " ".join("".join(words) if by_character else words)
+
+
+def read_sentences(
+    path: Path,
+    normalise: Callable[[str], str],
+    held_out: HeldOut | None = None,
+    on_read: Callable[[int], None] = lambda size: None,
+) -> Iterator[str]:
+    """The normalised lines of a user's file, without the dev and test sentences in them."""
+
+    def blocks() -> Iterator[list[str]]:
+        with open_text(path) as file:
+            for block in sentence_blocks(file):
+                yield block.sentences()
+                on_read(file.newly_read())
+
+    return (held_out or HeldOut()).others(blocks(), normalise)

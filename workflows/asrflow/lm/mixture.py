@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import perplexity, read_sizes, write_model
+from asrflow.lm.arpa import perplexity, read_sizes
 from asrflow.lm.backoff import BackoffModel
 from asrflow.lm.estimators import ESTIMATORS, estimate_model
 from asrflow.lm.grouping import Groups, group_files
@@ -89,7 +89,7 @@ class Mixture:
                 shares = fit_shares([model.probabilities(dev) for model in models])
             mixed = interpolate(models, shares)
             del models
-            write_model(arpa, mixed.vocabulary, mixed.as_orders())
+            mixed.write(arpa)
         elif parts[0].is_model:
             parts[0].files[unit].rename(arpa)
         else:
@@ -100,16 +100,11 @@ class Mixture:
                 f"lm.prune={list(self.prune)} leaves {arpa.name} nothing but unigrams. "
                 "Lower it, or give more text with lm.text=."
             )
-        measured = perplexity(arpa, dev)
-        return ArpaMetrics(
-            sizes,
-            measured.value if measured else None,
-            measured.unknown_rate if measured else None,
-            [
-                Share(part.name, part.sentences, share / sum(shares))
-                for part, share in zip(parts, shares, strict=True)
-            ],
-        )
+        sources = [
+            Share(part.name, part.sentences, share / sum(shares))
+            for part, share in zip(parts, shares, strict=True)
+        ]
+        return ArpaMetrics(sizes, *perplexity(arpa, dev), sources)
 
     def regrouped(self, order: int, dev: Sequence[str]) -> "Mixture":
         """With the files that have no weight, and are parts of one text, pooled."""
@@ -131,9 +126,7 @@ class Mixture:
 
         groups = group_files([part.files["words"] for part in loose], dev_perplexity)
         in_place_of = {loose[group[0]]: pooled(group) for group in groups} | {p: p for p in fixed}
-        return replace(
-            self, parts=[in_place_of[part] for part in self.parts if part in in_place_of]
-        )
+        return replace(self, parts=[in_place_of[p] for p in self.parts if p in in_place_of])
 
     def _model(self, part: Part, unit: str, order: int) -> BackoffModel:
         if part.is_model:

@@ -7,15 +7,7 @@ from typing import Protocol
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
-from asrflow.lm.arpa import (
-    MARKERS,
-    Entry,
-    read_entries,
-    read_sizes,
-    read_unigrams,
-    write_entries,
-    write_model,
-)
+from asrflow.lm.arpa import MARKERS, Entry, read_entries, read_sizes, read_unigrams, write_entries
 from asrflow.lm.backoff import BackoffModel
 from asrflow.lm.mixing import merge_words
 from asrflow.text.scripts import is_unspaced
@@ -70,8 +62,8 @@ def copy_arpa(source: Path, target: Path, respell: Callable[[str], str] = str) -
         )
     if len(set(words.values())) < len(words):
         model = BackoffModel.read(source)
-        model = merge_words(model, [words[word.decode()].encode() for word in model.vocabulary])
-        return write_model(target, model.vocabulary, model.as_orders())
+        spellings = [words[word.decode()].encode() for word in model.vocabulary]
+        return merge_words(model, spellings).write(target)
 
     def respelt(entry: Entry) -> Entry:
         return entry[0], " ".join([words.get(w, w) for w in entry[1].split(" ")]), entry[2]

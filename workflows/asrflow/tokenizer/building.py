@@ -19,8 +19,8 @@ from asrflow.tokenizer.counting import (
     trainable,
 )
 from asrflow.tokenizer.loading import load_tokenizer, write_lines
-from asrflow.tokenizer.request import TokenizerRequest, reserved_pieces
-from asrflow.tokenizer.spe import TooFewPieces, TooMuchText, train_sentencepiece
+from asrflow.tokenizer.request import TokenizerRequest
+from asrflow.tokenizer.spe import TooMuchText, train_sentencepiece
 from asrflow.tokenizer.wordpiece import train_wordpiece
 
 _SAMPLE_THAT_USUALLY_FITS = 1_000_000
@@ -52,8 +52,6 @@ def build_tokenizer(
                 names = ", ".join(str(source.path) for source in sources)
                 raise UserError(f"there is no text to learn from in {names}.")
             learnt = _train(request, whole, document, folder, scratch)
-    except TooFewPieces as error:
-        raise UserError(_too_few_pieces(request, error.least)) from None
     except TooMuchText:
         raise UserError(
             "the text is too large for SentencePiece's unigram trainer. Try "
@@ -122,33 +120,17 @@ def _smaller_sample(request: TokenizerRequest, whole: TextCounts) -> str:
     return request.option("sample_size", size)
 
 
-def _too_few_pieces(request: TokenizerRequest, least: int) -> str:
-    settings = request.settings
-    needs = {
-        "wpe": "every character needs a piece, and most a second one (##x) for within a word",
-        "word": "a vocabulary needs at least one word",
-    }.get(settings.kind, "every character of the text needs a piece")
-    return (
-        f"{request.option('vocab_size', request.vocab_size)} is too small: {needs}, beside "
-        f"{reserved_pieces(settings)} reserved. "
-        f"The least that works is {request.option('vocab_size', least)}."
-    )
-
-
 def _warn_of_folding(request: TokenizerRequest, words: Counter[str]) -> None:
     """Where NeMo's normalisation rules alter more than case."""
-    lower_case = request.settings.lower_case
     normalise = SentencePieceNormalizer(
         rule_name=request.normalisation, add_dummy_prefix=False, escape_whitespaces=False
     ).Normalize
-    altered = Counter(
-        {
-            word: count
-            for word, count in words.items()
-            if not (word.isascii() and word.isprintable())
-            and normalise(word).split() != (word.lower() if lower_case else word).split()
-        }
-    )
+    altered: Counter[str] = Counter()
+    for word, count in words.items():
+        if not (word.isascii() and word.isprintable()):
+            expected = word.lower() if request.settings.lower_case else word
+            if normalise(word).split() != expected.split():
+                altered[word] = count
     if not altered:
         return
     examples = ", ".join(

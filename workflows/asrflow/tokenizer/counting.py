@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
+
+import regex
 
 from asrflow.base.console import progress
 from asrflow.base.parallel import parallel_map, usable_cores
@@ -19,7 +20,7 @@ from asrflow.io.textfile import open_text
 _MOST_WORKERS = 8
 # SentencePiece's BPE aborts on a word of 65,536 characters. Its default limit for a line is this.
 _LONGEST_WORD = 4192
-_OVERLONG_WORD = re.compile(rf"(?:(?<= )|^)[^ ]{{{_LONGEST_WORD + 1},}}")
+_OVERLONG_WORD = regex.compile(rf"(?:\G|(?<= ))[^ ]{{{_LONGEST_WORD}}}(?=[^ ])")
 # SentencePiece skips a whole sentence for one of these, its own mark for an unknown character.
 _RESERVED = "▅"
 
@@ -73,7 +74,21 @@ def count_text(
     With `characters_only` the words are just the distinct characters outside the symbols
     `without`, which takes no memory to speak of.
     """
-    count = partial(_count_block, document is not None, characters_only, without)
+
+    def count(source: TextInput, block: Block) -> tuple[TextCounts, bytes]:
+        texts = block.sentences()
+        if source.normalise:
+            texts = list(map(source.normalise, texts))
+        sentences = [line for line in "\n".join(texts).split("\n") if line]
+        if not sentences:
+            return TextCounts(), b""
+        text = " ".join(sentences)
+        if "\t" in text or _RESERVED in text or max(map(len, sentences)) > _LONGEST_WORD:
+            text = " ".join(map(trainable, sentences))
+        words = set(_without(without, text)) - {" "} if characters_only else text.split(" ")
+        lines = "\n".join([*sentences, ""]).encode() if document else b""
+        return TextCounts(Counter(words), len(sentences)), lines
+
     total = TextCounts()
     with document.open("wb") if document else nullcontext() as file:
         for counts, lines in map_blocks(count, sources, workers, "reading text"):
@@ -84,32 +99,10 @@ def count_text(
     return total
 
 
-def _count_block(
-    keep_lines: bool, characters_only: bool, without: Sequence[str], source: TextInput, block: Block
-) -> tuple[TextCounts, bytes]:
-    texts = block.sentences()
-    if source.normalise:
-        texts = list(map(source.normalise, texts))
-    sentences = [line for line in "\n".join(texts).split("\n") if line]
-    if not sentences:
-        return TextCounts(), b""
-    text = " ".join(sentences)
-    if "\t" in text or _RESERVED in text or max(map(len, sentences)) > _LONGEST_WORD:
-        text = " ".join(map(trainable, sentences))
-    words = Counter(set(_without(without, text)) - {" "} if characters_only else text.split(" "))
-    lines = "\n".join([*sentences, ""]).encode() if keep_lines else b""
-    return TextCounts(words, len(sentences)), lines
-
-
 def trainable(sentence: str) -> str:
     """The sentence in a form that SentencePiece neither skips nor fails on."""
     sentence = sentence.replace("\t", " ").replace(_RESERVED, " ")
-    return _OVERLONG_WORD.sub(_cut, sentence) if len(sentence) > _LONGEST_WORD else sentence
-
-
-def _cut(word: re.Match[str]) -> str:
-    starts = range(0, len(word[0]), _LONGEST_WORD)
-    return " ".join(word[0][start : start + _LONGEST_WORD] for start in starts)
+    return _OVERLONG_WORD.sub(r"\g<0> ", sentence) if len(sentence) > _LONGEST_WORD else sentence
 
 
 def count_characters(words: Mapping[str, int], without: Sequence[str] = ()) -> Counter[str]:

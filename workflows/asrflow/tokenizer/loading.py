@@ -1,11 +1,10 @@
 """Loading a tokenizer from a folder or a `.nemo` file, with NeMo's ids but without NeMo."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
@@ -24,33 +23,12 @@ _NEMO_CONFIG_KEYS = {
 }
 
 
-class Tokenizer(ABC):
-    nemo_type: Literal["bpe", "wpe"]
-    kind: str
-    """bpe, unigram, char, word or wpe."""
-    pieces: list[str]
-    """By id."""
-    unknown_id: int
-    special_ids: frozenset[int]
-    """Ids that are no piece of text: unknown, padding, control symbols, fallback bytes."""
-
-    @abstractmethod
-    def encode(self, text: str) -> list[int]: ...
-
-    @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-    @abstractmethod
-    def unknown_characters(self, word: str) -> list[str]:
-        """The characters of `word` that no piece can spell."""
-
-
 def parse_model(serialised: bytes) -> Any:
     """SentencePiece's `ModelProto`, a class that protobuf makes at import."""
     return import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(serialised)
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer:
     nemo_type = "bpe"
 
     def __init__(self, model: Path) -> None:
@@ -64,18 +42,16 @@ class SentencePieceTokenizer(Tokenizer):
             raise UserError(
                 f"{model} is not a SentencePiece model ({error}). Build or copy it again."
             ) from error
-        proto = parse_model(serialised)
+        self.proto = proto = parse_model(serialised)
         self.kind = proto.trainer_spec.ModelType.Name(proto.trainer_spec.model_type).lower()
         self.pieces = [entry.piece for entry in proto.pieces]
-        self.scores = [entry.score for entry in proto.pieces]
         self.unknown_id = self.processor.unk_id()
         self.special_ids = frozenset(
             index
             for index, entry in enumerate(proto.pieces)
             if entry.type in (entry.UNKNOWN, entry.CONTROL, entry.UNUSED, entry.BYTE)
         )
-        self.symbols = {*proto.trainer_spec.control_symbols}
-        self.symbols.update(proto.trainer_spec.user_defined_symbols)
+        """Ids that are no piece of text."""
 
     def encode(self, text: str) -> list[int]:
         return self.processor.EncodeAsIds(text)
@@ -84,6 +60,7 @@ class SentencePieceTokenizer(Tokenizer):
         return self.processor.DecodeIds(list(map(int, ids)))
 
     def unknown_characters(self, word: str) -> list[str]:
+        """The characters of `word` that no piece can spell."""
         spelt = zip(self.processor.EncodeAsPieces(word), self.encode(word), strict=True)
         unknown = "".join(piece for piece, index in spelt if index == self.unknown_id)
         known = self._characters if self.kind == "word" else ()
@@ -95,11 +72,10 @@ class SentencePieceTokenizer(Tokenizer):
         return set("".join(ordinary))
 
 
-class WordPieceTokenizer(Tokenizer):
+class WordPieceTokenizer:
     """The cased BERT tokenizer that NeMo wraps around a vocabulary."""
 
-    nemo_type = "wpe"
-    kind = "wpe"
+    nemo_type = kind = "wpe"
 
     def __init__(self, vocab: Path) -> None:
         from tokenizers import BertWordPieceTokenizer
@@ -141,6 +117,9 @@ class WordPieceTokenizer(Tokenizer):
         ]
 
 
+Tokenizer = SentencePieceTokenizer | WordPieceTokenizer
+
+
 def load_tokenizer(folder: Path) -> Tokenizer:
     if (folder / SPE_MODEL_FILE).is_file():
         return SentencePieceTokenizer(folder / SPE_MODEL_FILE)
@@ -154,20 +133,6 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{line}\n" for line in lines)
-
-
-def add_missing_vocabularies(folder: Path) -> None:
-    """NeMo wants two listings beside a SentencePiece model, and both follow from the model."""
-    tokenizer = load_tokenizer(folder)
-    if not isinstance(tokenizer, SentencePieceTokenizer):
-        return
-    if not (folder / SCORES_FILE).exists():
-        scored = zip(tokenizer.pieces, tokenizer.scores, strict=True)
-        write_lines(folder / SCORES_FILE, (f"{piece}\t{score:g}" for piece, score in scored))
-    if not (folder / VOCAB_FILE).exists():
-        unlisted = {"<s>", "</s>", "<pad>", "<unk>", *tokenizer.symbols}
-        listed = (piece for piece in tokenizer.pieces if piece not in unlisted)
-        write_lines(folder / VOCAB_FILE, map(in_bert_spelling, listed))
 
 
 def in_bert_spelling(piece: str) -> str:
@@ -220,10 +185,19 @@ def write_tokenizer(files: dict[str, bytes], folder: Path) -> Tokenizer:
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    add_missing_vocabularies(folder)
-    return load_tokenizer(folder)
+    return add_missing_vocabularies(folder)
 
 
-def tokenizer_from_nemo(nemo_path: Path, folder: Path) -> Tokenizer:
-    """Make `folder` a tokenizer folder with the tokenizer of a `.nemo` file, and load it."""
-    return write_tokenizer(tokenizer_files_in_nemo(nemo_path), folder)
+def add_missing_vocabularies(folder: Path) -> Tokenizer:
+    """NeMo wants two listings beside a SentencePiece model, and both follow from the model."""
+    if not isinstance(tokenizer := load_tokenizer(folder), SentencePieceTokenizer):
+        return tokenizer
+    entries, spec = tokenizer.proto.pieces, tokenizer.proto.trainer_spec
+    if not (folder / SCORES_FILE).exists():
+        write_lines(folder / SCORES_FILE, (f"{e.piece}\t{e.score:g}" for e in entries))
+    if not (folder / VOCAB_FILE).exists():
+        symbols = {*spec.control_symbols, *spec.user_defined_symbols}
+        unlisted = {"<s>", "</s>", "<pad>", "<unk>", *symbols}
+        listed = (piece for piece in tokenizer.pieces if piece not in unlisted)
+        write_lines(folder / VOCAB_FILE, map(in_bert_spelling, listed))
+    return tokenizer

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +69,18 @@ def _times(counts: Mapping[Any, int], times: int) -> dict[Any, int]:
 def measure_fit(folder: Path, manifest: Path, digest: str, workers: int | Auto) -> TrainFit:
     """The fit of the tokenizer in `folder` to a merged manifest."""
     counts, tokenizer = FitCounts(), load_tokenizer(folder)
-    source = TextInput(manifest, is_manifest=True)
-    for part in map_blocks(partial(_measure_block, folder), [source], workers, "checking the fit"):
+
+    def measure(_: TextInput, block: Block) -> FitCounts:
+        part = FitCounts()
+        for row in map(json.loads, block.text.split("\n")):
+            needed = frames_needed(part.add_text(tokenizer, row["text"]))
+            part.seconds += row["duration"]
+            samples = round(row["duration"] * SAMPLE_RATE)
+            for factor in SUBSAMPLING_FACTORS:
+                part.unalignable[factor] += needed > encoder_frames(samples, factor)
+        return part
+
+    for part in map_blocks(measure, [TextInput(manifest, True)], workers, "checking the fit"):
         counts.absorb(part)
     pieces = counts.uses.total()
     return TrainFit(
@@ -109,18 +118,6 @@ def measure_words(folder: Path, words: Counter[str], lower_case: bool) -> FitCou
             text = word.lower() if lower_case else word
         counts.add_text(tokenizer, " ".join(text.split()), words[word])
     counts.words = words.total() - words[""]
-    return counts
-
-
-def _measure_block(folder: Path, _: TextInput, block: Block) -> FitCounts:
-    tokenizer = load_tokenizer(folder)
-    counts = FitCounts()
-    for row in map(json.loads, block.text.split("\n")):
-        needed = frames_needed(counts.add_text(tokenizer, row["text"]))
-        counts.seconds += row["duration"]
-        samples = round(row["duration"] * SAMPLE_RATE)
-        for factor in SUBSAMPLING_FACTORS:
-            counts.unalignable[factor] += needed > encoder_frames(samples, factor)
     return counts
 
 

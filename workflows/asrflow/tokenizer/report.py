@@ -12,49 +12,28 @@ from asrflow.tokenizer.metrics import Fit, TokenizerMetrics
 REPORT_FILE = "report.txt"
 _SHOWN = 12
 _CUT = "|"
+_LOSSES = ("changed rows", "unalignable at 4×", "at 8×")
 
 
 def format_report(metrics: TokenizerMetrics) -> str:
-    header = ("set", "rows", "pieces/word", "pieces/s", "unknown", "changed rows")
-    table = format_table(
-        (*header, "unalignable at 4×", "at 8×"),
-        [
-            (
-                split,
-                f"{fit.rows:,}",
-                *_lengths(fit),
-                format_rate(fit.unknown_rate),
-                f"{fit.changed_rows:,}",
-                *_unalignable(fit),
-            )
-            for split, fit in metrics.fits.items()
-        ],
-    )
+    header = ("set", "rows", "pieces/word", "pieces/s", "unknown", *_LOSSES)
+    rows = [
+        (split, f"{fit.rows:,}", *_lengths(fit), _unknown(fit), *_losses(fit))
+        for split, fit in metrics.fits.items()
+    ]
+    table = format_table(header, rows)
     findings = "\n".join(_findings(metrics))
     return "\n\n".join((_headline(metrics), table, findings, "\n".join(_samples(metrics)))) + "\n"
 
 
 def format_comparison(labels: Sequence[str], reports: Sequence[TokenizerMetrics]) -> str:
     header = ("tokenizer", "kind", "pieces", "pieces/word", "pieces/s", "rare pieces")
-    return format_table(
-        (*header, "unknown: dev", "test", "changed rows", "unalignable at 4×", "at 8×"),
-        [
-            (
-                label,
-                metrics.kind,
-                _size(metrics),
-                *_lengths(metrics.train),
-                f"{metrics.train.rare_pieces.count:,}",
-                *(
-                    format_rate(fit.unknown_rate if fit else None)
-                    for fit in (metrics.dev, metrics.test)
-                ),
-                f"{metrics.train.changed_rows:,}",
-                *_unalignable(metrics.train),
-            )
-            for label, metrics in zip(labels, reports, strict=True)
-        ],
-    )
+    rows = []
+    for label, metrics in zip(labels, reports, strict=True):
+        train, unknown = metrics.train, map(_unknown, (metrics.dev, metrics.test))
+        size, rare = _size(metrics), f"{train.rare_pieces.count:,}"
+        rows.append((label, metrics.kind, size, *_lengths(train), rare, *unknown, *_losses(train)))
+    return format_table((*header, "unknown: dev", "test", *_LOSSES), rows)
 
 
 def _size(metrics: TokenizerMetrics) -> str:
@@ -74,8 +53,12 @@ def _lengths(fit: Fit) -> list[str]:
     return ["-" if value is None else f"{value:.2f}" for value in values]
 
 
-def _unalignable(fit: Fit) -> list[str]:
-    return [f"{rows:,}" for rows in fit.unalignable_rows.values()]
+def _unknown(fit: Fit | None) -> str:
+    return format_rate(fit.unknown_rate if fit else None)
+
+
+def _losses(fit: Fit) -> list[str]:
+    return [f"{rows:,}" for rows in (fit.changed_rows, *fit.unalignable_rows.values())]
 
 
 def _findings(metrics: TokenizerMetrics) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.tokenizer.loading import BERT_SPECIALS, WORD_START
 from asrflow.tokenizer.settings import TokenizerSettings
@@ -44,6 +45,17 @@ class TokenizerRequest:
         if value is True:
             return f"--spe_{key}"
         return f"--{key}={value}" if key == "vocab_size" else f"--spe_{key}={value}"
+
+    def too_few_pieces(self, least: int) -> UserError:
+        needs = {
+            "wpe": "every character needs a piece, and most a second one (##x) for within a word",
+            "word": "a vocabulary needs at least one word",
+        }.get(self.settings.kind, "every character of the text needs a piece")
+        return UserError(
+            f"{self.option('vocab_size', self.vocab_size)} is too small: {needs}, beside "
+            f"{reserved_pieces(self.settings)} reserved. "
+            f"The least that works is {self.option('vocab_size', least)}."
+        )
 
 
 def marker_symbols(settings: TokenizerSettings) -> list[str]:

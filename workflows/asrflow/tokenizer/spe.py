@@ -3,12 +3,12 @@
 import json
 import re
 import signal
-import subprocess
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from typing import Any
 
 from asrflow.base.console import note, progress
@@ -29,8 +29,8 @@ _EVERY_CHARACTER = 0x110000
 # SentencePiece adds coverage up in 32 bits, and reaches 1.0 before characters this rare.
 _RAREST_SAFE_SHARE = 2**-22
 TRAINER = (
-    "import json, sys, sentencepiece\n"
-    "sentencepiece.SentencePieceTrainer.Train(**json.load(sys.stdin))"
+    "import json, sentencepiece\n"
+    "sentencepiece.SentencePieceTrainer.Train(**json.load(open('options.json')))"
 )
 _PIECES_SO_FAR = re.compile(r"Added: .*?size=(\d+)")
 _LEAST_SIZE = re.compile(r"smaller than required_chars\. \d+ vs (\d+)")
@@ -39,11 +39,6 @@ _NO_MEMORY = re.compile(
     "bad_alloc|MemoryError|[Cc]annot allocate memory"
     "|Resource temporarily unavailable|terminate called without an active exception"
 )
-
-
-class TooFewPieces(Exception):
-    def __init__(self, least: int) -> None:
-        self.least = least
 
 
 class TooMuchText(Exception):
@@ -71,14 +66,11 @@ def train_sentencepiece(
         at_risk = sorted(c for c in alphabet - {*settings.control_symbols} if seen[c] <= least)
         options["required_chars"] = "".join(at_risk)
         unseen = [character for character in at_risk if not seen[character]]
-    if sentences is None:
-        model = learn_from_counts(
-            words + Counter(unseen) if unseen else words, options, scratch, request.log
-        )
-    else:
-        model = _learn(chain(sentences, unseen), options, scratch, request.log)
+    words = words + Counter(unseen) if unseen else words
+    text = words if sentences is None else chain(sentences, unseen)
+    model = learn_pieces(request, text, options, scratch)
     if len(model.pieces) > request.vocab_size:
-        raise TooFewPieces(len(model.pieces))
+        raise request.too_few_pieces(len(model.pieces))
     for field in _INCIDENTAL:
         model.trainer_spec.ClearField(field)
     files = {
@@ -120,12 +112,6 @@ def _options(request: TokenizerRequest) -> dict[str, Any]:
     return options
 
 
-def learn_from_counts(
-    words: Mapping[str, int], options: Mapping[str, Any], scratch: Path, log: bool
-) -> Any:
-    return _learn(_table(words), {**options, "input_format": "tsv"}, scratch, log)
-
-
 def _table(words: Mapping[str, int]) -> Iterator[str]:
     """`word<TAB>count` lines that hold exactly the characters of the sentences.
 
@@ -143,41 +129,32 @@ def _table(words: Mapping[str, int]) -> Iterator[str]:
         odd = 0
 
 
-def _learn(lines: Iterable[str], options: Mapping[str, Any], scratch: Path, log: bool) -> Any:
-    write_lines(scratch / "input.txt", lines)
+def learn_pieces(
+    request: TokenizerRequest, text: Iterable[str], options: dict[str, Any], scratch: Path
+) -> Any:
+    """The model of some sentences, or of a `Counter` of words.
+
+    The trainer runs in a process of its own, so that its death can be explained.
+    """
+    if isinstance(text, Counter):
+        text, options = _table(text), options | {"input_format": "tsv"}
+    write_lines(scratch / "input.txt", text)
     files = {"input": "input.txt", "model_prefix": "tokenizer", "max_sentence_length": 1 << 30}
-    _run_trainer({**options, **files}, scratch, log)
-    return parse_model((scratch / SPE_MODEL_FILE).read_bytes())
-
-
-def _run_trainer(options: Mapping[str, Any], folder: Path, log: bool) -> None:
-    """In a process of its own, so that its death can be explained. It works in `folder`."""
+    (scratch / "options.json").write_text(json.dumps(options | files))
     last_lines: deque[str] = deque(maxlen=30)
-    merging = options["model_type"] == "bpe"
+    merging, pieces = options["model_type"] == "bpe", 0
     total, unit = (options["vocab_size"], "pieces") if merging else (None, "steps")
+    command = [sys.executable, "-c", TRAINER]
     with (
         progress("learning pieces", total, unit) as bar,
-        subprocess.Popen(
-            [sys.executable, "-c", TRAINER],
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process,
+        Popen(command, cwd=scratch, stdout=PIPE, stderr=STDOUT) as process,
     ):
-        assert process.stdin is not None
-        assert process.stdout is not None
         try:
-            json.dump(options, process.stdin)
-            process.stdin.close()
-            pieces = 0
-            for line in process.stdout:
-                last_lines.append(line.rstrip())
-                if log:
-                    note(line.rstrip())
-                if found := _PIECES_SO_FAR.search(line):
+            for line in process.stdout or ():
+                last_lines.append(said := line.decode(errors="replace").rstrip())
+                if request.log:
+                    note(said)
+                if found := _PIECES_SO_FAR.search(said):
                     bar.advance(int(found[1]) - pieces)
                     pieces = int(found[1])
                 elif not merging:
@@ -186,13 +163,14 @@ def _run_trainer(options: Mapping[str, Any], folder: Path, log: bool) -> None:
             process.kill()
             raise
     if process.returncode:
-        raise _failure(process.returncode, list(last_lines))
+        raise _failure(request, process.returncode, list(last_lines))
+    return parse_model((scratch / SPE_MODEL_FILE).read_bytes())
 
 
-def _failure(status: int, last_lines: list[str]) -> Exception:
+def _failure(request: TokenizerRequest, status: int, last_lines: list[str]) -> Exception:
     said = "\n".join(last_lines)
     if least := _LEAST_SIZE.search(said):
-        return TooFewPieces(int(least[1]))
+        return request.too_few_pieces(int(least[1]))
     if "Input corpus too large" in said:
         return TooMuchText()
     # SIGKILL is how the kernel and Slurm end a process that takes too much.

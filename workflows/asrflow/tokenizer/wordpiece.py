@@ -5,7 +5,7 @@ size, and caps the alphabet. So SentencePiece learns the merges, on words split 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from asrflow.tokenizer.loading import (
     write_lines,
 )
 from asrflow.tokenizer.request import TokenizerRequest
-from asrflow.tokenizer.spe import TooFewPieces, learn_from_counts
+from asrflow.tokenizer.spe import learn_pieces
 
 _LONGEST_BERT_WORD = 100
 
@@ -35,7 +35,7 @@ def train_wordpiece(
     doubled = _split_as_bert({character * 2: 1 for character in unsampled}, lower_case)
     letters = _letters([*split, *doubled])
     if len(BERT_SPECIALS) + len(letters) > request.vocab_size:
-        raise TooFewPieces(len(BERT_SPECIALS) + len(letters))
+        raise request.too_few_pieces(len(BERT_SPECIALS) + len(letters))
     options = {
         "model_type": "bpe",
         "vocab_size": request.vocab_size + len(letters),
@@ -46,7 +46,7 @@ def train_wordpiece(
         "split_by_number": False,
         "max_sentencepiece_length": _LONGEST_BERT_WORD,
     }
-    model = learn_from_counts(split, options, scratch, request.log)
+    model = learn_pieces(request, split, options, scratch)
     merged = (
         in_bert_spelling(entry.piece)
         for entry in model.pieces
@@ -66,11 +66,7 @@ def _split_as_bert(words: Mapping[str, int], lower_case: bool) -> Counter[str]:
     return parts
 
 
-def _letters(words: Iterable[str]) -> list[str]:
+def _letters(words: list[str]) -> list[str]:
     """Every character as a word's start, and as its continuation where the text has it so."""
-    first: set[str] = set()
-    later: set[str] = set()
-    for word in words:
-        first.add(word[0])
-        later.update(word[1:])
-    return [*sorted(first | later), *(CONTINUATION + letter for letter in sorted(later))]
+    later = sorted({letter for word in words for letter in word[1:]})
+    return [*sorted(set("".join(words))), *(CONTINUATION + letter for letter in later)]

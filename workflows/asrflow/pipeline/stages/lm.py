@@ -9,16 +9,15 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import merged_manifest
-from asrflow.lm.building import UNSPELLABLE_FILE, LmRequest
+from asrflow.lm.building import UNSPELLABLE_FILE, LmRequest, choose_pruning, text_size
 from asrflow.lm.metrics import LmMetrics
 from asrflow.lm.own_arpa import check_word_model
-from asrflow.lm.text import choose_pruning, estimate_characters
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import merge_inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job
 from asrflow.text.scripts import is_unspaced
-from asrflow.tokenizer.loading import Tokenizer, load_tokenizer, tokenizer_from_nemo
+from asrflow.tokenizer.loading import Tokenizer, load_tokenizer, tokenizer_files, write_tokenizer
 
 VERSION = 2
 
@@ -71,22 +70,13 @@ def prepare(run: Run) -> Job:
         tokenizer_source, content["tokenizer"] = tokenizer.path, tokenizer.digest(name)
 
     in_train = splits["train"].characters if "train" in splits else 0
-    characters = in_train + sum(estimate_characters(text.path) for text in settings.text)
-    choices = [choose_pruning(characters)] if settings.prune == "auto" else []
+    choices = [choose_pruning(text_size(settings, in_train))] if settings.prune == "auto" else []
     prune = keyed["lm"]["prune"] = choices[0].value if settings.prune == "auto" else settings.prune
     alphabet = "".join(split.alphabet for split in splits.values())
     by_character = keyed["lm"]["by_character"] = is_unspaced(config.text.language, alphabet)
     manifests = {name: merged_manifest(merge.path, name) for name, merge in merges.items()}
-    request = LmRequest(
-        settings,
-        config.text,
-        manifests,
-        in_train,
-        characters,
-        prune,
-        by_character,
-        bool(model_file),
-    )
+    foreign = bool(model_file)
+    request = LmRequest(settings, config.text, manifests, in_train, prune, by_character, foreign)
 
     def build(folder: Path) -> LmMetrics:
         metrics = request.build(_tokenizer(tokenizer_source, has_word_lm=bool(arpa)), folder)
@@ -109,33 +99,24 @@ def _tokenizer(source: Path, has_word_lm: bool) -> Tokenizer | None:
     if kind is None and has_word_lm:
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        return tokenizer_from_nemo(source, Path(scratch))
+        return write_tokenizer(tokenizer_files(source), Path(scratch))
 
 
 def summarise(artifact: Artifact) -> None:
     metrics = LmMetrics.of(artifact)
-    say_table(
-        ("model", "order", "n-grams", "dev perplexity", "unknown on dev"),
-        [
-            (
-                name,
-                len(model.ngrams),
-                f"{sum(model.ngrams):,}",
-                "-" if model.perplexity is None else f"{model.perplexity:,.2f}",
-                format_rate(model.unknown_rate),
-            )
-            for name, model in (("tokens.arpa", metrics.tokens), ("words.arpa", metrics.words))
-            if model
-        ],
-    )
-    if len(shares := metrics.words.shares) > 1:
-        say_table(
-            ("source", "sentences", "share of words.arpa"),
-            [
-                (s.source, f"{s.sentences:,}" if s.sentences else "-", f"{s.share:.3f}")
-                for s in shares
-            ],
-        )
+    rows = []
+    for name, model in (("tokens.arpa", metrics.tokens), ("words.arpa", metrics.words)):
+        if model:
+            perplexity = "-" if model.perplexity is None else f"{model.perplexity:,.2f}"
+            size, unknown = f"{sum(model.ngrams):,}", format_rate(model.unknown_rate)
+            rows.append((name, len(model.ngrams), size, perplexity, unknown))
+    say_table(("model", "order", "n-grams", "dev perplexity", "unknown on dev"), rows)
+    shares = [
+        (each.source, f"{each.sentences:,}" if each.sentences else "-", f"{each.share:.3f}")
+        for each in metrics.words.shares
+    ]
+    if len(shares) > 1:
+        say_table(("source", "sentences", "share of words.arpa"), shares)
     if metrics.tokens:
         use = "`asrflow evaluate` uses it with decoding=beam_lm or decoding=riva."
         say(f"From {metrics.sentences:,} sentences. {use}")

@@ -1,9 +1,8 @@
 """The tokenizer stage: from the merged training text to a folder that NeMo loads."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -166,9 +165,8 @@ def _copying_job(run: Run, files: dict[str, bytes], inputs: Mapping[str, Artifac
 def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> TokenizerMetrics:
     """Measure the new tokenizer, hold it to its promise, and write the report beside it."""
     tokenizer = load_tokenizer(folder)
-    fits = _fits(run, lambda split, _: _measure(run, folder, split))
     asked = request.vocab_size if request else None
-    metrics = TokenizerMetrics(tokenizer.kind, len(tokenizer.pieces), asked, **fits)
+    metrics = TokenizerMetrics(tokenizer.kind, len(tokenizer.pieces), asked, **_fits(run, folder))
     if metrics.train.changed_rows:
         loss = report.describe_loss(metrics.train)
         if request and request.lossless:
@@ -181,21 +179,24 @@ def _judge(run: Run, folder: Path, request: TokenizerRequest | None) -> Tokenize
     return metrics
 
 
-def _fits(run: Run, measure: Callable[[str, str], Any]) -> dict[str, Any]:
-    """By split. `measure` takes its name and its digest, and gives JSON values."""
-    return {
-        name: msgspec.convert(measure(name, split.digest), TrainFit if name == "train" else Fit)
-        if split.rows
-        else None
-        for name, split in MergeMetrics.of(run.need("merge")).splits.items()
-    }
-
-
-def _measure(run: Run, folder: Path, split: str) -> Any:
+def _fits(run: Run, folder: Path, built: Artifact | None = None) -> dict[str, Any]:
+    """By split. What a tokenizer that is `built` was not measured on is cached."""
     merge, workers = run.need("merge"), run.config.tokenizer.workers
-    digest = MergeMetrics.of(merge).splits[split].digest
-    fit = measure_fit(folder, merged_manifest(merge.path, split), digest, workers)
-    return msgspec.to_builtins(fit)
+    known = TokenizerMetrics.of(built).fits if built else {}
+
+    def fit(split: str, digest: str) -> Fit:
+        def measure() -> Any:
+            manifest = merged_manifest(merge.path, split)
+            return msgspec.to_builtins(measure_fit(folder, manifest, digest, workers))
+
+        if split in known and known[split].digest == digest:
+            return known[split]
+        cached = built and run.cache_dir / "tokenizer" / f"{built.key}-{split}-{digest}.json"
+        values = cached_json(cached, measure) if cached else measure()
+        return msgspec.convert(values, TrainFit if split == "train" else Fit)
+
+    splits = MergeMetrics.of(merge).splits
+    return {name: fit(name, split.digest) if split.rows else None for name, split in splits.items()}
 
 
 def _refresh(run: Run, artifact: Artifact) -> Artifact:
@@ -205,16 +206,10 @@ def _refresh(run: Run, artifact: Artifact) -> Artifact:
     built may since have been replaced. The folder keeps the report as built.
     """
     metrics = TokenizerMetrics.of(artifact)
-
-    def measure(split: str, digest: str) -> Any:
-        if (fit := metrics.fits.get(split)) and fit.digest == digest:
-            return msgspec.to_builtins(fit)
-        cached = run.cache_dir / "tokenizer" / f"{artifact.key}-{split}-{digest}.json"
-        return cached_json(cached, partial(_measure, run, artifact.path, split))
-
     if inherited := inheritance(run):
         metrics.from_parent = FromParent(inherited.choice.value, inherited.choice.reason)
-    return artifact.with_metrics(msgspec.structs.replace(metrics, **_fits(run, measure)))
+    fits = _fits(run, artifact.path, artifact)
+    return artifact.with_metrics(msgspec.structs.replace(metrics, **fits))
 
 
 def _summarise(tokenizer: Artifact) -> None:
