@@ -108,3 +108,14 @@ def test_a_command_that_starts_from_a_model_is_planned_from_it(cli, small_worksp
 
 def test_shards_do_not_hide_that_the_model_is_reused(plan):
     assert plan("shard.enabled=true")["train"]["action"] == "reuse"
+
+
+@pytest.mark.parametrize("flags", [[], ["--exact"]])
+def test_a_new_corpus_gets_the_table_of_auto_beside_another_model(cli, small_workspace, flags):
+    other = f"corpus.train={small_workspace.corpus.manifest('test')}"
+    printed = cli(
+        "plan", *flags, f"root={small_workspace.root}", other, small_workspace.corpus.overrides[1]
+    ).out
+    assert "Compared with" in printed
+    table = printed.partition("\nauto ")[2]
+    assert {"tokenizer.vocab_size", "model.optim.lr", "trainer.max_steps"} <= set(table.split())

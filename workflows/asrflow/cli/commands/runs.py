@@ -111,9 +111,12 @@ def plan_command(arguments: argparse.Namespace) -> Outcome:
         rows.append((step.stage, step.action, step.key or "-", first))
         rows += [("", "", "", reason) for reason in further]
     say_table(("stage", "action", "key", "why"), rows)
-    if first_choices := [c for step in steps if not step.compared_with for c in step.choices]:
-        rows_of_choices = [(c.key, format_value(c.value), c.reason) for c in first_choices]
-        say_table(("auto", "value", "why"), rows_of_choices)
+    # For the same corpus, the reasons above have each value that `auto` chooses anew.
+    shows_all = arguments.exact or any(s.stage == "merge" and s.action != "reuse" for s in steps)
+    if choices := [c for s in steps if shows_all or not s.compared_with for c in s.choices]:
+        say_table(
+            ("auto", "value", "why"), [(c.key, format_value(c.value), c.reason) for c in choices]
+        )
     if earlier := [step.compared_with for step in steps if step.compared_with]:
         say(f"Compared with {', '.join(earlier)}.")
     if not arguments.exact and any(step.action == "maybe" for step in steps):
