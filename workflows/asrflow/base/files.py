@@ -1,11 +1,15 @@
 """Digests, and writes that are whole or absent."""
 
+import atexit
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +46,24 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in it, once it has been made itself."""
+    return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)
+
+
+def writable(folder: Path) -> Path:
+    """`folder`; or, where that is read-only, a stand-in that lasts as long as this process."""
+    return folder if is_writable(folder) else _stand_ins() / digest_json(str(folder))[:16]
+
+
+@cache
+def _stand_ins() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="asrflow-"))
+    # Forked workers end without running this.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as scratch:
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
@@ -61,7 +83,8 @@ def cached_json(path: Path, make: Callable[[], Any]) -> Any:
             return entry["value"]
     # Through JSON, so that the first caller gets what later ones will.
     value = json.loads(json.dumps(make()))
-    write_json(path, {"sha256": digest_json(value), "value": value})
+    if is_writable(path.parent):
+        write_json(path, {"sha256": digest_json(value), "value": value})
     return value
 
 

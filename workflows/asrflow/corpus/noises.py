@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_json, replacing
+from asrflow.base.files import digest_json, replacing, writable
 from asrflow.base.parallel import usable_cores
 from asrflow.corpus.audio.converted import ConvertedAudio, converted_name
 from asrflow.corpus.audio.facts import Facts, State
@@ -24,7 +24,7 @@ def prepare_noises(manifest: Path, cache_dir: Path) -> tuple[Path, str]:
     """A manifest of 16 kHz mono clips under `cache_dir`, and a path-free digest of them."""
     if not manifest.is_file():
         raise UserError(f"augment.noise_manifest: {manifest} is not a file. Name a NeMo manifest.")
-    workers, folder = usable_cores(), cache_dir / "noises"
+    workers, folder = usable_cores(), writable(cache_dir / "noises")
     scan = scan_one(Source.model_validate({"path": manifest, "format": "nemo"}), cache_dir, workers)
     records, conversions, digest = [], [], hashlib.sha256()
     for clip, facts in _clips(scan):

@@ -16,7 +16,7 @@ from xxhash import xxh3_128
 
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_json, replacing
+from asrflow.base.files import digest_json, replacing, writable
 from asrflow.base.parallel import batched
 from asrflow.corpus.audio.facts import stamp
 from asrflow.corpus.readers.formats import read_rows
@@ -51,7 +51,9 @@ class SourceCache:
         made = (reading.runs_commands, reading.made_audio)
         identity = repr((_READERS_VERSION, layout.format, layout.paths, how, made))
         file = folder / f"{digest_json(identity)[:32]}.jsonl"
-        return cls(file, source.path, _fresh_index(file) or Index())
+        if not (index := _fresh_index(file)):
+            file = writable(folder) / file.name
+        return cls(file, source.path, index or Index())
 
     @property
     def is_filled(self) -> bool:

@@ -1,5 +1,6 @@
 """One pass through the stage graph with one config."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -182,11 +183,17 @@ class Run:
     def give_name(self, artifact: Artifact) -> None:
         if not self._gives_name:
             return
-        if folder := stage_named(artifact.stage).linked_from:
-            self._link(self.config.root / folder / self.config.name, artifact)
-        if self._model and self._model.artifact:
-            self.store.give_name(self.config.name, self._model.artifact)
-        self.store.give_name(self.config.name, artifact)
+        try:
+            if folder := stage_named(artifact.stage).linked_from:
+                self._link(self.config.root / folder / self.config.name, artifact)
+            if self._model and self._model.artifact:
+                self.store.give_name(self.config.name, self._model.artifact)
+            self.store.give_name(self.config.name, artifact)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EROFS):
+                raise
+            self._gives_name = False
+            note(f"The workspace is read-only, so name={self.config.name} is not recorded.")
 
     def _link(self, link: Path, artifact: Artifact) -> None:
         target = Path(os.path.relpath(artifact.path.resolve(), link.parent.resolve()))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asrflow.base.errors import UserError
+from asrflow.base.files import is_writable
 from asrflow.config.schema import Config
 from asrflow.corpus.audio.converted import LISTING_NAME, ConvertedAudio
 from asrflow.corpus.metrics import MergeMetrics
@@ -27,19 +28,23 @@ def merge_job(config: Config, corpus: CorpusSettings) -> Job:
     (corpus, scans, inputs), workers = scan_corpus(config, corpus), corpus.worker_count
     store = Store(config.root)
     converts = not (config.shard.enabled and corpus.train)
-    converted_audio = ConvertedAudio(store.folder / "converted", config.cache_dir, workers)
+
+    def converted_audio(artifacts: Path) -> ConvertedAudio:
+        return ConvertedAudio(artifacts / "converted", config.cache_dir, workers)
 
     def build(folder: Path) -> MergeMetrics:
         from asrflow.corpus.merge import MergePlan, merge
 
+        # A plan rehearses the merge in a store of its own, even if the workspace is read-only.
+        artifacts = store.folder if is_writable(store.folder / "merge") else folder.parents[1]
         plan = MergePlan(
             scans,
             corpus,
             config.text,
             converts,
-            converted_audio,
+            converted_audio(artifacts),
             temporary_audio=made_audio(config.cache_dir),
-            failure_copy=store.folder / "failed" / "rejected.jsonl",
+            failure_copy=artifacts / "failed" / "rejected.jsonl",
             workers=workers,
         )
         metrics = merge(plan, folder)
@@ -56,7 +61,7 @@ def merge_job(config: Config, corpus: CorpusSettings) -> Job:
         inputs,
     )
     if (built := store.folder / "merge" / job.key / LISTING_NAME).exists():
-        converted_audio.restore(built)
+        converted_audio(store.folder).restore(built)
     return job
 
 

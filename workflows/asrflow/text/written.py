@@ -13,6 +13,7 @@ from typing import Any
 
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
+from asrflow.base.files import writable
 from asrflow.text.scripts import base_language, is_unspaced
 from asrflow.text.subtitles import Word
 
@@ -50,7 +51,8 @@ class WrittenForm:
         if problem := written_form_obstacle(language):
             raise UserError(problem)
         self.language, self.version = base_language(language), installed_version()
-        self._compiled = cache_dir / "written_form" / f"{self.language}-{self.version}"
+        kept = cache_dir / "written_form" / f"{self.language}-{self.version}"
+        self._compiled = kept if kept.is_dir() else writable(kept)
 
     def rewrite(self, words: Sequence[Word]) -> list[Word]:
         return rewrite_words(words, self.convert, "" if is_unspaced(self.language, "") else " ")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from asrflow.base.files import replacing
+from asrflow.base.files import replacing, writable
 from asrflow.io.audio.formats import archive_entry
 
 ABSENT = 0
@@ -82,13 +82,13 @@ class FactsTable:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._kept, self._folder = folder, writable(folder)
 
     def look_up(self, stamps: Stamps) -> tuple[FactsArray, NDArray[np.bool_]]:
         """The facts for each stamp, and which of them are known."""
         facts, known = np.zeros(len(stamps), FACTS), stamps == ABSENT
         order = np.argsort(stamps)  # Searching in order is several times faster.
-        for path in self._folder.glob("*.facts"):
+        for path in {*self._kept.glob("*.facts"), *self._folder.glob("*.facts")}:
             keys, values = _load(path)
             if len(keys):
                 places = np.searchsorted(keys, stamps[order]).clip(max=len(keys) - 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.files import digest_file, digest_json, replacing
+from asrflow.base.files import digest_file, digest_json, is_writable, replacing, writable
 
 
 def made_once(
@@ -15,6 +15,8 @@ def made_once(
     checksum = path.with_suffix(".sha256")
     if path.exists() and checksum.exists() and checksum.read_bytes() == digest_file(path).encode():
         return path
+    if not is_writable(folder):
+        return made_once(writable(folder), recipe, write, suffix)
     # A file with no checksum is kept: a command that dithers would give other samples.
     if checksum.exists() or not path.exists():
         with replacing(path) as scratch:
