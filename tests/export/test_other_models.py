@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.export.nemo_copy import model_config
@@ -22,6 +22,7 @@ from tests.support.export import (
     needs_riva_tools,
     small_conformer,
     small_convolutional_model,
+    traces_in,
 )
 from tests.support.scoring import write_manifest
 
@@ -30,7 +31,10 @@ slow = pytest.mark.slow
 
 @slow
 def test_a_model_from_elsewhere_gets_what_can_be_done(tmp_path, cli, no_tools):
-    small_conformer(tmp_path, **FAST).save_to(tmp_path / "theirs.nemo")
+    nemo = small_conformer(tmp_path, **FAST)
+    with open_dict(nemo.cfg):
+        nemo.cfg.validation_ds = {"manifest_filepath": [f"{tmp_path}/dev.json"]}
+    nemo.save_to(tmp_path / "theirs.nemo")
     command = ("export", "--from", tmp_path / "theirs.nemo", f"root={tmp_path}/workspace")
     result = cli(*command, "--json")
     metrics = result.json["export"]["metrics"]
@@ -41,6 +45,7 @@ def test_a_model_from_elsewhere_gets_what_can_be_done(tmp_path, cli, no_tools):
     for hint in ("lm.arpa=", "corpus.dev=", "export.language_code", "trained elsewhere"):
         assert hint in result.err
     assert "not documented" not in result.err
+    assert not traces_in(Path(result.json["export"]["path"]), tmp_path)
 
     refused = cli(*command, "export.decoder=flashlight")
     assert refused.status == 2

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import chdir
@@ -40,6 +41,7 @@ from tests.support.export import (
     demo_rows,
     needs_riva_tools,
     run_client,
+    traces_in,
 )
 
 # All of these share one real export.
@@ -202,15 +204,22 @@ def test_the_card_states_the_facts(exported, trained):
         assert fact in card
 
 
-def test_nothing_but_the_stores_record_leads_back_to_this_machine(exported):
-    folder = exported.need("export").path
+def test_nothing_leads_back_to_this_machine(exported):
     trained_in = model_config(MODEL).tokenizer.dir.partition("/artifacts/")[0]
-    places = [str(place).encode() for place in (exported.config.root, DEMO_DIR, sys.prefix)]
-    for path in folder.rglob("*"):
-        assert not path.is_symlink()
-        if path.is_file() and path.name != "artifact.json":
-            content = path.read_bytes()
-            assert not [p for p in (*places, trained_in.encode()) if p in content], path
+    assert not traces_in(exported.need("export").path, exported.config.root, trained_in)
+
+
+def test_the_workspace_keeps_the_whole_record_and_a_copy_does_without(exported, root, cli):
+    made = exported.need("export")
+    assert made.hardware.host == socket.gethostname()
+    assert made.config["root"] == str(exported.config.root)
+
+    shutil.rmtree(root / "artifacts" / ".private")
+    shutil.copytree(made.path, root / "artifacts" / made.label)
+    assert "on another machine" in cli("show", made.label, f"root={root}").out
+    for command in (["verify"], ["plan", "seed=3"], ["gc"]):
+        assert cli(*command, f"root={root}").status == 0
+    assert "another workspace" in cli("reproduce", made.label, f"root={root}").err
 
 
 def test_the_client_alone_writes_what_was_scored(exported, tmp_path):
@@ -307,6 +316,8 @@ def test_with_the_tools_a_riva_file_is_written_and_its_key_stays_secret(
     assert found["graph"] == digest_file(folder / "onnx" / "model.onnx")
     restored = AcousticModel.restore(folder / "model.nemo").nemo
     assert locate(found["metadata"]["obj_cls"]) is type(restored)
+    assert not (folder / "riva" / "model.nemo").exists()
+    assert not traces_in(folder, root, find_tools().folder)
     assert "first-secret" not in result.out + result.err
     files = [path for path in root.rglob("*") if path.is_file()]
     assert not [path for path in files if b"first-secret" in path.read_bytes()]
@@ -337,6 +348,14 @@ def test_boosted_phrases_and_a_word_of_a_small_text_are_shipped(root, tmp_path, 
         exec(example, {})
     boosts = [call.args[1:] for call in riva.client.add_word_boosting_to_config.call_args_list]
     assert boosts == [(["alte laterne"], 40), (["möwenbrücke"], 20)]
+
+
+def test_an_lm_that_makes_dev_worse_is_not_shipped_unasked(root, tmp_path, no_tools):
+    (tmp_path / "own.arpa").write_text(ARPA)
+    run = pinned(root, f"lm.arpa={tmp_path}/own.arpa", "export.flashlight.beam_size=auto")
+    [decoder] = (each for each in export.prepare(run).choices if each.key == "export.decoder")
+    assert decoder.value == "greedy"
+    assert "raises dev's errors" in decoder.reason
 
 
 def test_the_riva_experiment_holds_auto_to_a_published_architecture(trained_copy):

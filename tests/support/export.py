@@ -1,7 +1,10 @@
 """Small models for export tests."""
 
+import re
+import socket
 import subprocess
 import sys
+import tarfile
 from itertools import islice
 
 import pytest
@@ -92,6 +95,23 @@ def run_client(folder, *arguments):
     done = subprocess.run(command, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
+
+
+def traces_in(folder, *places):
+    """The files, in archives too, that name one of these places, the code's, a host or an owner."""
+    host = re.escape(socket.gethostname())
+    paths = [re.escape(str(place)) for place in (*places, DEMO_DIR.parent, sys.prefix)]
+    trace, found = re.compile("|".join([f'"{host}"', *paths]).encode()), []
+    for path in folder.rglob("*"):
+        if path.is_symlink() or (path.is_file() and trace.search(path.read_bytes())):
+            found.append(path.name)
+        if path.suffix in (".nemo", ".riva"):
+            with tarfile.open(path) as archive:
+                for each in archive:
+                    content = archive.extractfile(each).read() if each.isfile() else b""
+                    if each.uname or each.gname or trace.search(content + each.name.encode()):
+                        found.append(f"{path.name}/{each.name}")
+    return found
 
 
 def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁a", "b")):

@@ -167,11 +167,13 @@ class Export:
     def _write_for_riva(self, facts: ModelFacts, precision: str) -> str | None:
         """Returns the place of the `.riva` file, if one is written."""
         riva, graph = self.folder / "riva", self.folder / "onnx" / GRAPH_NAME
-        _link_or_copy(self.folder / _MODEL, riva / _MODEL)
+        # This folder is handed on by itself, and the file holds the weights unencrypted.
+        if not self.key:
+            _link_or_copy(self.folder / _MODEL, riva / _MODEL)
         riva_file = None
         if self.tools:
             riva_file = f"riva/{file_stem(self.name)}.riva"
-            sources = (self.folder / riva_file, riva / _MODEL, graph, facts.model_class)
+            sources = (self.folder / riva_file, self.folder / _MODEL, graph, facts.model_class)
             write_riva_file(self.tools, *sources, self.key, external_weights(graph))
         if values := self.served.flashlight:
             write_json(riva / VALUES_NAME, values)
@@ -225,7 +227,7 @@ class Export:
                 f"{GRAPH_NAME} {format_rate(onnx_wer)}."
             )
         if metrics.encrypted:
-            yield "only the .riva file is encrypted; model.nemo and onnx/ hold the same weights."
+            yield "hand on only riva/: model.nemo and onnx/ hold the same weights unencrypted."
             yield (
                 "nemo2riva does not encrypt a speech recogniser's graph, so check that your "
                 "riva-build opens this one."

@@ -1,6 +1,8 @@
 """The `.nemo` file as an export ships it: a plain CTC model, which is the form that Riva takes."""
 
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -9,9 +11,11 @@ from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import note
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE, open_nemo, rewrite_nemo
+from asrflow.tokenizer.loading import parse_model
 
 _MODELS = "nemo.collections.asr.models"
 _OF_THE_TRANSDUCER = ("decoder", "joint", "decoding", "loss", "model_defaults")
+_ABSOLUTE = re.compile(r"(~|[A-Za-z]:|\w+:/)?[/\\][^/\\]")
 
 
 def model_config(nemo: Path) -> Any:
@@ -20,18 +24,17 @@ def model_config(nemo: Path) -> Any:
 
 
 def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) -> None:
-    """The same weights and tokenizer. The config loses the folder that the tokenizer came from.
+    """The same weights and tokenizer. The config loses every folder that it names.
 
     `lookahead` becomes the first of the model's, which NeMo and Riva take as its default.
     """
-    config, replaced = model_config(source), {}
+    config, replaced = model_config(source), dict(_tokenizers_without_paths(source))
     if ModelInfo.of_file(source).is_hybrid:
         from asrflow.acoustic.model.weights import ctc_side_of
 
         note("The model is a hybrid. Its encoder and CTC head are exported as a CTC model.")
         config, replaced[WEIGHTS_FILE] = _without_transducer(config), ctc_side_of(source)
-    if "dir" in (config.get("tokenizer") or ()):
-        config.tokenizer.dir = "."
+    config = OmegaConf.create(_without_folders(OmegaConf.to_container(config)))
     # Riva, unlike NeMo, does not count the vocabulary where the number is left open.
     if OmegaConf.select(config, "decoder.num_classes") == -1 and config.decoder.get("vocabulary"):
         config.decoder.num_classes = len(config.decoder.vocabulary)
@@ -47,6 +50,31 @@ def _without_transducer(hybrid: Any) -> Any:
     config |= {name: ctc[name] for name in ("decoder", "decoding") if name in ctc}
     config["target"] = f"{_MODELS}.EncDecCTCModel{'BPE' if 'tokenizer' in config else ''}"
     return OmegaConf.create(config)
+
+
+def _without_folders(value: Any, key: object = None) -> Any:
+    """Such as those of the tokenizer and of the training data. NeMo finds its own files by name."""
+    if key in ("vocabulary", "labels"):
+        return value
+    if isinstance(value, dict):
+        return {name: _without_folders(part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(part, key) for part in value]
+    if key == "dir" and value:
+        return "."
+    is_path = isinstance(value, str) and _ABSOLUTE.match(value)
+    return PureWindowsPath(value).name if is_path else value
+
+
+def _tokenizers_without_paths(nemo: Path) -> Iterator[tuple[str, bytes]]:
+    """SentencePiece notes in its model where it read the text and wrote the result."""
+    with open_nemo(nemo) as archive:
+        for name in (name for name in archive if name.endswith(".model")):
+            model = parse_model(archive.read(name))
+            model.trainer_spec.ClearField("input")
+            model.trainer_spec.ClearField("model_prefix")
+            model.normalizer_spec.ClearField("normalization_rule_tsv")
+            yield name, model.SerializeToString()
 
 
 def _put_first(encoder: Any, context: list[int]) -> None:

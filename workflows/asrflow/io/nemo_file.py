@@ -28,6 +28,9 @@ class NemoFile:
     def __contains__(self, name: str) -> bool:
         return name in self._members
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
     def read(self, name: str) -> bytes:
         file = self._archive.extractfile(self._members[name]) if name in self else None
         if file is None:
@@ -46,10 +49,11 @@ def open_nemo(nemo_path: Path) -> Iterator[NemoFile]:
 
 
 def rewrite_nemo(source: Path, target: Path, replaced: Mapping[str, bytes]) -> None:
-    """A copy in which the files of these names have other content."""
+    """A copy in which the files of these names have other content. It names no owner or time."""
     with tarfile.open(source) as original, tarfile.open(target, "w") as copy:
         for member in filter(tarfile.TarInfo.isfile, original):
-            content = original.extractfile(member)
+            content, header = original.extractfile(member), tarfile.TarInfo(member.name)
+            header.size = member.size
             if new := replaced.get(PurePosixPath(member.name).name):
-                content, member.size = io.BytesIO(new), len(new)
-            copy.addfile(member, content)
+                content, header.size = io.BytesIO(new), len(new)
+            copy.addfile(header, content)

@@ -95,7 +95,7 @@ class _Planner:
 
     def _step_without_key(self, stage: str, waits_for: Job) -> Step:
         earlier = self._earlier(stage)
-        if earlier is None:
+        if earlier is None or not earlier.config:
             return Step(stage, "build", None, ["it has never been built here"])
         configs = typed_config(earlier.config), self._run.config
         own = [{name: c.keyed().get(name) for name in stage_named(stage).settings} for c in configs]

@@ -52,6 +52,8 @@ class Reproduction:
 
 def reproduce(store: Store, artifact: Artifact, scratch: Path | None = None) -> Reproduction:
     """A `scratch` folder is kept, so that an interrupted rebuild resumes."""
+    if not artifact.config:
+        raise UserError(f"{artifact.label} was made in another workspace, which has its config.")
     if scratch is None:
         with _temporary_folder(store) as folder:
             return reproduce(store, artifact, Path(folder))

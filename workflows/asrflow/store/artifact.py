@@ -13,6 +13,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, read_json
 from asrflow.base.metrics import StageMetrics
 from asrflow.base.settings import Choice
+from asrflow.store import private
 
 RECORD_NAME = "artifact.json"
 KEY_LENGTH = 16
@@ -57,9 +58,9 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Hardware:
-    host: str
     cores: int
     gpus: list[str]
+    host: str = "another machine"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Artifact(Input):
                     f"{path} has format version {version}, and this asrflow reads up to "
                     f"{migrate.FORMAT_VERSION}. Upgrade asrflow to use it."
                 )
-            return cls.of_record(path, migrate.record(record))
+            return cls.of_record(path, migrate.record(private.joined(path, record)))
         except FileNotFoundError as error:
             raise DamagedArtifact(path, f"{RECORD_NAME} is missing") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -141,6 +142,8 @@ class Job:
     choices: Sequence[Choice] = ()
     after_publishing: Callable[[], None] | None = None
     """Tidies up. It is called again on reuse, since the builder may have been killed first."""
+    is_shared: bool = False
+    """Whether its folder is meant to be handed on, so that its record may not name this machine."""
 
     @cached_property
     def key(self) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from asrflow.store import private
 from asrflow.store.artifact import Artifact, DamagedArtifact, label_of
 from asrflow.store.lease import current_holder, lease
 from asrflow.store.ownership import Foreign, foreign_in_artifact
@@ -111,6 +112,7 @@ class Collector:
                 doomed.rename(item.path)
                 return False
             shutil.rmtree(doomed)
+            private.place_of(item.path).unlink(missing_ok=True)
             return True
 
 

@@ -17,7 +17,7 @@ from asrflow.base.console import warn
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.files import replacing, sync_to_disk, write_json
 from asrflow.base.migrate import FORMAT_VERSION
-from asrflow.store import integrity
+from asrflow.store import integrity, private
 from asrflow.store.artifact import (
     KEY_LENGTH,
     RECORD_NAME,
@@ -31,7 +31,7 @@ from asrflow.store.lease import lease
 from asrflow.store.provenance import describe_environment
 from asrflow.store.uses import mark_in_use
 
-BOOKKEEPING = (".checked", ".locks", ".names", ".uses")
+BOOKKEEPING = (".checked", ".locks", ".names", private.FOLDER, ".uses")
 _ANY_KEY = "[0-9a-f]" * KEY_LENGTH
 _SCRATCH = re.compile(rf"\.({_ANY_KEY})\.[0-9a-f]+\.partial")
 
@@ -207,6 +207,8 @@ class Store:
             started = time.monotonic()
             metrics = msgspec.to_builtins(job.build(scratch))
             record = _record(job, metrics, time.monotonic() - started, scratch, config)
+            if job.is_shared:
+                record = private.set_aside(final, record)
             write_json(scratch / RECORD_NAME, integrity.sealed(record))
             sync_to_disk(scratch)
             if not lock_held():

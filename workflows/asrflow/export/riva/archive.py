@@ -64,7 +64,10 @@ def _as_one_file(graph: Path, weights: Sequence[Path], packed: Path) -> Iterator
     if weights:
         with tarfile.open(packed, "w") as archive:
             for path in (graph, *weights):
-                archive.add(path, GRAPH if path == graph else path.name)
+                header = tarfile.TarInfo(GRAPH if path == graph else path.name)
+                header.size = path.stat().st_size
+                with path.open("rb") as content:
+                    archive.addfile(header, content)
     try:
         yield packed if weights else graph
     finally:

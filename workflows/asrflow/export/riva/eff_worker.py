@@ -28,6 +28,8 @@ def write(target: str, nemo: str, graph: str, model_class: str, key: str | None)
     from eff.codec import get_random_encryption
     from eff.core import Archive, ArtifactRegistry
 
+    # Without these modules, tarfile writes no user's or group's name into the archive.
+    vars(tarfile).update(pwd=None, grp=None)
     registry = ArtifactRegistry(passphrase=key)
     with tarfile.open(nemo) as archive:
         for member in archive:

@@ -8,7 +8,7 @@ from typing import Any
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.settings import WIDEST_BEAM, SearchValues
-from asrflow.base.console import say, say_table, warn
+from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.base.settings import Choice
@@ -42,7 +42,7 @@ from asrflow.store.artifact import Artifact, Job
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.written import WrittenForm, written_form_obstacle
 
-VERSION = 2
+VERSION = 3
 # The evaluations by their labels among the inputs, and in the key's content.
 _SCORES = {"evaluate": "scores", "offline": "offline scores", "streaming": "streaming scores"}
 # From Riva's names to those of `decoding`.
@@ -90,7 +90,13 @@ def prepare(run: Run) -> Job:
     if phrases:
         content["decoding.boost"] = digest_json([*map(asdict, phrases)])
 
-    settings, tuned, evaluations = _score_decoder(run, settings, merges)
+    unscored = settings
+    settings, tuned, evaluations = _score_decoder(run, unscored, merges)
+    if not phrases and (harm := _harm_of_flashlight(config.export, evaluations)):
+        greedy = Choice("export.decoder", "greedy", harm)
+        choices = [greedy if choice.key == greedy.key else choice for choice in choices]
+        unscored = unscored.model_copy(update={"decoder": "greedy"})
+        settings, tuned, evaluations = _score_decoder(run, unscored, merges)
     inputs |= evaluations
     content |= {_SCORES[label]: each.key for label, each in evaluations.items()}
     choices += tuned
@@ -136,7 +142,7 @@ def prepare(run: Run) -> Job:
     keyed: dict[str, Any] = {"name": config.name, "export": settings.keyed()}
     if lookahead:
         keyed["lookahead_ms"] = lookahead.ms
-    return Job("export", VERSION, keyed, content, build, inputs, choices)
+    return Job("export", VERSION, keyed, content, build, inputs, choices, is_shared=True)
 
 
 def _require_exportable(subject: str, info: ModelInfo) -> None:
@@ -208,6 +214,19 @@ def _score_decoder(
         settings = settings.model_copy(update={"flashlight": FlashlightSettings(**values)})
     choices = [Choice(f"export.flashlight.{name}", values[name], reason) for name in to_choose]
     return settings, choices, evaluations
+
+
+def _harm_of_flashlight(asked: ExportSettings, evaluations: Mapping[str, Artifact]) -> str | None:
+    """Why not to ship it, where the user has left both the decoder and its values to `auto`."""
+    if {asked.decoder, *asked.flashlight.model_dump().values()} != {"auto"} or not evaluations:
+        return None
+    metrics = EvaluationMetrics.of(evaluations["offline"])
+    if not ((dev := metrics.dev) and dev.greedy and dev.against_greedy):
+        return None
+    with_lm, greedy = metrics.primary(dev), metrics.primary(dev.greedy)
+    if with_lm <= greedy or not dev.against_greedy.significant:
+        return None
+    return f"the word LM raises dev's errors from {format_rate(greedy)} to {format_rate(with_lm)}"
 
 
 def _by_riva_name(values: SearchValues, names: list[str]) -> dict[str, Any]:
