@@ -1,6 +1,7 @@
 # @package _global_
 # A cache-aware streaming model: it sees nothing past the end of the chunk that a frame is in.
 model:
+  head: ctc
   preprocessor:
     normalize: NA  # a row's mean is not known until the row has ended
   encoder:

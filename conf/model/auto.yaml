@@ -2,6 +2,7 @@
 # suits the corpus; the other files of this folder are those sizes.
 size: auto
 published_only: false  # hold `auto` to NVIDIA's published architectures
+head: auto  # ctc or transducer; a transducer parent keeps its own if it keeps its tokenizer
 
 preprocessor:
   features: 80

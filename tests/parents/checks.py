@@ -17,7 +17,7 @@ def keeping_its_weights(family, parent):
     from asrflow.acoustic.model.weights import weights_in
 
     stored, decoders, seen = weights_in(parent), FAMILIES[family][0], []
-    head = "ctc_decoder" if len(decoders) > 1 else "decoder"
+    head = "ctc_decoder" if len(decoders) > 1 else "decoder" if "ctc" in decoders else "joint"
 
     def is_the_parents(module, prefix):
         weights = module.state_dict().items()
@@ -25,11 +25,12 @@ def keeping_its_weights(family, parent):
 
     def look(module, _):
         model, frozen_steps = module.model, module.job.trainer.freeze_encoder_steps
-        assert bool(frozen_steps) == ("ctc" not in decoders)
+        assert bool(frozen_steps) == (not decoders)
         assert is_the_parents(model.encoder, "encoder") == (module.steps_done <= frozen_steps)
-        if "ctc" in decoders:
-            assert is_the_parents(model.ctc_head, head) == (module.steps_done == 0)
-        seen.append(model.ctc_head.decoder_layers[0].weight.detach().clone())
+        own = getattr(model.nemo, "joint", model.nemo.decoder)
+        if decoders:
+            assert is_the_parents(own, head) == (module.steps_done == 0)
+        seen.append([*own.parameters()][-1].detach().clone())
 
     with before_each_step(look):
         yield

@@ -43,7 +43,8 @@ def test_it_tunes_from_the_parents_weights(parent_file, on_the_demo, family):
 @pytest.mark.parametrize("family", ["tdt", "cache_aware"])
 def test_the_result_exports(cli, parent_file, on_the_demo, no_tools, family):
     parent = parent_file(family)
-    made = cli("train", "--json", *on_the_demo, f"init_from={parent}", *FEW_STEPS).json
+    words = (f"init_from={parent}", "model.head=ctc", *FEW_STEPS)
+    made = cli("train", "--json", *on_the_demo, *words).json
     check_scores_and_export(cli, family, parent, made, on_the_demo[0])
 
 

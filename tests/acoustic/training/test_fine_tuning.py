@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support.training import train_stage
@@ -8,15 +10,14 @@ BARELY = ("trainer.max_steps=1", "model.optim.lr=1e-9", "trainer.freeze_encoder_
 def test_output_rows_are_kept_or_spelled():
     import torch
 
-    from asrflow.acoustic.model.transfer import transfer_output_rows
+    from asrflow.acoustic.model.transfer import PieceRows
 
-    old, new = torch.nn.Conv1d(4, 5, 1), torch.nn.Conv1d(4, 4, 1)
-    kept = transfer_output_rows(old, ["▁", "a", "b", "▁a"], new, ["b", "▁ab", "x"])
-    assert kept == 1
-    assert new.weight[0].equal(old.weight[2])
-    assert new.bias[0].equal(old.bias[2])
-    assert torch.allclose(new.weight[1], (old.weight[3] + old.weight[2]) / 2)
-    assert new.weight[-1].equal(old.weight[-1])
+    parent = SimpleNamespace(pieces=["▁", "a", "b", "▁a"], tokenizer_type="bpe")
+    rows = PieceRows(parent, SimpleNamespace(pieces=["b", "▁ab", "x"], is_wordpiece=False))
+    old = torch.tensor([1.0, 2, 3, 6, 9])
+    assert rows.of(old[:, None]).flatten().tolist() == [3, 4.5, 3, 9]
+    assert rows.of(old).tolist() == [3, 2.5, 1, 9]
+    assert "1 of 3 pieces keep" in rows.describe()
 
 
 def test_wer_survives_a_changed_vocabulary(capfd, trained, trained_copy):

@@ -127,8 +127,10 @@ class OptimSettings(Settings):
 
 
 class ModelSettings(Settings):
+    SECTION = "model"
     size: Annotated[str, Unkeyed()]
     published_only: Annotated[bool, Unkeyed()]
+    head: Literal["auto", "ctc", "transducer"]
     preprocessor: PreprocessorSettings
     encoder: EncoderSettings
     spec_augment: SpecAugmentSettings

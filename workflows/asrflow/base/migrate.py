@@ -28,6 +28,7 @@ ADDED: dict[str, Json] = {
     "source": {"tiers": None},
     "text": {"remove_tags": False, "preset_replacements": [], "preset_regex_replacements": []},
     "tokenizer": {"from_parent": "replace"},
+    "model": {"head": "ctc"},
     "model.encoder": {
         "att_context_style": "regular",
         "causal_downsampling": False,

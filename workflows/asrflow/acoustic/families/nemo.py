@@ -26,9 +26,10 @@ def _load_ctc(path: Path, device: str, options: Options) -> Recogniser:
 
 
 def _load_transducer(path: Path, device: str, options: Options) -> Recogniser:
+    from asrflow.acoustic.model.model import AcousticModel, restore_nemo
     from asrflow.acoustic.model.transducer import Transducer
 
-    return Transducer(path, device, options)
+    return Transducer(AcousticModel(restore_nemo(path, device)), options)
 
 
 FAMILIES = (

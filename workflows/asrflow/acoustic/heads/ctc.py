@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,21 @@ from asrflow.tokenizer import ctc_length
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from asrflow.acoustic.decoding.recogniser import Options, Recogniser
+    from asrflow.acoustic.model.info import ModelInfo
     from asrflow.acoustic.model.model import AcousticModel
     from asrflow.acoustic.model.transfer import ParentWeights
 
+TAKES_INTERCTC = True
 frames_needed = ctc_length.frames_needed
+
+
+def is_in(parent: ModelInfo) -> bool:
+    return parent.head is not None
+
+
+def sections(encoder: Mapping[str, Any], parent: ModelInfo | None) -> dict[str, Any]:
+    return {}
 
 
 def build(network: dict[str, Any], tokenizer_folder: Path) -> AcousticModel:
@@ -34,22 +46,17 @@ def build(network: dict[str, Any], tokenizer_folder: Path) -> AcousticModel:
 
 
 def transfer(parent: ParentWeights, model: AcousticModel) -> str:
-    from torch import nn
+    from asrflow.acoustic.model.transfer import PieceRows
 
-    from asrflow.acoustic.model.transfer import spellings, transfer_output_rows
-
-    if (info := parent.info).head is None:
+    if not is_in(parent.info):
         return "Starting from the given model's encoder, with a new output layer."
-    new = model.ctc_head.decoder_layers[0]
-    old = nn.Conv1d(new.in_channels, len(info.pieces) + 1, 1, device="meta").to_empty(device="cpu")
-    parent.load(old, parent.within(f"{info.head}.decoder_layers.0"), "output layer")
-    old_pieces = spellings(info.pieces, info.tokenizer_type == "wpe")
-    pieces = spellings(model.pieces, model.is_wordpiece)
-    kept = transfer_output_rows(old, old_pieces, new, pieces)
-    said = f"Starting from the given model: {kept:,} of {len(pieces):,} pieces keep their weights"
-    if kept < len(pieces):
-        said += ", and the others start from the pieces that spelled them"
-    return f"{said}."
+    rows, stored = (
+        PieceRows(parent.info, model),
+        parent.within(f"{parent.info.head}.decoder_layers"),
+    )
+    weights = {name: rows.of(weight) for name, weight in stored.items()}
+    parent.load(model.ctc_head.decoder_layers, weights, "output layer")
+    return rows.describe()
 
 
 def loss(
@@ -75,3 +82,9 @@ def loss(
         zero_infinity=True,
     )
     return text_loss - (last_blanks * has_room).sum()
+
+
+def recogniser(model: AcousticModel, options: Options) -> Recogniser:
+    from asrflow.acoustic.decoding.ctc import CtcRecogniser
+
+    return CtcRecogniser(model, options)

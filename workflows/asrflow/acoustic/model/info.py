@@ -1,7 +1,7 @@
 """What a `.nemo` file holds, told from its config alone: no NeMo class, and no weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,6 +16,7 @@ from asrflow.io.rows import SAMPLE_RATE
 from asrflow.tokenizer.loading import VOCAB_FILE, tokenizer_files_in_nemo
 
 _FEATURE_STRIDE_SECONDS = 0.01
+_TRANSDUCER = ("decoder", "joint", "loss", "decoding")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class ModelInfo:
     """What transcribes with no prompt. Of a hybrid's two, the CTC head."""
     mask_value: float
     """What SpecAugment filled its masks with."""
+    transducer: dict[str, Any] = field(default_factory=dict)
+    """The sections of its transducer, if it has one, without what follows from the pieces."""
 
     @classmethod
     def of_file(cls, nemo_path: Path) -> Self:
@@ -52,11 +55,8 @@ class ModelInfo:
             return None
         try:
             config = OmegaConf.create(_without_vocabularies(text))
-            network = {
-                section: OmegaConf.to_container(values, resolve=True)
-                for section in ("preprocessor", "encoder")
-                if isinstance(values := OmegaConf.select(config, section), DictConfig)
-            }
+            network = _sections(config, "preprocessor", "encoder")
+            transducer = _sections(config, *_TRANSDUCER) if "joint" in config else {}
             mask_value = OmegaConf.select(config, "spec_augment.mask_value") or 0.0
         except OmegaConfBaseException as error:
             raise yaml.YAMLError(first_line(error)) from error
@@ -66,7 +66,9 @@ class ModelInfo:
         tokenizer_type = str(_at(bare, "tokenizer.type") or "").lower() or None
         decoder = _decoder(bare) if pieces else None
         head = _ctc_head(bare) if decoder == "ctc" else None
-        return cls(network, head, pieces, tokenizer_type, decoder, mask_value)
+        if not decoder or not {"decoder", "joint"} <= transducer.keys():
+            transducer = {}
+        return cls(network, head, pieces, tokenizer_type, decoder, mask_value, transducer)
 
     @property
     def is_hybrid(self) -> bool:
@@ -121,11 +123,21 @@ def normalises_features(network: Mapping[str, Any]) -> bool:
     return kind in ("per_feature", "all_features")
 
 
+def _sections(config: Any, *names: str) -> dict[str, Any]:
+    return {
+        name: OmegaConf.to_container(values, resolve=True)
+        for name in names
+        if isinstance(values := OmegaConf.select(config, name), DictConfig)
+    }
+
+
 def _without_vocabularies(config: str) -> str:
     """OmegaConf would take seconds over their thousands of pieces."""
     tree: Any = yaml.compose(config, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    left_out = ("labels", "decoder", "joint", "aux_ctc")
-    tree.value = [(key, section) for key, section in tree.value if key.value not in left_out]
+    left_out = ("labels", "aux_ctc", "vocabulary", "vocab_size", "num_classes")
+    for node in (tree, *(section for key, section in tree.value if key.value in _TRANSDUCER)):
+        if isinstance(node, yaml.MappingNode):
+            node.value = [(key, value) for key, value in node.value if key.value not in left_out]
     return yaml.serialize(tree)
 
 

@@ -1,4 +1,4 @@
-"""One typed face for NeMo's model classes: plain CTC, or the CTC side of a hybrid."""
+"""One typed face for NeMo's model classes: CTC, a transducer, or the CTC side of a hybrid."""
 
 import tarfile
 from collections.abc import Sequence
@@ -124,10 +124,9 @@ class AcousticModel(CtcModel):
     @cached_property
     def pieces(self) -> list[str]:
         """By id, without the blank. The head's own list has another order under WordPiece."""
-        listed = list(self.ctc_head.vocabulary)
         if self._tokenizer is None:
-            return listed
-        return self._tokenizer.ids_to_tokens(list(range(len(listed))))
+            return list(getattr(self.nemo, "joint", self.ctc_head).vocabulary)
+        return self._tokenizer.ids_to_tokens(list(range(self.blank)))
 
     def text(self, ids: Sequence[int]) -> str:
         if self._is_aggregate:  # NeMo's decoding would ask its tokenizer for one language

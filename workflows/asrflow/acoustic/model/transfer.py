@@ -98,16 +98,27 @@ def _parts(piece: str, known: dict[str, int]) -> list[int]:
     return parts
 
 
-@torch.no_grad()
-def transfer_output_rows(
-    old: torch.nn.Conv1d, old_pieces: Sequence[str], new: torch.nn.Conv1d, new_pieces: Sequence[str]
-) -> int:
-    """Fill the output layer `new` from `old`, and count the pieces that both have."""
-    known = {piece: row for row, piece in enumerate(old_pieces)}
-    new.weight[-1], new.bias[-1] = old.weight[-1], old.bias[-1]
-    for row, piece in enumerate(new_pieces):
+class PieceRows:
+    """Carries weights that have a row for each piece from the parent's vocabulary to a model's."""
+
+    def __init__(self, parent: ModelInfo, model: AcousticModel) -> None:
+        old = spellings(parent.pieces, parent.tokenizer_type == "wpe")
+        known, new = {p: n for n, p in enumerate(old)}, spellings(model.pieces, model.is_wordpiece)
         # What shares no character with the old vocabulary starts as an average piece.
-        parts = _parts(piece, known) or list(known.values())
-        new.weight[row] = old.weight[parts].mean(0)
-        new.bias[row] = old.bias[parts].mean() - (piece not in known) * _NEW_PIECE_HANDICAP
-    return sum(piece in known for piece in new_pieces)
+        self._parts = [_parts(piece, known) or list(known.values()) for piece in new]
+        self._is_new, self._old_size = torch.tensor([p not in known for p in new]), len(old)
+
+    def of(self, old: Tensor) -> Tensor:
+        """The rows after the pieces', of the blank and of a TDT's durations, stay at the end."""
+        if len(old) <= self._old_size:
+            return old  # it does not fit its config, which loading reports
+        rows = torch.stack([old[parts].mean(0) for parts in self._parts])
+        if old.dim() == 1:
+            rows = rows - self._is_new * _NEW_PIECE_HANDICAP
+        return torch.cat([rows, old[self._old_size :]])
+
+    def describe(self) -> str:
+        size, new = len(self._parts), int(self._is_new.sum())
+        others = ", and the others start from the pieces that spelled them" * bool(new)
+        kept = f"{size - new:,} of {size:,} pieces keep their weights"
+        return f"Starting from the given model: {kept}{others}."

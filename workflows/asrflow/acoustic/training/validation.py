@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from asrflow.acoustic.decoding.batching import OnProgress, blocks_of
-from asrflow.acoustic.decoding.ctc import CtcRecogniser
-from asrflow.acoustic.decoding.recogniser import Options, audio_progress
+from asrflow.acoustic.decoding.recogniser import Options, Recogniser, audio_progress
+from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import StepDataset
 from asrflow.acoustic.training.distributed.rank import Rank
@@ -44,7 +44,7 @@ class Validator:
 
     def validate(self, model: AcousticModel) -> Validation:
         references = [row.text for row in self._rows]
-        recogniser = CtcRecogniser(model, Options(self._batch_seconds))
+        recogniser = head_of(model.nemo.cfg).recogniser(model, Options(self._batch_seconds))
         model.nemo.eval()
         with audio_progress("Validating", sum(row.duration for row in self._rows)) as advance:
             hypotheses = self._hypotheses(recogniser, advance)
@@ -57,7 +57,7 @@ class Validator:
         rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
         return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)
 
-    def _hypotheses(self, recogniser: CtcRecogniser, advance: OnProgress) -> list[str]:
+    def _hypotheses(self, recogniser: Recogniser, advance: OnProgress) -> list[str]:
         """The probe has tried training's rows, and a dev row may be several times as long."""
         seconds = recogniser.options.chunking.chunk_seconds
         if not self._in_chunks:
@@ -73,10 +73,10 @@ class Validator:
             )
         long = [row for row in self._rows if row.duration > seconds]
         found = [recogniser.transcribe_recording(partial(blocks_of, r), advance) for r in long]
-        in_small_batches = CtcRecogniser(recogniser.model, Options(seconds))
-        [texts] = in_small_batches.transcribe_rows(self._rows[len(long) :], advance)
+        recogniser.options = Options(seconds)
+        [texts] = recogniser.transcribe_rows(self._rows[len(long) :], advance)
         return [transcript.text for [transcript] in found] + texts
 
-    def _train_cer(self, recogniser: CtcRecogniser) -> float | None:
-        found = recogniser.texts([recogniser.model.log_probs([c])[0] for c, _ in self._trained_on])
+    def _train_cer(self, recogniser: Recogniser) -> float | None:
+        found = [recogniser.transcribe([clip])[0].text for clip, _ in self._trained_on]
         return count_errors([text for _, text in self._trained_on], found).cer if found else None

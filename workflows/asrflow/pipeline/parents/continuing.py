@@ -20,7 +20,7 @@ from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 from asrflow.tokenizer.metrics import TokenizerMetrics
 
-_ARCHITECTURE = ("model.encoder", "model.preprocessor", "model.size")
+_ARCHITECTURE = ("model.encoder", "model.preprocessor", "model.size", "model.head")
 _REMEDY = "To start from its weights with another {}, use init_from in place of continue_from."
 
 

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from asrflow.acoustic.heads import HEADS, choose_head
 from asrflow.acoustic.model.info import frame_factor
 from asrflow.base.console import format_rate
 from asrflow.base.errors import UserError
@@ -23,7 +24,7 @@ from asrflow.pipeline.parents.parent import Parent
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
 from asrflow.text.scripts import base_language
-from asrflow.tokenizer.ctc_length import encoder_frames, frames_needed
+from asrflow.tokenizer.ctc_length import encoder_frames
 from asrflow.tokenizer.extending import extended, missing_characters
 from asrflow.tokenizer.loading import (
     CONTINUATION,
@@ -163,13 +164,14 @@ def _misfit(
             seems_foreign=True,
         )
     unused = len(ordinary.keys() - set(chain(*encoded))) / len(ordinary)
-    if run.parent.info.head is None and unused > _MOST_UNUSED_PIECES:
+    head = HEADS[choose_head(run.config.model.head, run.parent.info, keeps_pieces=True).value]
+    if not head.is_in(run.parent.info) and unused > _MOST_UNUSED_PIECES:
         return _replaced(
             f"a new output layer could not learn the {unused:.0%} of its pieces that the text lacks"
         )
     factor = frame_factor(run.parent.info.network)
     share = sum(
-        frames_needed(ids) > encoder_frames(round(row["duration"] * SAMPLE_RATE), factor)
+        head.frames_needed(ids) > encoder_frames(round(row["duration"] * SAMPLE_RATE), factor)
         for ids, row in zip(encoded, rows, strict=True)
     ) / len(rows)
     # A smaller vocabulary would do no better, unless it is that the language differs.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from asrflow.acoustic.heads import HEADS, choose_head
 from asrflow.acoustic.model.info import ModelInfo, normalises_features
 from asrflow.acoustic.training.job import (
     ResolvedAugment,
@@ -12,6 +13,7 @@ from asrflow.acoustic.training.job import (
 )
 from asrflow.acoustic.training.run_folder import runs_folder
 from asrflow.base.console import format_rate, say
+from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
 from asrflow.config.auto import Resolved, resolve_training
 from asrflow.config.recipe import CorpusFacts, Start
@@ -26,6 +28,7 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.training import training_job
 from asrflow.store.artifact import Artifact, Job, job_key
 from asrflow.text.scripts import is_unspaced
+from asrflow.tokenizer.loading import load_tokenizer
 
 VERSION = 1
 
@@ -94,7 +97,7 @@ def prepare(run: Run) -> Job:
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
-        has_new_head=bool(parent and not parent.info.head),
+        has_new_head=bool(parent and not HEADS[config.model.head].is_in(parent.info)),
         optimiser_from=optimiser_file,
         steps_before=settings.get("steps_before", 0),
         text=config.text,
@@ -104,15 +107,38 @@ def prepare(run: Run) -> Job:
 
 def resolved_for(run: Run, facts: CorpusFacts, is_new_language: bool = False) -> Resolved:
     """The settings that `prepare` would choose for a corpus of this size."""
-    if not run.config.init_from:
-        return resolve_training(run.config, facts)
-    parent = run.parent.info
-    continuation = Continuation.of(run.config, run.parent.artifact)
-    start = Start(has_parent=True, has_new_head=not parent.head, is_new_language=is_new_language)
-    config = _with_feature_mean(run.config, parent)
-    return resolve_training(
-        config, facts, parent.network, continuation.start if continuation else start
-    )
+    parent = run.parent.info if run.config.init_from else None
+    config, choices = _with_head(run, parent)
+    head = HEADS[config.model.head]
+    if parent:
+        continuation = Continuation.of(config, run.parent.artifact)
+        start = Start(True, has_new_head=not head.is_in(parent), is_new_language=is_new_language)
+        config = _with_feature_mean(config, parent)
+        resolved = resolve_training(
+            config, facts, parent.network, continuation.start if continuation else start
+        )
+    else:
+        resolved = resolve_training(config, facts)
+    network = resolved.network | head.sections(resolved.network["encoder"], parent)
+    return Resolved(resolved.config, network, [*choices, *resolved.choices])
+
+
+def _with_head(run: Run, parent: ModelInfo | None) -> tuple[Config, list[Choice]]:
+    """With no `auto` left in `model.head`, nor in what that head cannot have."""
+    model, trainer, keeps_pieces = run.config.model, run.config.trainer, False
+    if parent and parent.transducer:
+        pieces = load_tokenizer(run.need("tokenizer").path).pieces
+        keeps_pieces = pieces[: len(parent.pieces)] == parent.pieces
+    choice = choose_head(model.head, parent, keeps_pieces)
+    if not HEADS[choice.value].TAKES_INTERCTC:
+        if trainer.interctc_weight not in ("auto", 0):
+            raise UserError(
+                f"trainer.interctc_weight={trainer.interctc_weight} needs a CTC head, and this "
+                f"model gets a {choice.value}. Leave it at auto, or set model.head=ctc."
+            )
+        trainer = trainer.model_copy(update={"interctc_weight": 0.0})
+    settled = {"model": model.model_copy(update={"head": choice.value}), "trainer": trainer}
+    return run.config.model_copy(update=settled), [choice] * (model.head == "auto")
 
 
 def _with_feature_mean(config: Config, parent: ModelInfo) -> Config:
@@ -133,7 +159,7 @@ def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
     return {
         "seed": config.seed,
         **({"effort": config.effort} if config.effort != 1 else {}),
-        "model": network | {"optim": config.model.optim.keyed()},
+        "model": config.model.keyed() | network,
         "trainer": config.trainer.keyed(),
         "batch": config.batch.keyed(),
         "augment": config.augment.keyed(),

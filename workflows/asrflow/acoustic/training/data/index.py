@@ -33,7 +33,7 @@ ENTRY = np.dtype(
 
 
 def write_row_index(job: TrainJob, max_bad_fraction: float) -> int:
-    """Index the rows once for all ranks and restarts, and count those that CTC cannot align.
+    """Index the rows once for all ranks and restarts, and count those that cannot be aligned.
 
     Call it before the job's file is written: the earlier one tells whether an index still holds.
     """
@@ -48,7 +48,7 @@ def write_row_index(job: TrainJob, max_bad_fraction: float) -> int:
         first, entry = read_row(job.train_manifest, index, bad[0]), index[bad[0]]
         finding = (
             f"{len(bad):,} of {len(index):,} training rows have more tokens than the encoder has "
-            f"frames at {factor:g}× subsampling, so CTC cannot align them. First: "
+            f"frames at {factor:g}× subsampling, so they cannot be aligned. First: "
             f"{first.audio_filepath} needs {entry['frames_needed']} and has {entry['frames']}."
         )
         if len(bad) > max_bad_fraction * len(index) or len(bad) == len(index):
