@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from asrflow.acoustic.training.distributed import meeting
+from asrflow.acoustic.training.distributed import rendezvous
 from asrflow.doctor import check_ranks
 from tests.support.cluster import ASRFLOW, is_alive, started, watch
 from tests.support.training import small_job
@@ -67,12 +67,12 @@ def test_a_second_ctrl_c_does_not_wait_for_the_ranks(job, monkeypatch, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_rank_that_keeps_the_others_waiting_is_named(cli, job, monkeypatch, tmp_path):
+def test_a_rank_that_keeps_the_others_waiting_ends_the_job(cli, job, monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", ranks=["progress", "lag"])
     result = cli(
         "train", *job, f"root={tmp_path}", "trainer.devices=2", "trainer.hang_minutes=0.05"
     )
-    assert f"rank 1 on {socket.gethostname()} kept the other ranks waiting for 3 s" in result.err
+    assert f"rank 0 on {socket.gethostname()} got no answer from the other ranks" in result.err
     assert result.status == os.EX_TEMPFAIL, "a run that got further is worth another start"
     assert not any(is_alive(note["waiting"]) for note in notes.having("waiting"))
 
@@ -112,7 +112,7 @@ def test_the_first_process_hears_of_a_failure_on_another_node(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("victim", "message"), [(0, "lost contact"), (1, "error: rank 1 on ")])
+@pytest.mark.parametrize(("victim", "message"), [(0, "lost contact"), (1, "got no answer")])
 def test_killing_one_process_ends_the_other_and_every_rank(
     job, monkeypatch, tmp_path, on_node, victim, message
 ):
@@ -142,7 +142,7 @@ def test_doctor_sums_over_the_nodes_of_a_launch(monkeypatch, tmp_path, on_node):
 
 
 def test_a_process_that_meets_no_other_says_what_to_check(cli, job, monkeypatch, on_node):
-    monkeypatch.setattr(meeting, "MEETING_SECONDS", 0.2)
+    monkeypatch.setattr(rendezvous, "RENDEZVOUS_SECONDS", 0.2)
     become(monkeypatch, on_node(0))
     result = cli("train", *job)
     assert result.status == 2
@@ -169,7 +169,7 @@ def test_an_srun_that_starts_nothing_is_given_up(cli, job, monkeypatch, tmp_path
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     for name, value in {"ID": "7", "NUM_NODES": "2", "CPUS_PER_NODE": "2(x2)"}.items():
         monkeypatch.setenv(f"SLURM_JOB_{name}", value)
-    monkeypatch.setattr(meeting, "MEETING_SECONDS", 0.2 if "sleep" in script else 60)
+    monkeypatch.setattr(rendezvous, "RENDEZVOUS_SECONDS", 0.2 if "sleep" in script else 60)
     result = cli("train", *job, "trainer.num_nodes=2")
     assert result.status != 0
     assert message in result.err

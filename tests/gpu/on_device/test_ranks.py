@@ -1,12 +1,13 @@
 """Two ranks, each on a GPU. They are forked from this process, which has NeMo loaded."""
 
 import os
-import socket
+import tempfile
 
 import pytest
 from torch import multiprocessing
 
 from asrflow.acoustic.training import fit
+from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.files import read_json
 from asrflow.base.signals import Interrupted
@@ -16,15 +17,14 @@ from tests.support.training import result_of, signal_during
 
 
 def on_two_ranks(work):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-
-    def as_rank(rank):
-        os.environ.update(place, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    def as_rank(rank, folder):
+        store = LaunchStore(f"{folder}/store")
+        os.environ.update(store.environment, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
         work(rank)
 
-    multiprocessing.start_processes(as_rank, nprocs=2, start_method="fork")
+    with tempfile.TemporaryDirectory() as folder:
+        multiprocessing.start_processes(as_rank, (folder,), nprocs=2, start_method="fork")
 
 
 def test_two_gpus_stop_together_resume_from_one_view_of_the_disk_and_match_one_gpu(job_with):

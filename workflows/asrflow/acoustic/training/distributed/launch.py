@@ -8,17 +8,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from asrflow.acoustic.diagnostics import count_gpus, usable_gpus
 from asrflow.acoustic.training import fit
-from asrflow.acoustic.training.distributed import meeting
 from asrflow.acoustic.training.distributed.environment import Place, in_slurm_step, launched_process
-from asrflow.acoustic.training.distributed.local_ranks import LocalRanks, Order
+from asrflow.acoustic.training.distributed.local_ranks import LocalRanks, Order, serve
 from asrflow.acoustic.training.distributed.placement import ranks_for_each_process
-from asrflow.acoustic.training.distributed.store import LaunchStore
+from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.distributed.supervise import NoAnswer, supervise
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
@@ -36,19 +35,19 @@ def first_process_only(root: Path) -> Iterator[None]:
     if place is None or _launch_store.get():
         yield
         return
-    store = meeting.connect(place)
+    store = LaunchStore.of_launch(place)
     if place.index > 0:
-        meeting.serve(store, root, place)
+        serve(store, root, place)
         raise SystemExit(0)
-    with meeting.joined_by(store, place.count - 1), ExitStack() as undo:
+    with store.joined_by(place.count - 1), ExitStack() as undo:
         undo.callback(_launch_store.reset, _launch_store.set(store))
         yield
 
 
 def run_training(job: TrainJob) -> None:
     """Train to the end, leaving the model and `result.json` in the job's run folder."""
-    launched, nodes, store = launched_process(), job.trainer.num_nodes, _launch_store.get()
-    if launched and not store:
+    launched, nodes = launched_process(), job.trainer.num_nodes
+    if launched and not _launch_store.get():
         raise UserError(
             f"this command was started as {launched.count} processes, but only `asrflow train` and "
             "`asrflow run` without -m can share their work. Start it once, with trainer.devices."
@@ -61,22 +60,22 @@ def run_training(job: TrainJob) -> None:
             os.environ.update(RANK="0", WORLD_SIZE="1")
         fit(job)
         return
-    folder = RunFolder(job.run_folder)
-    order, newest = (
-        Order(folder.key, each, 60 * job.trainer.hang_minutes),
-        folder.checkpoints()[-1:],
-    )
-    with ExitStack() as stack:
-        store = store or stack.enter_context(_srun(job.workspace, nodes) if calls_srun else _file())
-        local = LocalRanks(store, job.workspace, None if calls_srun else place)
-        try:
-            supervise(store, local, order, each * place.count)
-        except NoAnswer as hang:
-            # A run that hangs at the same step each time must not go round the queue for ever.
-            text = f"{hang} (trainer.hang_minutes={job.trainer.hang_minutes:g})."
-            if folder.checkpoints()[-1:] > newest:
-                raise Stalled(f"{text} The same command resumes.") from None
-            raise AsrflowError(f"{text} No new checkpoint was saved.") from None
+    folder, run_ranks = RunFolder(job.run_folder), _through_srun if calls_srun else _in_this_launch
+    newest = folder.checkpoints()[-1:]
+    try:
+        run_ranks(
+            job.workspace, Order(folder.key, place.count, each, 60 * job.trainer.hang_minutes)
+        )
+    except NoAnswer as hang:
+        text = (
+            f"{hang} One has hung for trainer.hang_minutes={job.trainer.hang_minutes:g} or was "
+            "lost with its node, or the network or a GPU is at fault. `asrflow doctor`, started in "
+            "the same way, tests those."
+        )
+        # A run that hangs at the same step each time must not go round the queue for ever.
+        if folder.checkpoints()[-1:] > newest:
+            raise Stalled(f"{text} The same command resumes.") from None
+        raise AsrflowError(f"{text} No new checkpoint was saved.") from None
 
 
 def sum_over_devices(root: Path) -> int | None:
@@ -85,28 +84,23 @@ def sum_over_devices(root: Path) -> int | None:
     Returns the number of ranks, but None in a launch's other processes: the first has the verdict.
     """
     place = launched_process() or Place()
-    with _file() if place.count == 1 else nullcontext(meeting.connect(place)) as store:
-        if place.index > 0:
-            meeting.serve(store, root, place)
-            return None
-        each = max(1, count_gpus()) if place.count_on_node == 1 else 1
-        with meeting.joined_by(store, place.count - 1):
-            order = Order(None, each, _SUM_SECONDS)
-            supervise(store, LocalRanks(store, root, place), order, each * place.count)
-    return each * place.count
+    each = max(1, count_gpus()) if place.count_on_node == 1 else 1
+    with suppress(SystemExit), first_process_only(root):
+        _in_this_launch(root, Order(None, place.count, each, _SUM_SECONDS))
+        return each * place.count
+    return None
 
 
-@contextmanager
-def _file() -> Iterator[LaunchStore]:
-    """For the ranks of one process, so that no port is opened."""
+def _in_this_launch(root: Path, order: Order) -> None:
     with tempfile.TemporaryDirectory(prefix="asrflow-ranks-") as folder:
-        yield LaunchStore(f"{folder}/store")
+        # The ranks of one process meet in a file, so that no port is opened.
+        store = _launch_store.get() or LaunchStore(f"{folder}/store")
+        supervise(store, LocalRanks(store, root, launched_process() or Place()), order)
 
 
-@contextmanager
-def _srun(root: Path, nodes: int) -> Iterator[LaunchStore]:
+def _through_srun(root: Path, order: Order) -> None:
     """For a batch script that calls asrflow without srun: one process on each node."""
-    granted = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    nodes, granted = order.processes, int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
     if granted < nodes or not shutil.which("srun"):
         raise UserError(
             f"trainer.num_nodes={nodes} needs srun and a job with as many nodes; this job has "
@@ -117,11 +111,11 @@ def _srun(root: Path, nodes: int) -> Iterator[LaunchStore]:
     command = [
         "srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1",
         f"--cpus-per-task={cores}", "--kill-on-bad-exit=0", "--export=ALL",
-        sys.executable, "-P", "-m", meeting.__name__, str(root),
+        sys.executable, "-P", "-m", serve.__module__, str(root),
     ]  # fmt: skip
     store = LaunchStore(os.environ.get("MASTER_ADDR", socket.gethostname()), 0, serves=True)
     # In a session of its own, since srun answers Ctrl-C by killing its tasks.
-    env = os.environ | store.environment
+    env = store.environment
     srun = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def has_failed() -> bool:
@@ -130,8 +124,8 @@ def _srun(root: Path, nodes: int) -> Iterator[LaunchStore]:
         return False
 
     try:
-        with meeting.joined_by(store, nodes, has_failed):
-            yield store
+        with store.joined_by(nodes, has_failed):
+            supervise(store, LocalRanks(store, root, None), order, has_failed)
     finally:
         with suppress(subprocess.TimeoutExpired):
             srun.wait(timeout=3)

@@ -1,25 +1,27 @@
-"""The ranks that this process starts on its own node, through torch's elastic launcher."""
+"""The ranks that one process of a launch starts on its own node."""
 
-import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from asrflow.acoustic.training.distributed.environment import Place
-from asrflow.acoustic.training.distributed.store import LaunchStore, Report
+from asrflow.acoustic.training.distributed.environment import Place, launched_process
+from asrflow.acoustic.training.distributed.rendezvous import POLL_SECONDS, LaunchStore
 from asrflow.acoustic.training.run_folder import runs_folder
+from asrflow.base.errors import AsrflowError
 from asrflow.base.parallel import usable_cores
-from asrflow.base.signals import STOP_SIGNALS, StopRequest, describe_exit
+from asrflow.base.signals import STOP_SIGNALS, StopRequest, describe_exit, stop_requests
 
+# How a rank may end, from the likeliest cause of a job's end to the least. `stopped` and `saved`
+# follow a signal: before training had begun, or with a checkpoint. A rank is `cut off` where an
+# exchange fails or times out, and NCCL has it `aborted` then.
+OUTCOMES = ("died", "error", "crash", "stopped", "aborted", "cut off", "saved", "finished")
 _RANK_MODULE = "asrflow.acoustic.training.distributed.rank_main"
-_SECONDS_TO_LEAVE = 15
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,19 @@ class Order:
 
     run: str | None
     """A run's key, or None to test a sum over the ranks."""
+    processes: int
     ranks_each: int
     hang_seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    rank: int
+    outcome: str
+    text: str = ""
+    number: int = 0
+    """The signal, or the exit status that an `error` asks for."""
+    host: str = field(default_factory=socket.gethostname)
 
 
 class LocalRanks:
@@ -41,38 +54,10 @@ class LocalRanks:
         self._ended: set[int] = set()
         self._signals_posted, self._has_signalled = 0, False
 
-    def start(self, order: Order) -> None:
-        from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
-
-        if (place := self._place) is None:
-            return
-        each = order.ranks_each
-        task = [str(runs_folder(self._root) / Path(order.run).name)] if order.run else []
-        arguments = ("-P", "-m", _RANK_MODULE, str(os.getpid()), str(order.hang_seconds), *task)
-        environments = {}
-        for index in range(each):
-            own = {
-                "RANK": place.index * each + index,
-                "WORLD_SIZE": place.count * each,
-                "LOCAL_RANK": place.local_index * each + index,
-                "LOCAL_WORLD_SIZE": place.count_on_node * each,
-                "ASRFLOW_RANK_CORES": max(1, _cores(place) // each),
-            }
-            environments[index] = self._store.environment | {k: str(v) for k, v in own.items()}
-            self._store.set_pulse(own["RANK"], socket.gethostname())
-        # On the main thread it would take the signals, and kill ranks that are still saving.
-        logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.ERROR)
-        with ThreadPoolExecutor(1) as thread:
-            self._context = thread.submit(
-                start_processes, "asrflow", sys.executable, dict.fromkeys(environments, arguments),
-                environments, DefaultLogsSpecs(log_dir=os.devnull),
-            ).result()  # fmt: skip
-        # Its own `wait` would end the others at one rank's death, before that can be reported.
-        for index, handler in self._context.subprocess_handlers.items():
-            self._processes[place.index * each + index] = handler.proc
-
     def tend(self, stop: StopRequest) -> None:
-        """Share this process's signals, pass on anybody's, and report the ranks that have died."""
+        """Start them once ordered, pass on any process's signal, and report those that end."""
+        if self._place and not self._processes and (orders := self._store.posted("order")):
+            self._start(Order(**orders[0]), self._place)
         for number in stop.received[self._signals_posted :]:
             self._store.post("signals", number)
             self._signals_posted += 1
@@ -84,26 +69,56 @@ class LocalRanks:
         for rank, process in self._processes.items():
             if rank not in self._ended and (status := process.poll()) is not None:
                 self._ended.add(rank)
-                if -status in STOP_SIGNALS:
-                    self._store.report(Report(rank, "stopped", number=-status))
-                else:
-                    self._store.report(Report(rank, "died", describe_exit(status), -status))
+                self._store.post("reports", asdict(_report_of_exit(rank, status)))
+                self._store.post("exited", rank)
 
-    def end(self, gently: bool = False) -> None:
-        """Leave no process behind. Ranks that have done their work get time to exit."""
-        deadline = time.monotonic() + _SECONDS_TO_LEAVE * gently
-        processes, self._processes = self._processes.values(), {}
-        try:
-            for process in processes:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(deadline - time.monotonic())
-        finally:
-            for process in processes:
-                # The group holds the rank's loader workers, even once the rank has gone.
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            if processes:
-                self._context.close(signal.SIGKILL, _SECONDS_TO_LEAVE)
+    def close(self) -> None:
+        for process in self._processes.values():
+            # The group holds the rank's loader workers, even once the rank has gone.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for process in self._processes.values():
+            with suppress(subprocess.TimeoutExpired):  # one that hangs in a driver cannot die
+                process.communicate(timeout=5)
+
+    def _start(self, order: Order, place: Place) -> None:
+        each = order.ranks_each
+        task = [str(runs_folder(self._root) / Path(order.run).name)] if order.run else []
+        for index in range(each):
+            own = {
+                "RANK": place.index * each + index,
+                "WORLD_SIZE": place.count * each,
+                "LOCAL_RANK": place.local_index * each + index,
+                "LOCAL_WORLD_SIZE": place.count_on_node * each,
+                "ASRFLOW_RANK_CORES": max(1, _cores(place) // each),
+            }
+            self._processes[own["RANK"]] = subprocess.Popen(
+                [sys.executable, "-P", "-m", _RANK_MODULE, str(order.hang_seconds), *task],
+                env=self._store.environment | {name: str(value) for name, value in own.items()},
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
+
+
+def serve(store: LaunchStore, root: Path, place: Place) -> None:
+    """Run ranks for the first process, until that lets this one go.
+
+    It returns even after a failure, or a launcher would kill the first before that can report.
+    """
+    local = LocalRanks(store, root, place)
+    with stop_requests() as stop, store.explaining_its_loss(), closing(local):
+        store.add("present")
+        while not store.posted("dismissed"):
+            local.tend(stop)
+            time.sleep(2 * POLL_SECONDS)
+        with suppress(RuntimeError):
+            store.add("present", -1)
+
+
+def _report_of_exit(rank: int, status: int) -> Report:
+    if -status in STOP_SIGNALS:
+        return Report(rank, "stopped", number=-status)
+    return Report(rank, "aborted" if -status == signal.SIGABRT else "died", describe_exit(status))
 
 
 def _cores(place: Place) -> int:
@@ -111,3 +126,10 @@ def _cores(place: Place) -> int:
     if granted := os.environ.get("SLURM_CPUS_ON_NODE"):
         return min(int(granted) // place.count_on_node, usable_cores())
     return usable_cores() // place.count_on_node
+
+
+if __name__ == "__main__":  # a task of the srun that `launch` has called
+    try:
+        serve(LaunchStore.inherited(), Path(sys.argv[1]), launched_process() or Place())
+    except AsrflowError as failure:
+        sys.exit(f"error: {failure}")

@@ -12,8 +12,7 @@ import torch
 import torch.distributed as dist
 
 from asrflow.acoustic.diagnostics import require_working_gpu, usable_gpus
-from asrflow.acoustic.training.distributed.pulse import count_exchange
-from asrflow.acoustic.training.distributed.store import LaunchStore
+from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.parallel import usable_cores
@@ -23,8 +22,6 @@ Found = TypeVar("Found")
 _MOST_WORKERS = 8
 # Small matrices gain nothing from more.
 _MOST_THREADS = 16
-# The process group gives up later than the supervisor, which can tell who is at fault.
-_EXTRA_SECONDS = 60
 # Below it, a CPU spends little of a step on matrix products.
 _LEAST_WIDTH_FOR_BF16_ON_A_CPU = 128
 
@@ -86,7 +83,6 @@ class Rank:
         if self.world_size == 1:
             return values
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
-        count_exchange()
         dist.all_reduce(totals)
         return totals.tolist()
 
@@ -95,14 +91,12 @@ class Rank:
         if self.world_size == 1:
             return
         joined = torch.cat([tensor.flatten() for tensor in tensors])
-        count_exchange()
         dist.all_reduce(joined)
         parts = joined.split([tensor.numel() for tensor in tensors])
         torch._foreach_copy_(tensors, [*map(torch.Tensor.view_as, parts, tensors)])
 
     def broadcast_from_first(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in tensors if self.world_size > 1 else ():
-            count_exchange()
             dist.broadcast(tensor, 0)
 
     def from_first(self, find: Callable[[], Found]) -> Found:
@@ -149,23 +143,25 @@ def try_a_sum(hang_seconds: float) -> None:
         torch.cuda.set_device(device)
     with _process_group(device, hang_seconds):
         ones = torch.ones(1 << 20, device=device)
-        count_exchange()
         dist.all_reduce(ones)
         if not ones.eq(dist.get_world_size()).all():
             raise AsrflowError("the sum is wrong")
+        dist.barrier()
 
 
 @contextmanager
 def _process_group(device: torch.device, hang_seconds: float) -> Iterator[None]:
-    store = LaunchStore.inherited()
-    count_exchange()
+    """An exchange fails once it has waited for `hang_seconds`, which is how a hang is found."""
+    ranks = int(os.environ["WORLD_SIZE"])
     dist.init_process_group(
         "nccl" if device.type == "cuda" else "gloo",
-        timeout=timedelta(seconds=hang_seconds + _EXTRA_SECONDS),
-        world_size=int(os.environ["WORLD_SIZE"]),
+        timeout=timedelta(seconds=hang_seconds),
+        world_size=ranks,
         rank=int(os.environ["RANK"]),
-        store=store and store.for_process_group(),
+        store=LaunchStore.inherited().for_process_group(ranks),
     )
+    # NCCL connects at the first exchange, with no time limit, so make that while all are here.
+    dist.all_reduce(torch.zeros(1, device=device))
     yield
     # Not after a failure: it would wait for ranks that are stuck in an exchange.
     dist.destroy_process_group()
