@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from asrflow.api import Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.io.rows import Row
-from asrflow.report.content import Content, Mistake, Sweep, SweepPoint
-from asrflow.report.page import render_report
+from asrflow.report.charts import rate_against_setting
+from asrflow.report.page import Mistake
+from tests.report.pages import page_with
 from tests.support.demo_model import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 
@@ -92,14 +94,20 @@ def test_a_models_report_is_whole_offline_and_its_audio_plays(workspace, cli, vi
 
 def test_each_kind_of_error_has_its_colour_and_a_sweep_its_charts(visit, tmp_path):
     row = Row(str(tmp_path / "gone.wav"), 0, 1, "a b c d e f", {"source": MARKUP})
-    points = [
-        SweepPoint({"lr": lr, "name": name}, rate, (rate - 0.01, rate + 0.01))
-        for lr, name, rate in ((1e-3, MARKUP, 0.1), (1e-1, "\x00", 0.3))
+    scores = [
+        SimpleNamespace(rate={"wer": rate}.get, interval={"wer": (rate - 0.01, rate + 0.01)}.get)
+        for rate in (0.1, 0.3)
     ]
-    content = Content("title", "", None, scores=(["set"], [["dev"]]))
-    content.mistakes = [Mistake("dev", row, "x b d e f y", 3, 6)]
-    content.sweep = Sweep("one", (["name"], [[MARKUP]]), [MARKUP], points)
-    (tmp_path / "report.html").write_text(render_report(content))
+    settings = {"lr": [1e-3, 1e-1], "name": [MARKUP, "\x00"]}
+    sweep = {
+        "name": "one",
+        "leaderboard": (["name"], [[MARKUP]]),
+        "is_scored": True,
+        "failures": [{"number": 2, "error": MARKUP}],
+        "charts": [rate_against_setting(key, settings[key], scores, "wer") for key in settings],
+    }
+    mistake = Mistake("dev", row, "x b d e f y", 3, 6)
+    (tmp_path / "report.html").write_text(page_with(mistake, sweep=sweep))
 
     page = visit(tmp_path / "report.html")
     look = (

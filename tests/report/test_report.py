@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from asrflow.io.rows import Row
-from asrflow.report.content import Content, Mistake
-from asrflow.report.page import render_report
+from asrflow.report.page import Mistake
+from tests.report.pages import page_with
 
 
 @pytest.fixture
@@ -29,10 +29,8 @@ def test_the_report_never_goes_into_the_store(workspace, cli):
 
 @pytest.mark.parametrize("by_character", [False, True])
 def test_words_recognised_in_a_row_with_no_text_are_insertions_and_stay_text(by_character):
-    content = Content("title", "", None, scores=(["set"], [["dev"]]))
-    content.by_character = by_character
-    content.mistakes = [Mistake("dev", Row("gone.wav", 0, 1, "", {"source": "hum"}), "<b>", 1, 0)]
-    page = render_report(content)
+    row = Row("gone.wav", 0, 1, "", {"source": "hum"})
+    page = page_with(Mistake("dev", row, "<b>", 1, 0), by_character)
     assert page.count('<span class="inserted"') == 2  # One is the legend's.
     assert "&lt;b&gt;" in page
     assert "<b>" not in page

@@ -7,7 +7,7 @@ from typing import Any
 from asrflow.base.metrics import StageMetrics
 from asrflow.io.records.channels import SELECTOR
 from asrflow.io.rows import Row
-from asrflow.report.page import LONGEST_AUDIO_SECONDS, template
+from asrflow.report.page import render
 
 
 @dataclass(frozen=True)
@@ -25,5 +25,4 @@ class AuditedRow:
 
 
 def render_audit(rows: Sequence[AuditedRow], metrics: StageMetrics) -> str:
-    page = template("audit.html")
-    return page.render(rows=rows, metrics=metrics, longest_audio=LONGEST_AUDIO_SECONDS)
+    return render("audit.html", rows=rows, metrics=metrics)

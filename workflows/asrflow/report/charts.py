@@ -15,7 +15,7 @@ from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter
 
 from asrflow.base.console import printable
 from asrflow.corpus.metrics import SourceMetrics
-from asrflow.report.content import SweepPoint
+from asrflow.scoring.evaluation import Rates
 
 _BLUE, _ORANGE, _GREEN = "#2563a8", "#d9730d", "#2f8f6b"
 _SPLIT_COLOURS = {"train": _BLUE, "dev": _ORANGE, "test": _GREEN}
@@ -106,10 +106,12 @@ def training_curves(history: Sequence[Mapping[str, float]]) -> list[Chart]:
     return charts
 
 
-def rate_against_setting(points: Sequence[SweepPoint], key: str, rate_name: str) -> Chart:
-    chart = Chart(f"Dev {rate_name} against {key}")
-    values: list[Any] = [point.settings[key] for point in points]
-    with _drawing(chart, key, f"dev {rate_name}, %") as axes:
+def rate_against_setting(
+    key: str, values: list[Any], scores: Sequence[Rates], metric: str
+) -> Chart:
+    """Of a sweep's trials, best first: the value that each gave to `key`, and its dev scores."""
+    chart = Chart(f"Dev {metric.upper()} against {key}")
+    with _drawing(chart, key, f"dev {metric.upper()}, %") as axes:
         if any(isinstance(value, str) for value in values):
             names = sorted(set(map(str, values)))
             values = [names.index(str(value)) for value in values]
@@ -122,10 +124,12 @@ def rate_against_setting(points: Sequence[SweepPoint], key: str, rate_name: str)
                 axes.set_xticks(sorted(set(values)))
             axes.xaxis.set_major_formatter(FormatStrFormatter("%.4g"))
         # The best is drawn last, so that nothing hides it.
-        for value, point in reversed(list(zip(values, points, strict=True))):
-            colour, label = (_ORANGE, "best") if point is points[0] else (_BLUE, None)
-            axes.vlines(value, *(100 * end for end in point.interval), color=colour, alpha=0.4)
-            axes.plot(value, 100 * point.rate, "o", color=colour, label=label)
+        for value, own in reversed(list(zip(values, scores, strict=True))):
+            colour, label = (_ORANGE, "best") if own is scores[0] else (_BLUE, None)
+            axes.vlines(
+                value, *(100 * end for end in own.interval(metric)), color=colour, alpha=0.4
+            )
+            axes.plot(value, 100 * own.rate(metric), "o", color=colour, label=label)
         axes.margins(x=0.15)
         axes.legend()
     return chart
