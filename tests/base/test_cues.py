@@ -6,6 +6,7 @@ from asrflow.base.errors import UserError
 from asrflow.io.records.cues import cues_in, spoken_cues
 from asrflow.io.textfile import open_text
 from asrflow.scoring.files import score_files
+from tests.text.normalisers import preset
 
 SRT = """1
 00:00:01,000 --> 00:00:02,500
@@ -308,5 +309,5 @@ def test_joined_files_whose_times_start_again_serve_only_as_text(cues, tmp_path)
 def test_subtitles_are_scored_as_one_text(tmp_path):
     (tmp_path / "ref.srt").write_text(srt(f"IDA: {A}", "[thunder]", B))
     (tmp_path / "hyp.vtt").write_text(piece(0, (0, 9, f"{A} in late spring")))
-    scores = score_files([tmp_path / "ref.srt", tmp_path / "hyp.vtt"], None)
+    scores = score_files([tmp_path / "ref.srt", tmp_path / "hyp.vtt"], preset("default"))
     assert (scores["errors"], scores["words"]) == (1, 7)

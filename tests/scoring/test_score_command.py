@@ -6,6 +6,7 @@ import pytest
 
 from asrflow.base.errors import UserError
 from asrflow.scoring.files import score_files
+from tests.text.normalisers import preset
 
 REFERENCES = {"u1": "die größe der tasse", "u2": "guten morgen", "u3": "ja"}
 HYPOTHESES = {"u3": "", "u1": "die große der tasse da", "u2": "guten morgen"}
@@ -30,7 +31,7 @@ def write(tmp_path):
 
 
 def score(*paths, file_format=None):
-    return score_files(paths, file_format)
+    return score_files(paths, preset("default"), file_format)
 
 
 def counts_of(scores):
@@ -302,6 +303,15 @@ def test_published_librispeech_counts(cli, real_data):
     assert [scores["b"][kind] for kind in kinds] == [1084, 196, 187, 52576]
     assert (scores["wer"], scores["b"]["wer"]) == pytest.approx((0.036538, 0.027902), abs=1e-6)
     assert scores["comparison"]["significant"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--normalise",)])
+def test_another_encoding_of_a_letter_is_no_error(cli, write, flags):
+    reference = write("ref", {"u1": "\u06a9\u06cc\u0641 office"})
+    hypothesis = write("hyp", {"u1": "\u0643\u064a\u0640\u0641 oﬃce"})
+    words = ("score", "--json", *flags, reference, hypothesis, "text.language=fa")
+    assert cli(*words).json["wer"] == 0
+    assert cli(*words, "text.unify_letters=false").json["wer"] == 1
 
 
 def test_the_mixed_rate_counts_chinese_characters_and_english_words(cli, write):

@@ -41,7 +41,6 @@ from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
 from asrflow.sweep.run import run_sweep
-from asrflow.text.normalise import Normaliser
 
 __all__ = ["Artifact", "AsrflowError", "Config", "Step", "UserError", "Workspace"]
 
@@ -140,7 +139,7 @@ class Workspace:
         """`words` are the reference, one or two hypothesis files, and any `text.*` overrides."""
         paths, overrides = files_and_overrides(words)
         text = self.config(*overrides).text
-        return score_files(paths, format, Normaliser(text) if normalise else None, text.language)
+        return score_files(paths, text, format, normalise)
 
     def text(self, *words: PathLike, top: int = 20) -> Json:
         """What normalisation does to these files, or else to the configured corpus."""

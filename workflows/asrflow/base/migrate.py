@@ -26,7 +26,12 @@ ADDED: dict[str, Json] = {
     },
     "corpus": {"test_fraction": 0.0, "test_max_hours": 5.0},
     "source": {"tiers": None},
-    "text": {"remove_tags": False, "preset_replacements": [], "preset_regex_replacements": []},
+    "text": {
+        "unify_letters": False,
+        "remove_tags": False,
+        "preset_replacements": [],
+        "preset_regex_replacements": [],
+    },
     "tokenizer": {"from_parent": "replace"},
     "model": {"head": "ctc"},
     "model.encoder": {

@@ -1,6 +1,6 @@
 """Scoring files of hypotheses against a file of references."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,18 @@ from asrflow.scoring.matching import (
 )
 from asrflow.scoring.tables import rate_names
 from asrflow.scoring.transcripts import FORMATS, read_transcripts
+from asrflow.text.normalise import Normaliser, same_letters
 from asrflow.text.scripts import is_unspaced
+from asrflow.text.settings import TextSettings
 
 _NAMED_IDS = 20
 
 
 def score_files(
     paths: Sequence[Path],
+    settings: TextSettings,
     file_format: str | None = None,
-    normalise: Callable[[str], str] | None = None,
-    language: str | None = None,
+    normalise: bool = False,
 ) -> dict[str, Any]:
     """What `asrflow score --json` prints. `paths` are the reference and one or two hypotheses."""
     if len(paths) not in (2, 3):
@@ -51,11 +53,12 @@ def score_files(
                 f"{file.path}, line {row.line}: {row.text!r} is scored as a word. If it stands "
                 "for no value, leave such texts empty."
             )
-    tidy, ids = normalise or str, distinct_ids(reference)
+    as_written = same_letters(settings) if settings.unify_letters else str
+    tidy, ids = Normaliser(settings) if normalise else as_written, distinct_ids(reference)
     said = [tidy(row.text) for row in reference.rows]
     if not (alphabet := "".join("".join(said).split())):
         warn(f"{reference.path} has no words, so each recognised word adds 100 % to the rate.")
-    by_character = is_unspaced(language, alphabet)
+    by_character = is_unspaced(settings.language, alphabet)
 
     results, counts = [], []
     for system in systems:

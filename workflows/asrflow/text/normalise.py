@@ -1,4 +1,4 @@
-"""The normaliser. Its defaults change no letter of any script but for its case."""
+"""The normaliser. Its defaults change no letter of any script but for its case and encoding."""
 
 import re
 import unicodedata
@@ -8,7 +8,8 @@ from operator import methodcaller
 
 import regex
 
-from asrflow.text.punctuation import SENTENCE_MARKS, PunctuationRemover, unify_catalan, unify_uzbek
+from asrflow.text.letters import MARK_UNIFIERS, letter_unifier
+from asrflow.text.punctuation import SENTENCE_MARKS, PunctuationRemover
 from asrflow.text.scripts import base_language
 from asrflow.text.settings import TextSettings
 from asrflow.text.tags import TagRemover
@@ -21,7 +22,6 @@ _CJK_SPACES = regex.compile(rf"(?<={_CJK})\s+|\s+(?={_CJK})")
 _HAS_NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]").search
 # NFKC would make 102 of 10², and 11⁄2 of 1½.
 _POWER_OR_FRACTION = re.compile(r"(?<=\d)(?:([⁰¹²³⁴-⁹])|[¼-¾⅐-⅞])")
-_UNIFIERS = {"ca": unify_catalan, "uz": unify_uzbek}
 
 
 class Normaliser:
@@ -37,8 +37,10 @@ class Normaliser:
         self._preset_rules = self._rules(
             settings.preset_replacements, settings.preset_regex_replacements
         )
-        if language in _UNIFIERS:
-            self._preset_rules.append(_UNIFIERS[language])
+        if settings.unify_letters:
+            self._preset_rules.append(letter_unifier(language))
+        if language in MARK_UNIFIERS:
+            self._preset_rules.append(MARK_UNIFIERS[language])
         self._remove_tags = TagRemover(settings.keep_characters)
         self._tag_openers = tuple(self._remove_tags.opening_marks) if settings.remove_tags else ()
         self._has_dotless_i = language in ("tr", "az")
@@ -106,6 +108,13 @@ class Normaliser:
                 if not self.outside_alphabet(bare):
                     text = text.replace(letter, bare)
         return text
+
+
+def same_letters(settings: TextSettings) -> Callable[[str], str]:
+    """For both sides of a score. A model may have learnt its letters in another encoding."""
+    unify = letter_unifier(settings.language)
+    unify_marks = MARK_UNIFIERS.get(base_language(settings.language), str)
+    return lambda text: unicodedata.normalize(settings.unicode_form, unify_marks(unify(text)))
 
 
 def plain_normaliser(settings: TextSettings) -> Normaliser | None:

@@ -18,9 +18,6 @@ _IS_CJK = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]").match
 _IS_HEBREW = regex.compile(r"\p{Hebrew}").match
 _STARTS_NUMBER = regex.compile(r"(?:(?<![^\s(\"“„«])[-–.]|−)(?=\p{Sc}?\d)")
 _ENDS_ORDINAL = regex.compile(r"(?<=(?<!\S)\d{1,3})\.\s\p{L}")
-_UZBEK_MARK = regex.compile(r"(?<=\p{L})['’‘`´ʻʼ]")
-_OPENING_QUOTE = regex.compile(r"(?<!\w)['‘]\w")
-_CATALAN_DOUBLE_L = regex.compile(r"(?i)(?<=\p{L})(?:(l)[.•‧∙・]|(ŀ))(?=l[aeiouàèéíòóú])")
 
 
 class PunctuationRemover:
@@ -69,23 +66,3 @@ class PunctuationRemover:
             if mark in _INSIDE_NUMBERS and before.isdigit() and after.isdigit():
                 return mark
         return " " if mark.strip(_ARMENIAN_TONES) else ""
-
-
-def unify_uzbek(text: str) -> str:
-    """Keyboards lack the ʻ of oʻ and gʻ and the ʼ of maʼno, so any apostrophe stands for them."""
-    has_quotation = bool(_OPENING_QUOTE.search(text))
-
-    def letter(found: regex.Match[str]) -> str:
-        start, end = found.span()
-        ends_word = not text[end : end + 1].isalpha()
-        stem = text[max(start - 2, 0) : start].lower()
-        if ends_word and has_quotation and found[0] in "'’" and (stem == "ng" or stem[-1] != "g"):
-            return found[0]
-        return "ʻ" if stem[-1] in "og" else found[0] if ends_word else "ʼ"
-
-    return _UZBEK_MARK.sub(letter, text)
-
-
-def unify_catalan(text: str) -> str:
-    """The dot of l·l is also typed as a full stop or a bullet, or as part of the letter ŀ."""
-    return _CATALAN_DOUBLE_L.sub(lambda found: f"{found[1] or 'lL'[found[2].isupper()]}·", text)

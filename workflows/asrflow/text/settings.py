@@ -14,6 +14,7 @@ class TextSettings(Settings):
     SECTION = "text"
     language: str | None
     unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"]
+    unify_letters: StrictBool
     lower_case: StrictBool | Auto
     remove_punctuation: StrictBool | Auto
     keep_characters: str

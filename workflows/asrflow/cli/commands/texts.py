@@ -9,7 +9,6 @@ from asrflow.cli.commands import Outcome, add_config_dir
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import files_and_overrides
 from asrflow.scoring.transcripts import FORMATS
-from asrflow.text.normalise import Normaliser
 
 _MOST_CHARACTERS_SHOWN = 200
 
@@ -40,8 +39,7 @@ def score_command(arguments: argparse.Namespace) -> Outcome:
 
     files, overrides = files_and_overrides(arguments.words)
     text = compose_config(overrides).text
-    normalise = Normaliser(text) if arguments.normalise else None
-    result = score_files(files, arguments.format, normalise, text.language)
+    result = score_files(files, text, arguments.format, arguments.normalise)
     by_character = result["leading_rate"] == "cer"
     if "b" in result:
         systems = {f"A: {files[1]}": result, f"B: {files[2]}": result["b"]}
