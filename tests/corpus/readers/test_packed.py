@@ -67,7 +67,7 @@ def test_the_language_chooses_a_configuration_and_a_missing_split_is_refused(dat
 def test_every_parquet_row_is_kept_or_listed(data, merge):
     write_clip(data / "loose.wav")
     cells = [
-        (embedded("sides", "WAV", channels=2), "right", 1),
+        (embedded("sides", "WAV", channels=2), "right", 2),
         ({"bytes": None, "path": "loose.wav"}, "loose", None),
         (embedded("lossy", "MP3"), "lossy", None),
         ({"bytes": b"no sound at all", "path": None}, "junk", None),

@@ -189,8 +189,27 @@ def test_a_selector_that_is_not_one_channel_is_rejected(selector, read):
 def test_each_row_gets_its_own_channel(data, merge):
     write_clip(data / "call.wav", channels=2)
     write_clip(data / "side.wav")
-    lines = ["audio,channel,text", "call.wav,A,x", "call.wav,B,y", "side.wav,B,z", "call.wav,2,w"]
+    lines = ["audio,channel,text", "call.wav,A,x", "call.wav,B,y", "side.wav,B,z", "call.wav,3,w"]
     merged = merge(write_lines(data / "t.csv", lines))
     expected = [*noise("call.wav", channels=2).T, noise("side.wav")[:, 0]]
     assert np.array_equal([row.load_audio() * 32768 for row in merged.rows()], expected)
     assert merged.reasons == [(5, "malformed row")]
+
+
+@pytest.mark.parametrize(
+    ("channels", "values", "chosen"),
+    [(2, "12", [0, 1]), (4, "41", [3, 0]), (2, "10", [1, 0]), (2, "11", None), (4, "12", None)],
+)
+def test_channels_count_from_what_the_rows_and_files_show(channels, values, chosen, data, read):
+    write_clip(data / "a.wav", channels=channels)
+    rows = [{"audio": "a.wav", "text": "x", "channel": int(value)} for value in values]
+    if chosen:
+        assert [row.channel for row in read(rows)] == chosen
+    else:
+        with pytest.raises(UserError, match=rf"line 1 names channel 1 of {channels}.*0 or from 1"):
+            read(rows)
+
+
+def test_the_channel_that_a_mono_clip_was_cut_from_raises_no_question(data, merge):
+    write_clip(data / "a.wav")
+    assert merge(write_lines(data / "t.csv", ["path,channel,text", "a.wav,1,x"])).texts() == ["x"]

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers import excel, kaldi, lhotse, nemo, releases, table
+from asrflow.corpus.readers.channels import Reader, counting_from_zero
 from asrflow.corpus.readers.commands import with_commands_run
 from asrflow.corpus.readers.folders import pairs
 from asrflow.corpus.readers.folders.files import FORMAT_BY_SUFFIX
@@ -35,8 +36,8 @@ def _read_audiofolder(reading: Reading, path: Path) -> Iterator[RawRow]:
         yield row
 
 
-READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
-    "nemo": nemo.read,
+READERS: dict[str, Reader] = {
+    "nemo": counting_from_zero(nemo.read),
     "commonvoice": table.read_common_voice,
     "mls": releases.read_mls,
     "voxpopuli": releases.read_voxpopuli,
@@ -44,10 +45,10 @@ READERS: dict[str, Callable[[Reading, Path], Iterator[RawRow]]] = {
     "ljspeech": releases.read_ljspeech,
     "kaldi": kaldi.read,
     "lhotse": lhotse.read,
-    "table": table.read,
-    "excel": excel.read,
-    "parquet": parquet.read,
-    "audiofolder": _read_audiofolder,
+    "table": counting_from_zero(table.read),
+    "excel": counting_from_zero(excel.read),
+    "parquet": counting_from_zero(parquet.read),
+    "audiofolder": counting_from_zero(_read_audiofolder),
     "fleurs": releases.read_fleurs,
     **{format: partial(pairs.read, format) for format in pairs.PARSERS},
 }
