@@ -101,3 +101,29 @@ def test_a_quoted_cell_may_be_as_long_as_a_line(read):
 @pytest.mark.parametrize("line", ['"a"|"2, ""so"""|"2, ""so"""', '"1_2_3"\t"2, ""so"""'])
 def test_a_list_with_no_header_may_have_every_cell_quoted(line, read):
     assert [(row.text, row.problem) for row in read([line])] == [('2, "so"', None)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "texts"),
+    [
+        (["path,text,age", "a.wav,one, two,", "b.wav,three,"], [None, "three"]),
+        (["path,text,age", "a.wav,one,7,", "b.wav,two,8,"], ["one", "two"]),
+        (["path,text,age", "a.wav,one,,,", "b.wav,two", "c.wav,three"], ["one", "two", "three"]),
+        (["path\ttext\tage", "a.wav\tone", "", "two\t7", "b.wav\tsix\t8"], [None, None, "six"]),
+        (["path|text", "a.wav|one", "two", "b.wav|six"], [None, None, "six"]),
+        (["text;path", "six;b.wav", "one", "two;a.wav"], ["six", None, None]),
+        (["path,text,a,b", "x,one", "two,7,8", "y,six,7,8"], [None, None, "six"]),
+        (["path,text,age", "x,one", "y,two", "z,six,7"], ["one", "two", "six"]),
+        (["path,text", "a.wav,one", "", "Exported in May"], ["one", ""]),
+    ],
+)
+def test_a_row_whose_cells_do_not_add_up_is_never_half_kept(lines, texts, read):
+    assert [None if row.problem else row.text for row in read(lines)] == texts
+
+
+def test_what_is_taken_for_a_tag_is_counted_and_shown(data, merge, capsys):
+    write_clip(data / "a.wav")
+    lines = ["path,text", "a.wav,to [Lyon] <unk>", "a.wav,(so <unk> it) [T]he"]
+    metrics = merge(write_lines(data / "t.csv", lines)).metrics
+    assert (metrics["removed_tags"], metrics["commonest_tags"]) == (3, {"<unk>": 2, "[Lyon]": 1})
+    assert "3, most often <unk> (2), [Lyon] (1)" in capsys.readouterr().err

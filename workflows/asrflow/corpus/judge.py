@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -37,6 +38,7 @@ class Verdicts(msgspec.Struct):
     rejected: list[Rejection]
     corrected_durations: int
     cancelled_mixes: int
+    tags: Counter[str]
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Judge:
     def __call__(self, batch: tuple[bytes, FactsArray]) -> Verdicts:
         rows, facts = _decode_rows(batch[0]), list(map(Facts._make, batch[1].tolist()))
         self._corrected = self._cancelled = 0
+        self._tags: Counter[str] = Counter()
         verdicts = list(map(self._judge, rows, facts))
         objections = self._silent(verdicts, facts)
         kept, rejected = [], []
@@ -63,7 +66,8 @@ class Judge:
                 kept.append(verdict)
             else:
                 rejected.append(Rejection.of(rows[place], *verdict))
-        return Verdicts(msgspec.msgpack.encode(kept), rejected, self._corrected, self._cancelled)
+        encoded = msgspec.msgpack.encode(kept)
+        return Verdicts(encoded, rejected, self._corrected, self._cancelled, self._tags)
 
     def _judge(self, row: RawRow, facts: Facts) -> Utterance | Objection:
         if not isinstance(clip := clip_of(row, facts, self._tolerance), Clip):
@@ -76,7 +80,7 @@ class Judge:
             self._corrected += 1
         if not (seconds := round(clip.frames * SAMPLE_RATE / rate) / SAMPLE_RATE):
             return Broken.EMPTY, row.audio
-        text = self.normalise(row.text)
+        text = self.normalise(row.text, self._tags)
         if self._is_training and (filtered := self._filter(text, seconds)):
             return filtered
         if row.channel is None and clip.channel is not None:

@@ -1,6 +1,7 @@
 """From scanned sources to the merged manifests, a batch of rows at a time."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from asrflow.text.normalise import Normaliser
 from asrflow.text.settings import TextSettings
 from asrflow.text.unspelt import UnspeltNumbers
 
+_MOST_TAGS_SHOWN = 10
 _decode_rows = msgspec.msgpack.Decoder(list[Utterance]).decode
 _decode_row = msgspec.msgpack.Decoder(Utterance).decode
 _split_rows = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -66,6 +68,7 @@ class _Merger:
         }
         self._normaliser = Normaliser(plan.text)
         self._held_out = HeldOutAudio()
+        self._tags: Counter[str] = Counter()
 
     def run(self) -> MergeMetrics:
         corpus = self._plan.corpus
@@ -93,6 +96,8 @@ class _Merger:
             test_cut_by=cuts["test"].by if "test" in cuts else None,
             sources=sources,
             unspelt=self._unspelt.metrics(),
+            removed_tags=self._tags.total(),
+            commonest_tags=dict(self._tags.most_common(_MOST_TAGS_SHOWN)),
         )
 
     def _judged(self, split: str) -> Iterator[tuple[int, list[Utterance], bytes]]:
@@ -106,6 +111,7 @@ class _Merger:
                 for verdicts in parallel_map(judge, scan.batches(), plan.workers):
                     account.metrics.corrected_durations += verdicts.corrected_durations
                     account.metrics.cancelled_mixes += verdicts.cancelled_mixes
+                    self._tags.update(verdicts.tags)
                     for rejection in verdicts.rejected:
                         self._ledger.reject(account, rejection)
                     rows = _decode_rows(verdicts.kept)

@@ -66,6 +66,8 @@ class MergeMetrics(StageMetrics, kw_only=True, omit_defaults=False):
     test_cut_by: str | None = None
     sources: list[SourceMetrics]
     unspelt: Unspelt = field(default_factory=Unspelt)
+    removed_tags: int = 0
+    commonest_tags: dict[str, int] = field(default_factory=dict)
 
     @property
     def splits(self) -> dict[str, SplitMetrics]:

@@ -116,6 +116,12 @@ def _remarks(metrics: MergeMetrics) -> Iterator[str]:
         yield f"Rows left out for their length: {too_long:,}. {ALIGN_ADVICE}"
     if metrics.train.model_labelled:
         yield _labelled(metrics, "train")
+    if metrics.removed_tags:
+        tags = ", ".join(f"{tag} ({count:,})" for tag, count in metrics.commonest_tags.items())
+        yield (
+            f"Tags removed from the text: {metrics.removed_tags:,}, most often {tags}. "
+            "If those are spoken words, set text.remove_tags=false."
+        )
     if corrected := metrics.corrected_durations:
         yield f"Stated durations corrected from the audio: {corrected:,}."
     if cancelled := metrics.cancelled_mixes:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import methodcaller
@@ -48,7 +49,7 @@ class Normaliser:
         letters = self._compose(settings.alphabet or "")
         self._alphabet = frozenset(f"{letters} ") if letters else None
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, removed_tags: Counter[str] | None = None) -> str:
         settings, has_unspelt = self._settings, False
         if not text.isprintable() or "\ufe0f" in text or "\ufe0e" in text:
             text = _INVISIBLE.sub(_space_or_nothing, text)
@@ -59,7 +60,7 @@ class Normaliser:
             text = rule(text)
         for opener in self._tag_openers:  # Quicker than any() or a pattern.
             if opener in text:
-                text = self._remove_tags(text)
+                text = self._remove_tags(text, removed_tags)
                 break
         if self._spells and _HAS_NUMERAL(text):
             text = self._spell_numbers(text)

@@ -1,5 +1,7 @@
 """Tags such as `[noise]` and `<unk>`, which note an event and were never spoken."""
 
+from collections import Counter
+
 import regex
 
 from asrflow.text.scripts import is_unspaced
@@ -38,10 +40,16 @@ class TagRemover:
         forms = [rf"{a}{{1,2}}(?P<inside>[^{a}{b}]{{1,80}}){b}{{1,2}}" for a, b in escaped]
         self._candidates = regex.compile("|".join(forms) or "(?!)")
 
-    def __call__(self, text: str) -> str:
-        return self._candidates.sub(self._replace, text)
+    def __call__(self, text: str, removed: Counter[str] | None = None) -> str:
+        def replace(found: regex.Match[str]) -> str:
+            new = self._replace(found, removed)
+            if new == " " and removed is not None:
+                removed[found[0]] += 1
+            return new
 
-    def _replace(self, found: regex.Match[str]) -> str:
+        return self._candidates.sub(replace, text)
+
+    def _replace(self, found: regex.Match[str], removed: Counter[str] | None) -> str:
         inside, bracket = found["inside"].strip(), found[0][0]
         if _names_an_event(inside, bracket) or (bracket == "<" and _MARKUP.fullmatch(inside)):
             return " "
@@ -52,7 +60,8 @@ class TagRemover:
             neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
             is_part_of_word = bracket != "<" and neighbours.lower() != neighbours.upper()
             return inside if is_part_of_word else " "  # "[T]he" is a word.
-        return found[0].replace(found["inside"], self(found["inside"]), 1)  # "(so [noise] it)"
+        inner = self(found["inside"], removed)  # "(so [noise] it)"
+        return found[0].replace(found["inside"], inner, 1)
 
 
 def _names_an_event(inside: str, bracket: str) -> bool:

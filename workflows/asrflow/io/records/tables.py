@@ -5,19 +5,21 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
+from statistics import mode
 
 from asrflow.base.errors import UserError
-from asrflow.io.records import BadRecord, Flaw, Record, plain_name
+from asrflow.io.records import TEXT_NAMES, BadRecord, Flaw, Record, keys_named, plain_name
 from asrflow.io.textfile import LONGEST_LINE, TextFile, excerpt, is_undecoded
 
 COMMENT_STARTS = ("//", "#", "```")
 _MOST_COLUMNS = 4096
 _DELIMITERS = "\t,;|"
-_LINES_ABOVE_HEADER = 30
+LINES_ABOVE_HEADER = 30
+_ROWS_COMPARED = 100
 _LINES_IN_A_CELL = 20
 _ESCAPED = re.compile(r'"(?:[^"]|"")*+"')
-_NAMES_A_FILE = re.compile(r'\.(?:wav|flac|mp3|ogg|opus|m4a)"?\s*$', re.IGNORECASE)
+_NAMES_A_FILE = re.compile(r'\.(?:wav|flac|mp3|ogg|opus|m4a|aac|sph|mp4|webm)"?\s*$', re.IGNORECASE)
 
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
@@ -32,6 +34,8 @@ class Table:
     columns: tuple[str, ...]
     has_literal_quotes: bool
     """Tab-separated corpora rarely escape anything: a quote there is part of the sentence."""
+    usual_width: int = 0
+    """The cells of a sound row, with any empty ones at its end."""
     keeps_quotes_around_commas: bool = False
     """Otherwise those are a spreadsheet's, which quotes a cell with a comma even between tabs."""
 
@@ -47,7 +51,8 @@ class Table:
 
 def find_table(file: TextFile, is_header: Callable[[tuple[str, ...]], object]) -> Table | None:
     """The table whose header is the first line with cells that `is_header` accepts."""
-    for number, line in enumerate(file.head.split("\n")[:_LINES_ABOVE_HEADER], 1):
+    lines = file.head.split("\n")
+    for number, line in enumerate(lines[:LINES_ABOVE_HEADER], 1):
         for delimiter in _DELIMITERS:
             columns = [cell.strip() for cell in _parse([line.lstrip("\ufeff")], delimiter) or ()]
             while columns and not columns[-1]:
@@ -55,8 +60,15 @@ def find_table(file: TextFile, is_header: Callable[[tuple[str, ...]], object]) -
             has_another = len(columns) == 1 and any(mark in columns[0] for mark in _DELIMITERS)
             if not has_another and is_header(tuple(columns[:_MOST_COLUMNS])):
                 is_literal = delimiter in "\t|" and '"' not in line
-                return Table(number, delimiter, tuple(columns), is_literal)
+                width = _usual_width(lines[number - 1 : number + _ROWS_COMPARED], delimiter)
+                return Table(number, delimiter, tuple(columns), is_literal, width)
     return None
+
+
+def _usual_width(lines: list[str], delimiter: str) -> int:
+    """The header's, unless no row has it: some programs end each row with a delimiter."""
+    header, *rows = (len(_parse([line], delimiter) or ()) for line in lines if line.strip())
+    return header if header in rows or not rows else mode(rows)
 
 
 def table_records(file: TextFile, table: Table) -> Iterator[tuple[int, Record]]:
@@ -73,22 +85,48 @@ def table_records(file: TextFile, table: Table) -> Iterator[tuple[int, Record]]:
         if number < table.header_line and _names_a_file(title.split(table.delimiter)):
             yield number, BadRecord(Flaw.MALFORMED, f"it is above the header: {excerpt(title)}")
     columns, padding = list(map(excerpt, table.columns)), [""] * len(table.columns)
-    for number, cells in _split_rows(lines, table):
-        cells = [cell.strip() for cell in cells]
-        if not any(cells) or tuple(cells[: len(columns)]) == table.columns:
-            continue
+    texts = [columns.index(key) for key in keys_named(table.keys, TEXT_NAMES)]
+    after_text, widest = min(texts, default=len(columns)) + 1, max(len(columns), table.usual_width)
+    rows, follows_break = chain(_filled_rows(lines, table), [(0, [])]), False
+    for (number, cells), (next_number, next_cells) in pairwise(rows):
+        is_near = next_number == number + 1 or len(cells) < len(columns)
+        breaks = len(cells) - 1 in texts and is_near and _are_one_row(cells, next_cells, table)
+        # A delimiter in the text moves the later cells on, and the last of them may be empty.
+        has_extra = len(cells) > widest and any(cells[after_text:])
         if is_undecoded(written := table.delimiter.join(cells)):
             yield number, BadRecord(Flaw.ENCODING, excerpt(written))
-        elif any(cells[len(columns) :]):
+        elif has_extra or any(cells[len(columns) :]):
             detail = (
                 f"{len(cells)} fields under {len(columns)} headings; "
                 f"quote any text that holds {table.delimiter!r}"
             )
             yield number, BadRecord(Flaw.MALFORMED, detail)
+        elif breaks or follows_break:
+            other = f"line {next_number}" if breaks else "the line before"
+            detail = f"its fields and those of {other} make one row; quote a text with a line break"
+            yield number, BadRecord(Flaw.MALFORMED, detail)
         else:
             record = dict(zip(columns, cells + padding, strict=False))
             record.pop("", None)
             yield number, record
+        follows_break = breaks
+
+
+def _filled_rows(lines: Iterator[tuple[int, str]], table: Table) -> Iterator[tuple[int, list[str]]]:
+    for number, cells in _split_rows(lines, table):
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and tuple(cells[: len(table.columns)]) != table.columns:
+            yield number, cells
+
+
+def _are_one_row(first: list[str], second: list[str], table: Table) -> bool:
+    """Rows may also be short because they leave out their empty last cells."""
+    width = len(first) + len(second) - 1
+    if not second or width > max(len(table.columns), table.usual_width):
+        return False
+    if files := _names_a_file(first) + _names_a_file(second):
+        return files == 1
+    return width == table.usual_width and 1 < len(first) < width and len(first) != len(second)
 
 
 def unescaped(cell: str) -> str:
