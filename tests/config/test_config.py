@@ -2,6 +2,7 @@ import pytest
 
 from asrflow.base.bundle import CONF_DIR
 from asrflow.config.compose import compose_config
+from asrflow.config.overrides import quote_overrides
 from asrflow.config.schema import typed_config
 
 GROUP_OPTIONS = [
@@ -63,3 +64,11 @@ def test_a_number_can_be_a_name_and_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = compose_config(["name=007", "root=2026"])
     assert (config.name, config.root) == ("007", tmp_path / "2026")
+
+
+def test_a_list_of_sources_is_split_in_time_linear_in_its_length(monkeypatch):
+    asked = []
+    monkeypatch.setattr("os.path.exists", asked.append)
+    names = ",".join(f"{number}.json" for number in range(300))
+    assert quote_overrides([f"corpus.train={names}"])[0].count("','") == 299
+    assert len(asked) < 20 * 300

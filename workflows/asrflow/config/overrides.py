@@ -16,6 +16,7 @@ _SOURCE_LISTS = (
     *("parent_domain.train", "parent_domain.test"),
 )
 _ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "continue_from", "tokenizer.dir")
+_MOST_COMMAS_IN_PATH = 15
 _SETTING = re.compile(r"[+~]*(?:hydra/)?[a-z_][a-z0-9_.]*=")
 
 
@@ -91,7 +92,7 @@ def _split_paths(text: str) -> list[str]:
     """Split at commas, except at those inside the name of something that exists."""
     pieces, items = text.split(","), []
     while pieces:
-        sizes = range(len(pieces), 1, -1)
+        sizes = range(min(len(pieces), _MOST_COMMAS_IN_PATH + 1), 1, -1)
         size = next((n for n in sizes if _exists(",".join(pieces[:n]).strip())), 1)
         items.append(",".join(pieces[:size]).strip())
         pieces = pieces[size:]
