@@ -1,7 +1,8 @@
 """Recordings with transcripts in files of their own, `audiofolder`, and workbooks."""
 
-from datetime import time, timedelta
+from datetime import date, time, timedelta
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -76,7 +77,8 @@ def test_subtitles_win_over_plain_text_unless_two_compete(data, read):
         write_lines(data / name, SRT)
     write_lines(data / "c.en.vtt", ["WEBVTT", "", "00:01.000 --> 00:02.000", "<v Ann>three"])
     rows = read(data)
-    assert told(rows) == [("one", None), Broken.BAD_TIME, Broken.MALFORMED, ("three", "Ann")]
+    assert told(rows)[:4] == [("one", None), Broken.BAD_TIME, Broken.MALFORMED, ("three", "Ann")]
+    assert [Path(row.file).name for row in rows[4:]] == ["a.mp4", "a.txt"]
     first = rows[0]
     assert (first.audio, first.line, first.offset, first.duration) == (f"{data}/a.wav", 2, 0.5, 1)
     assert read(data / "a.srt") == rows[:2]
@@ -100,6 +102,7 @@ def test_stm_gives_each_side_of_a_call_its_channel(data, merge):
         merged = merge(source)
         assert merged.texts() == ["left", "right", "mono"]
         assert merged.reasons == [
+            *[(1, Filtered.OTHER_SPLIT)] * (source == data),
             (5, Filtered.NOT_SCORED),
             (6, Broken.MISSING),
             (7, Broken.MALFORMED),
@@ -215,3 +218,61 @@ def test_a_workbook_is_read_sheet_by_sheet(data, read):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(UserError, match="cannot be read as a workbook"):
         read(path)
+
+
+def write_workbook(path, texts):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    book.active.append(["path", "text", "start", "end"])
+    for line, (value, number_format) in enumerate(texts, 2):
+        book.active.append([line, value, 0.25, 1])
+        for cell, shown in zip(book.active[line], ("000", number_format, "0", "0"), strict=True):
+            cell.number_format = shown
+    book.active["XFD1048576"] = " "  # Read as a whole, this sheet would fit in no memory.
+    book.save(path)
+    return path
+
+
+def test_a_workbooks_names_and_texts_are_what_it_shows(data, read):
+    texts = [(0.125, "0.0%"), (42, "00000"), (3, "0.00"), (0.5, "# ?/?"), (date(2020, 1, 2), "d/m")]
+    rows = read(write_workbook(data / "a.xlsx", texts))
+    assert told(rows) == [("12.5%", None), ("00042", None), ("3.00", None), *[Broken.MALFORMED] * 2]
+    assert (Path(rows[0].audio).stem, rows[0].offset) == ("002", 0.25)
+
+
+def test_a_number_whose_format_is_unknown_is_no_transcript(data, read):
+    def row(*cells):
+        return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+    def text(value):
+        return f'<table:table-cell office:value-type="string" office:string-value="{value}"/>'
+
+    half = '<table:table-cell office:value-type="percentage" office:value="0.5"/>'
+    rows = row(text("path"), text("text")) + row(text("a"), text("so")) + row(text("b"), half)
+    with ZipFile(data / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="A">{rows}</table:table>')
+    assert told(read(data / "a.ods")) == [("so", None), Broken.MALFORMED]
+
+
+def test_no_folder_vanishes_for_its_name(data, read):
+    names = ["Dev", "Ida", "Val", "artifacts", "cache", "runs"]
+    touch(data, *(f"{name}/a.{kind}" for name in names for kind in ("wav", "txt")))
+    touch(data, "work/artifacts/merge/1/artifact.json", "work/cache/made_audio/a.wav")
+    assert told(read(data)) == [("a", name) for name in names]
+    touch(data, "Test/a.wav", "Test/a.txt")
+    left_out = [Path(row.audio).parent.name for row in read(data) if row.problem]
+    assert left_out == ["Dev", "Test", "Val"]
+
+
+def test_every_file_is_a_row_or_is_listed(data, read):
+    touch(data, "a.wav", "a.mp3", "a.lab", "a.txt", "b.wav", "test/c.wav", "README.txt")
+    assert {Path(row.file).name: row.problem and row.problem[0] for row in read(data)} == {
+        "a.lab": None,
+        "a.mp3": Filtered.UNUSED,
+        "a.txt": Filtered.UNUSED,
+        "b.wav": Broken.NO_TEXT,
+        "c.wav": Filtered.OTHER_SPLIT,
+    }

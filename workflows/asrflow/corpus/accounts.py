@@ -18,7 +18,7 @@ from asrflow.corpus.scan import Scan
 _BROKEN = frozenset(reason.value for reason in Broken)
 _NOT_MEANT = (
     *(Filtered.OTHER_SPLIT, Filtered.SKIPME, Filtered.COMMENT),
-    *(Filtered.NO_SPEECH, Filtered.NOT_SCORED, Filtered.OTHER_TIER),
+    *(Filtered.NO_SPEECH, Filtered.NOT_SCORED, Filtered.OTHER_TIER, Filtered.UNUSED),
 )
 """The source itself leaves these out, so they must not water its broken rows down."""
 _REMEDIES: dict[str, str] = {

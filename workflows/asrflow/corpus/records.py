@@ -53,6 +53,7 @@ class Filtered(StrEnum):
     TALKED_OVER = "another cue is spoken at the same time"
     NOT_SCORED = "marked as not to be scored"
     OTHER_TIER = "not in the source's tiers of transcripts"
+    UNUSED = "a file that no row uses"
 
 
 ALIGN_ADVICE = "`asrflow align` cuts long recordings into rows that can be trained on."

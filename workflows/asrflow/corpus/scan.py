@@ -1,6 +1,7 @@
 """Reading each source and checking its audio, through caches, to learn its content digest."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from asrflow.corpus.audio.facts import (
 from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
-from asrflow.corpus.source_cache import SourceCache
+from asrflow.corpus.source_cache import SourceCache, remove_abandoned
 from asrflow.io.rows import SPLITS
 from asrflow.io.textfile import is_undecoded
 
@@ -64,11 +65,14 @@ def scan_sources(
     settings: CorpusSettings, language: str | None, cache_dir: Path, workers: int
 ) -> list[Scan]:
     """Every source, in the order train, dev, test. All are found before any is read."""
-    found = []
+    found, paths = [], {s: {source.path for source in getattr(settings, s)} for s in SPLITS}
     for split in SPLITS:
         for source, name in _named(getattr(settings, split), split):
             reading = Reading(
                 source, split, made_audio(cache_dir), settings.allow_commands, workers
+            )
+            reading.other_splits = tuple(
+                s for s in SPLITS if s != split and source.path in paths[s]
             )
             found.append((reading, name, find_layout(reading, language)))
     return _scans(found, settings.check, cache_dir, workers)
@@ -92,10 +96,11 @@ def made_audio(cache_dir: Path) -> Path:
 
 def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
     """Sources are named after their files, and after their folders too where those are alike."""
-    taken = [source.name for source in sources if source.name]
-    if twice := next((name for name in taken if taken.count(name) > 1), None):
+    taken = Counter(source.name for source in sources if source.name)
+    if twice := next((name for name in taken if taken[name] > 1), None):
         raise UserError(f"corpus.{split} has two sources named {twice!r}. Rename one of them.")
     stems = [Path(source.path.name.removesuffix(".gz")).stem for source in sources]
+    namesakes = Counter(stems)
     for source, stem in zip(sources, stems, strict=True):
         if not source.path.exists():
             raise UserError(
@@ -106,11 +111,11 @@ def _named(sources: list[Source], split: str) -> Iterator[tuple[Source, str]]:
         if source.audio_root and not source.audio_root.is_dir():
             raise UserError(f"corpus.{split}: audio_root {source.audio_root} is not a folder.")
         name = source.path.name if source.path.is_dir() else stem
-        if stems.count(stem) > 1:
+        if namesakes[stem] > 1:
             name = f"{source.path.parent.name}/{name}"
         while not source.name and name in taken:
             name += "+"
-        taken.append(name)
+        taken[name] += 1
         yield source, source.name or name
 
 
@@ -118,6 +123,7 @@ def _scans(
     found: list[tuple[Reading, str, Layout]], level: str, cache_dir: Path, workers: int
 ) -> list[Scan]:
     """The audio of all is checked together, so that many small sources share the workers."""
+    remove_abandoned(cache_dir / "sources")
     caches, stamps = [], [np.zeros(0, np.uint64)]
     for reading, name, layout in found:
         caches.append(SourceCache.of(reading, layout, cache_dir / "sources"))

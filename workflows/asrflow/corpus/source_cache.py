@@ -47,9 +47,10 @@ class SourceCache:
     def of(cls, reading: Reading, layout: Layout, folder: Path) -> "SourceCache":
         source = reading.source
         # Rows that point at made audio hold the workspace's own path.
-        how = (source.format, source.audio_root, source.encoding, source.tiers, reading.split)
+        how = (source.format, source.audio_root, source.encoding, source.tiers)
+        splits = (reading.split, reading.other_splits)
         made = (reading.runs_commands, reading.made_audio)
-        identity = repr((_READERS_VERSION, layout.format, layout.paths, how, made))
+        identity = repr((_READERS_VERSION, layout.format, layout.paths, how, splits, made))
         file = folder / f"{digest_json(identity)[:32]}.jsonl"
         if not (index := _fresh_index(file)):
             file = writable(folder) / file.name
@@ -61,7 +62,6 @@ class SourceCache:
 
     def fill(self, reading: Reading, layout: Layout, name: str) -> Generator[bytes, None, None]:
         """Read the source. Yields what `encoded_paths` will, so that work on them can begin."""
-        _remove_abandoned(self.file.parent)
         encode, digest, count, size = msgspec.json.encode, xxh3_128(), 0, 0
         with (
             replacing(self.file) as scratch,
@@ -110,7 +110,7 @@ def _fresh_index(cache_file: Path) -> Index | None:
     return index if is_fresh and digest.hexdigest() == index.digest else None
 
 
-def _remove_abandoned(folder: Path) -> None:
+def remove_abandoned(folder: Path) -> None:
     for partial in folder.glob(".*.partial"):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > _SECONDS_UNTIL_ABANDONED:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from asrflow.base.errors import UserError
@@ -11,7 +12,7 @@ from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs
 from asrflow.corpus.readers.formats import format_of_file, is_audiofolder
 from asrflow.corpus.readers.packed import parquet
 from asrflow.corpus.readers.packed.tars import is_shar
-from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
+from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import SPLIT_WORDS, split_named
 from asrflow.io.records import AUDIO_NAMES, keys_named
 from asrflow.io.textfile import excerpt
@@ -210,14 +211,14 @@ def _entries(
                 if entry.name[0] == ".":
                     continue
                 if entry.is_dir():
-                    if entry.name not in _AUDIO_FOLDERS | WORKSPACE_FOLDERS:
+                    if entry.name not in _AUDIO_FOLDERS:
                         subfolders.append(Path(entry.path))
                 elif listing.fullmatch(entry.name) and entry.is_file():
                     files.append(Path(entry.path))
     except OSError as error:
         if folder == reading.source.path:
             reading.refuse(error)
-    return sorted(files), sorted(subfolders)
+    return sorted(files), sorted(filterfalse(reading.is_of_workspace, subfolders))
 
 
 def _format_of_folder(folder: Path) -> str | None:

@@ -16,7 +16,7 @@ from asrflow.io.records import Record
 from asrflow.io.records.json_values import json_records
 from asrflow.io.textfile import TextFile, is_undecoded, open_text
 
-WORKSPACE_FOLDERS = {"artifacts", "cache", "runs"}
+_WORKSPACE_FOLDERS = {"artifacts", "cache", "runs"}
 _RECORDS_TRIED = 1000
 _COMMENT = re.compile(r"//|```|#(?:\s|$)")
 
@@ -33,6 +33,8 @@ class Reading:
     workers: int
     needs_text: bool = True
     needs_audio: bool = True
+    other_splits: tuple[str, ...] = ()
+    """Those for which the same path is given, so that their own readings account for them."""
     watched: dict[str, int] = field(default_factory=dict)
     unpacked: dict[Path, Path] = field(default_factory=dict)
     """A file may be read twice in a pass, and what was made of it need not be checked again."""
@@ -61,6 +63,13 @@ class Reading:
     def refuse(self, error: OSError) -> NoReturn:
         raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Check its rights.")
 
+    def is_of_workspace(self, folder: Path) -> bool:
+        """Anywhere but in a workspace, `runs` and `cache` are names like any other."""
+        if folder.name not in _WORKSPACE_FOLDERS:
+            return False
+        is_ours = folder.parent.resolve() == self.made_audio.parent.parent.resolve()
+        return is_ours or any(folder.parent.glob("artifacts/*/*/artifact.json"))
+
     def walk(
         self, top: Path, enters: Callable[[str], object] = bool
     ) -> Iterator[tuple[str, list[str]]]:
@@ -73,7 +82,9 @@ class Reading:
             visited.add(real)
             if not is_undecoded(folder):
                 self.watch(folder)
-            subfolders[:] = sorted(filter(enters, subfolders))
+            # A workspace keeps all its audio in further folders.
+            is_last = self.is_of_workspace(Path(folder))
+            subfolders[:] = [] if is_last else sorted(filter(enters, subfolders))
             yield folder, sorted(name for name in names if name[0] != ".")
 
     def open(self, path: Path) -> AbstractContextManager[TextFile]:

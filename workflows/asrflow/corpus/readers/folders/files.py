@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from asrflow.corpus.readers.reading import WORKSPACE_FOLDERS, Reading
+from asrflow.corpus.readers.reading import Reading
 from asrflow.io.audio.formats import AUDIO_SUFFIXES
 
 # Of several transcripts of one recording, the first here is used.
@@ -44,11 +44,11 @@ class Files:
     def __init__(self, reading: Reading, path: Path) -> None:
         self._reading, root = reading, reading.source.audio_root
         top = path if path.is_dir() else path.parent
-        found = self._under(top, _is_corpus_folder if path.is_dir() else _OF_A_KIND.fullmatch)
+        found = self._under(top, _is_visible if path.is_dir() else _OF_A_KIND.fullmatch)
         self.nearby = [file for file in found if file.suffix in FORMAT_BY_SUFFIX]
         self.transcripts = self.nearby if path.is_dir() else [_file(str(top), path.name, ())]
         if root:
-            found = self._under(root, _is_corpus_folder)
+            found = self._under(root, _is_visible)
         elif _OF_A_KIND.fullmatch(top.name) and not any(f.suffix in _AUDIO_RANKS for f in found):
             found = self._under(top.parent, _OF_A_KIND.fullmatch)
         self.recordings = [file for file in found if file.suffix in _AUDIO_RANKS]
@@ -91,5 +91,5 @@ def _file(folder: str, name: str, place: tuple[str, ...]) -> File:
     return File(os.path.join(folder, name), folder, place, stem, suffix.lower())
 
 
-def _is_corpus_folder(name: str) -> bool:
-    return name[0] != "." and name not in WORKSPACE_FOLDERS
+def _is_visible(name: str) -> bool:
+    return name[0] != "."

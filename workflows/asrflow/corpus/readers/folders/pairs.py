@@ -44,6 +44,9 @@ PARSERS: dict[str, Callable[[Reading, Path, FindRecording], Iterator[RawRow]]] =
 _RANKS = {suffix: rank for rank, suffix in enumerate(FORMAT_BY_SUFFIX)}
 _ABOUT_THE_CORPUS = re.compile(r"readme|licen[cs]e|copying|changelog|citation", re.IGNORECASE)
 
+SplitOf = Callable[[str], str | None]
+"""The split that the name of a folder, or of an STM file, stands for."""
+
 
 class _Pair(NamedTuple):
     transcript: File
@@ -51,11 +54,6 @@ class _Pair(NamedTuple):
     recording: File | None
     rival: File | None = None
     """Another transcript with as good a claim, such as the subtitles in another language."""
-
-    @property
-    def split(self) -> str | None:
-        own_name = [self.transcript.stem] if self.format == "stm" else []
-        return _split_in(*self.transcript.place, *own_name)
 
 
 def format_of_pairs(reading: Reading, folder: Path) -> str | None:
@@ -76,24 +74,40 @@ def read(format: str, reading: Reading, path: Path) -> Iterator[RawRow]:
         pairs = _pairs(files, format, format if format == "stm" else reading.source.format)
     else:
         pairs = [_Pair(file, format, files.recording_of(file)) for file in files.transcripts]
-    taken = _split_taken(pairs, reading, path)
-    speaker_of, used = _speakers(pairs), set()
+    split_of = _splits(pairs, reading) if path.is_dir() else lambda _name: None
+    taken = _split_taken({_split_of(pair.transcript, split_of) for pair in pairs}, reading, path)
+    speaker_of, used = _speakers(pairs, split_of), set()
     for pair in pairs:
-        if path.is_dir() and pair.split != taken and (pair.split or reading.split != "train"):
+        used |= {pair.transcript, pair.rival, pair.recording}
+        if (split := _split_of(pair.transcript, split_of)) != taken:
+            yield from _of_other_split(reading, split, pair.transcript, pair.recording)
             continue
         for row, recording in _rows(reading, files, pair):
             if pair.format == "clips":
                 row.speaker = speaker_of(pair.transcript)
-            if pair.split != taken and path.is_dir():
-                row.problem = Filtered.OTHER_SPLIT, "it is in no split's folder"
-            used |= {(f.place, f.stem) for f in (recording, pair.recording) if f}
+            used.add(recording)
             yield _storable(row)
-    # Like a manifest, an STM file or a single transcript need not cover all the audio near it.
-    for file in files.recordings if path.is_dir() and format != "stm" else ():
-        if (file.place, file.stem) not in used and _split_in(*file.place) == taken:
-            row = broken(file.path, 1, Broken.NO_TEXT, "no transcript file has its name")
-            row.audio = file.path
-            yield _storable(row)
+    names = {(file.place, file.stem) for file in used if file}
+    # Like a manifest, a single transcript need not cover all the audio near it.
+    for file in files.recordings + files.transcripts if path.is_dir() else ():
+        is_audio = file.suffix not in _RANKS
+        if file in used or (not is_audio and _ABOUT_THE_CORPUS.match(file.stem)):
+            continue
+        if (split := _split_of(file, split_of)) != taken:
+            yield from _of_other_split(reading, split, file, None)
+        elif is_audio and format != "stm" and (file.place, file.stem) not in names:
+            problem = Broken.NO_TEXT, "no transcript file has its name"
+            yield _storable(RawRow(file.path, 1, file.path, problem=problem))
+        else:
+            yield _storable(RawRow(file.path, 1, problem=(Filtered.UNUSED, "")))
+
+
+def _of_other_split(
+    reading: Reading, split: str | None, file: File, recording: File | None
+) -> Iterator[RawRow]:
+    if split not in reading.other_splits:
+        problem = Filtered.OTHER_SPLIT, f"it is in the folder of {split or 'no split'}"
+        yield _storable(RawRow(file.path, 1, recording.path if recording else "", problem=problem))
 
 
 def _rows(reading: Reading, files: Files, pair: _Pair) -> Iterator[tuple[RawRow, File | None]]:
@@ -151,13 +165,23 @@ def _pairs(files: Files, main_format: str | None, only: str | None) -> list[_Pai
     return sorted(pairs, key=lambda pair: pair.transcript.path)
 
 
-def _split_in(*names: str) -> str | None:
-    return next(filter(None, map(split_named, names)), None)
+def _splits(pairs: list[_Pair], reading: Reading) -> SplitOf:
+    """Among the folders of other people, and with no other split, Val and Dev are people too."""
+    places = {pair.transcript.place for pair in pairs}
+    names = {name for place in places for name in place if split_named(name)}
+    has_people = any(place and names.isdisjoint(place) for place in places)
+    given = (reading.split, *reading.other_splits)
+    are_people = has_people and names <= {"Val", "Dev"} and "dev" not in given
+    return lambda name: None if are_people and name in names else split_named(name)
 
 
-def _split_taken(pairs: list[_Pair], reading: Reading, path: Path) -> str | None:
+def _split_of(file: File, split_of: SplitOf) -> str | None:
+    names = (*file.place, file.stem) if file.suffix == ".stm" else file.place
+    return next(filter(None, map(split_of, names)), None)
+
+
+def _split_taken(splits: set[str | None], reading: Reading, path: Path) -> str | None:
     """None for the files that are in no split."""
-    splits = {pair.split for pair in pairs} if path.is_dir() else set()
     if reading.split in splits:
         return reading.split
     if splits <= {None} or (reading.split == "train" and None in splits):
@@ -168,10 +192,10 @@ def _split_taken(pairs: list[_Pair], reading: Reading, path: Path) -> str | None
     )
 
 
-def _speakers(pairs: list[_Pair]) -> Callable[[File], str | None]:
+def _speakers(pairs: list[_Pair], split_of: SplitOf) -> Callable[[File], str | None]:
     """The first level of folders at which clips differ, splits aside, names their speakers."""
     places = {pair.transcript.place for pair in pairs if pair.recording}
-    names = {place: [name for name in place if not split_named(name)] for place in places}
+    names = {place: [name for name in place if not split_of(name)] for place in places}
     levels = zip(*names.values(), strict=False)
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     return lambda file: next(iter(names.get(file.place, [])[shared:]), None)
