@@ -7,7 +7,7 @@ from asrflow.base.console import format_seconds, say, say_table, short_path
 from asrflow.cli.commands import Outcome
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run, StageResult
-from asrflow.report.diagnosis import model_limits, say_limits
+from asrflow.report.diagnosis import say_limits
 from asrflow.sweep.leaderboard import CSV_FILE, Entry, Leaderboard, leaderboard_table
 
 
@@ -31,7 +31,7 @@ def conclude(run: Run) -> Outcome:
             stage_named(stage).summarise(run.results[stage].artifact)
     result = run.as_json()
     if "train" in run.targets:
-        say_limits(limits := model_limits(run.store, run.need("train")))
+        limits = say_limits(run.store, run.need("train"))
         result["train"]["limits"] = [asdict(limit) for limit in limits]
     return Outcome(result)
 

@@ -12,6 +12,7 @@ from asrflow.config.overrides import override_key, paths_as_override
 from asrflow.config.schema import Config
 from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
+from asrflow.pipeline.parents.choosing import with_chosen_parent
 from asrflow.pipeline.parents.continuing import continued_config
 from asrflow.pipeline.pinned import pinned_config
 from asrflow.pipeline.refs import TrainedModel
@@ -64,7 +65,8 @@ class Work:
         """`asked` is what the overrides compose to."""
         store, keys = Store(asked.root), [override_key(word) for word in self.overrides]
         if self.ref is None:
-            return Run(continued_config(asked, keys), builds=builds, force=self.force)
+            config = with_chosen_parent(continued_config(asked, keys))
+            return Run(config, builds=builds, force=self.force)
         model = self.model(store)
         config = pinned_config(model, asked, keys, ("text",) if self.reads_audio else ())
         if model.artifact is None and "evaluate" in self.targets:

@@ -2,7 +2,6 @@
 
 import shlex
 import textwrap
-from collections.abc import Sequence
 
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import say, short_path
@@ -11,6 +10,8 @@ from asrflow.corpus.metrics import MergeMetrics
 from asrflow.report.limits import Limit, Training, limits_of
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
+
+_HOURS_THAT_NEED_NO_PARENT = 100
 
 
 def model_limits(store: Store, train: Artifact) -> list[Limit]:
@@ -33,8 +34,8 @@ def model_limits(store: Store, train: Artifact) -> list[Limit]:
     return limits_of(training)
 
 
-def say_limits(limits: Sequence[Limit]) -> None:
-    if limits:
+def say_limits(store: Store, train: Artifact) -> list[Limit]:
+    if limits := model_limits(store, train):
         say("\nWhat limits this model, and what to try:")
     for limit in limits:
         # A rate and its % stay on one line.
@@ -42,3 +43,9 @@ def say_limits(limits: Sequence[Limit]) -> None:
         say(textwrap.indent(textwrap.fill(text, 98), "  ").replace("_%", " %"))
         for command in limit.commands:
             say(f"    {command}")
+    merge = store.peek_input(train, "merge")
+    is_small = merge and MergeMetrics.of(merge).train.hours < _HOURS_THAT_NEED_NO_PARENT
+    if is_small and "init_from" not in train.content:
+        say("\nWith so little speech, a published model is a far better start than none:")
+        say("    asrflow train ... init_from=auto")
+    return limits

@@ -87,7 +87,7 @@ class Training:
 
     @property
     def fine_tuned(self) -> list[str]:
-        return [] if self.has_parent else [self.anew("init_from=PRETRAINED")]
+        return [] if self.has_parent else [self.anew("init_from=auto")]
 
 
 def limits_of(training: Training) -> list[Limit]:

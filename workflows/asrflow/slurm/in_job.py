@@ -14,7 +14,7 @@ from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
-from asrflow.report.diagnosis import model_limits, say_limits
+from asrflow.report.diagnosis import say_limits
 from asrflow.slurm.record import DEVICE_KEYS, Submission
 from asrflow.slurm.script import CARRY_ON
 from asrflow.store.artifact import Artifact
@@ -97,7 +97,7 @@ def _finish(submission: Submission, run: Run, targets: Sequence[str]) -> None:
     for stage in targets:
         _summarise(run.need(stage))
     if "train" in targets:
-        say_limits(model_limits(run.store, run.need("train")))
+        say_limits(run.store, run.need("train"))
     submission.record(state="finished", built=_built(submission, run))
 
 
