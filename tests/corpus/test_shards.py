@@ -43,7 +43,7 @@ def test_shards_hold_the_very_samples_of_a_plain_merge(manifest, root, tmp_path)
     shard, merged = run.need("shard"), run.need("merge")
     assert merged.metrics["train"]["digest"] == plain.metrics["train"]["digest"]
     reader = pickle.loads(pickle.dumps(ShardReader(shard.path)))
-    assert (shard.metrics["shards"], len(reader)) == (3, len(plain.rows()))
+    assert (shard.metrics["shards"], shard.metrics["rows"]) == (3, len(plain.rows()))
     for index, row in enumerate(plain.rows()):
         assert np.array_equal(reader.load_audio(index), row.load_audio())
 

@@ -1,4 +1,4 @@
-"""The stretch and channel of a file that a row means, and the id that its audio is known by."""
+"""The segment and channel of a file that a row means, and the id that its audio is known by."""
 
 from xxhash import xxh3_128_hexdigest
 

@@ -16,11 +16,11 @@ _FEWEST_SPEAKERS = 8
 _SHARED_PADDING_SECONDS = 0.25
 _SLOT_SECONDS = 20
 
-Segment = tuple[float, float]
+Interval = tuple[float, float]
 """A start and an end, in seconds."""
 
 
-def shares_audio(first: Segment, second: Segment) -> bool:
+def shares_audio(first: Interval, second: Interval) -> bool:
     """Whether two segments of one recording have more in common than a little padding."""
     shared = min(first[1], second[1]) - max(first[0], second[0])
     half = min(first[1] - first[0], second[1] - second[0]) / 2
@@ -32,7 +32,7 @@ class HeldOutAudio:
 
     def __init__(self) -> None:
         # By recording and slot of time, so that a row is compared only with its neighbours.
-        self._rows: dict[str, dict[int, dict[Segment, tuple[str, int]]]] = defaultdict(dict)
+        self._rows: dict[str, dict[int, dict[Interval, tuple[str, int]]]] = defaultdict(dict)
 
     def add(self, rows: list[Utterance]) -> None:
         for row in rows:
@@ -57,11 +57,11 @@ class HeldOutAudio:
         return None
 
 
-def _segment(clip: Clip) -> Segment:
+def _segment(clip: Clip) -> Interval:
     return clip.start / clip.rate, (clip.start + clip.frames) / clip.rate
 
 
-def _slots(segment: Segment) -> range:
+def _slots(segment: Interval) -> range:
     return range(int(segment[0] / _SLOT_SECONDS), int(segment[1] / _SLOT_SECONDS) + 1)
 
 

@@ -6,9 +6,9 @@ import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -25,7 +25,8 @@ from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 _INDEX_NAME = "index.npy"
 _INDEX = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u8")])
 _ROWS_PER_TASK = 16
-_Encoded = tuple[int, dict[str, Any], bytes]
+_Encoded = tuple[dict[str, Any], bytes]
+"""The fields that a shard lists for a row, and its FLAC."""
 
 
 def _tar_name(shard: int | str) -> str:
@@ -38,9 +39,6 @@ class ShardReader:
     def __init__(self, folder: Path) -> None:
         self._folder = Path(folder).absolute()
         self._index: np.ndarray = np.load(self._folder / _INDEX_NAME)
-
-    def __len__(self) -> int:
-        return len(self._index)
 
     def load_audio(self, row_index: int) -> Audio:
         """The samples of a row of the merged train manifest, counted from 0."""
@@ -76,7 +74,17 @@ def write_shards(
         (folder / "tarred_audio_manifest.json").open("wb") as whole,
     ):
         for shard, members in enumerate(shards):
-            _write_shard(folder, shard, islice(encoded, len(members)), index, whole)
+            lines = []
+            with tarfile.open(folder / _tar_name(shard), "w", format=tarfile.USTAR_FORMAT) as tar:
+                for number, (fields, flac) in zip(members, encoded, strict=False):
+                    member = tarfile.TarInfo(f"{number:09d}.flac")
+                    member.size = len(flac)
+                    index[number] = shard, tar.offset + tarfile.BLOCKSIZE, len(flac)
+                    tar.addfile(member, io.BytesIO(flac))
+                    record = {"audio_filepath": member.name, **fields, "shard_id": shard}
+                    lines.append(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+            (folder / "sharded_manifests" / f"manifest_{shard}.json").write_bytes(b"".join(lines))
+            whole.writelines(lines)
     np.save(folder / _INDEX_NAME, index)
     every = f"_OP_0..{len(shards) - 1}_CL_"
     metadata = {
@@ -90,33 +98,13 @@ def write_shards(
     return ShardMetrics(len(shards), rows, seconds / 3600, size)
 
 
-def _write_shard(
-    folder: Path, shard: int, clips: Iterator[_Encoded], index: np.ndarray, whole: BinaryIO
-) -> None:
-    lines = []
-    with tarfile.open(folder / _tar_name(shard), "w", format=tarfile.USTAR_FORMAT) as tar:
-        for number, fields, flac in clips:
-            member = tarfile.TarInfo(f"{number:09d}.flac")
-            member.size = len(flac)
-            index[number] = shard, tar.offset + tarfile.BLOCKSIZE, len(flac)
-            tar.addfile(member, io.BytesIO(flac))
-            record = {"audio_filepath": member.name, **fields, "shard_id": shard}
-            lines.append(json.dumps(record, ensure_ascii=False).encode() + b"\n")
-    (folder / "sharded_manifests" / f"manifest_{shard}.json").write_bytes(b"".join(lines))
-    whole.writelines(lines)
-
-
 def _encoded(
     manifest: Path, starts: np.ndarray, order: np.ndarray, workers: int
 ) -> Iterator[_Encoded]:
     def encode(numbers: list[int]) -> list[_Encoded]:
         with manifest.open("rb", buffering=0) as file:
             lines = [os.pread(file.fileno(), starts[n + 1] - starts[n], starts[n]) for n in numbers]
-        rows = [Row.from_record(json.loads(line), manifest.parent) for line in lines]
-        return [
-            (number, {"duration": row.duration, "text": row.text}, _flac(row))
-            for number, row in zip(numbers, rows, strict=True)
-        ]
+        return [_encode(Row.from_record(json.loads(line), manifest.parent)) for line in lines]
 
     with progress("writing shards", len(order)) as bar:
         for clips in parallel_map(encode, batched(map(int, order), _ROWS_PER_TASK), workers):
@@ -124,7 +112,7 @@ def _encoded(
             yield from clips
 
 
-def _flac(row: Row) -> bytes:
+def _encode(row: Row) -> _Encoded:
     flac = io.BytesIO()
     try:
         write_flac(flac, row.audio_filepath, row.offset, row.duration, row.channel)
@@ -133,4 +121,4 @@ def _flac(row: Row) -> bytes:
             f"{row.audio_filepath} cannot go into a shard: it {error.fault}. Run the command again "
             "with corpus.check=full, which leaves such files out."
         ) from error
-    return flac.getvalue()
+    return {"duration": row.duration, "text": row.text}, flac.getvalue()

@@ -6,6 +6,8 @@ that the model would have written itself costs nothing, however unsure the model
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +44,7 @@ class Detours:
     token: float
 
 
-NO_DETOURS = Detours(np.inf, 1.5, 0)
+NO_DETOURS = Detours(inf, 1.5, 0)
 
 
 @dataclass(frozen=True)
@@ -62,17 +64,13 @@ def forced_path(costs: Costs, words: Sequence[SpeltWord], detours: Detours) -> F
     Time and memory grow with frames times tokens.
     """
     blank = costs.shape[1] - 1
-    states = _States(words, blank, detours)
+    states = zip(*_states(words, blank, detours), strict=True)
+    labels, entries, owners, leaps, leap_costs = map(np.array, states)
     off_text = np.where(costs[:, blank:] > 0, detours.frame, 0)
     table = np.hstack([costs, off_text / 2, off_text], dtype=np.float32)
-    labels, leaps = np.array(states.labels), np.array(states.leaps)
-    path = _viterbi(
-        table, labels, np.array(states.entries, float), leaps, np.array(states.leap_costs)
-    )
-    if len(path) == 0:
+    if not len(path := _viterbi(table, labels, entries, leaps, leap_costs)):
         return None
-    on_path = labels[path]
-    return ForcedPath(on_path, np.array(states.words)[path], table[np.arange(len(path)), on_path])
+    return ForcedPath(labels[path], owners[path], table[np.arange(len(path)), labels[path]])
 
 
 def fit(path_costs: NDArray[np.float32], costs: Costs, tokens: int) -> float:
@@ -89,40 +87,29 @@ def count_tokens(words: Sequence[SpeltWord]) -> int:
     return sum(len(word.ids or word.text) for word in words)
 
 
-class _States:
-    """In a row: between two words an off-text state and a blank, and a blank between two tokens.
+class _State(NamedTuple):
+    label: int
+    entries: tuple[float, float, float]
+    """What it costs to enter it from each of the three states before it. Staying is free."""
+    word: int = -1
+    leap: int = 0
+    """An off-text state is also reached from the previous one, within a frame and over a word."""
+    leap_cost: float = inf
 
-    A state is entered from itself or from one of the three before it. An off-text state is also
-    reached from the previous one within a frame, which leaps over a word.
-    """
 
-    def __init__(self, words: Sequence[SpeltWord], blank: int, detours: Detours) -> None:
-        self.labels, self.words, self.entries = [blank], [-1], [(np.inf, np.inf, np.inf)]
-        self.leaps, self.leap_costs, self._off_text = [0], [np.inf], 0
-        self._between_words(blank, detours.leaving, np.inf)
-        for number, word in enumerate(words):
-            ids = word.ids or [_ANY_SPEECH]
-            # Two equal labels need a blank between them.
-            self._add(ids[0], number, 0, 0, np.inf if ids[0] == self.labels[-3] else 0)
-            for label in ids[1:]:
-                self._add(blank, -1, 0)
-                self._add(label, number, 0, np.inf if label == self.labels[-2] else 0)
-            self._between_words(blank, detours.leaving, detours.token * len(ids))
-
-    def _between_words(self, blank: int, leaving: float, leap_cost: float) -> None:
-        self._add(_OFF_TEXT, -1, leaving)
-        self.leaps[-1], self.leap_costs[-1] = self._off_text, leap_cost
-        self._off_text = len(self.labels) - 1
-        self._add(blank, -1, 0, 0)
-
-    def _add(
-        self, label: int, word: int, one: float, two: float = np.inf, three: float = np.inf
-    ) -> None:
-        self.labels.append(label)
-        self.words.append(word)
-        self.entries.append((one, two, three))
-        self.leaps.append(0)
-        self.leap_costs.append(np.inf)
+def _states(words: Sequence[SpeltWord], blank: int, detours: Detours) -> list[_State]:
+    """In a row: between two words an off-text state and a blank, and a blank between two tokens."""
+    off_text, pause = _State(_OFF_TEXT, (detours.leaving, inf, inf)), _State(blank, (0, 0, inf))
+    states = [_State(blank, (inf, inf, inf)), off_text, pause]
+    for number, word in enumerate(words):
+        ids, leap = word.ids or [_ANY_SPEECH], len(states) - 2
+        # Two equal labels need a blank between them.
+        states.append(_State(ids[0], (0, 0, inf if ids[0] == states[-3].label else 0), number))
+        for before, label in pairwise(ids):
+            states.append(_State(blank, (0, inf, inf)))
+            states.append(_State(label, (0, inf if label == before else 0, inf), number))
+        states += off_text._replace(leap=leap, leap_cost=detours.token * len(ids)), pause
+    return states
 
 
 @njit(cache=True)
@@ -136,7 +123,7 @@ def _viterbi(
     """Each frame's state; empty if the last state cannot be reached."""
     frames, states = len(table), len(labels)
     steps = np.zeros((frames, states), np.int8)
-    before, now = np.full(states, np.inf), np.full(states, np.inf)
+    before, now = np.full(states, inf), np.full(states, inf)
     before[0] = 0
     for frame in range(frames):
         for state in range(states):
@@ -153,7 +140,7 @@ def _viterbi(
     for state in range(states - 3, states - 1):
         if before[state] < before[last]:
             last = state
-    path = np.zeros(frames if before[last] < np.inf else 0, np.int64)
+    path = np.zeros(frames if before[last] < inf else 0, np.int64)
     for frame in range(len(path) - 1, -1, -1):
         path[frame] = last
         while steps[frame, last] == _LEAPT:

@@ -74,10 +74,8 @@ def _checked(
 
 def _original(merged: dict[str, Any]) -> Recording | None:
     path, offset, channel = (merged.get(f"original_{n}") for n in ("filepath", "offset", "channel"))
-    is_valid = isinstance(path, str) and isinstance(offset or 0, int | float)
-    return (
-        Recording(str(path), offset, None, channel) if is_valid and "audio_id" in merged else None
-    )
+    is_valid = "audio_id" in merged and isinstance(offset or 0, int | float)
+    return Recording(path, offset, None, channel) if is_valid and isinstance(path, str) else None
 
 
 def _in_original(copy: InputAudio, original: Recording, facts: Facts, merged_id: str) -> InputAudio:

@@ -60,7 +60,7 @@ class Transcript:
     source: str | None
     speaker: str | None
     duration: float | None
-    id_is_in_doubt: bool = False
+    id_is_in_doubt: bool
     """Whether it is the first word of a line, and could be a word of the text."""
 
 
@@ -91,7 +91,7 @@ class RecordReader:
             for key in filter(None, self._time_keys(record)[:3])
         )
 
-    def transcript(self, record: dict[str, Any], line: int) -> Transcript:
+    def transcript(self, record: dict[str, Any], line: int, id_is_guessed: bool) -> Transcript:
         audio, own_id = _field(record, AUDIO_NAMES), _field(record, _ID_NAMES)
         # Rows whose audio was converted are known by the file that it came from.
         name = _field(record, ("original_filepath",)) or audio or own_id
@@ -122,6 +122,7 @@ class RecordReader:
             _field(record, ("source",)),
             _field(record, SPEAKER_NAMES),
             duration,
+            id_is_guessed and not is_plainly_an_id(record["id"]),
         )
 
     def _text(self, record: dict[str, Any]) -> str | None:

@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from asrflow.base.console import note
@@ -31,8 +30,11 @@ _TWO_COLUMNS = Table(0, "\t", ("id", "text"), has_literal_quotes=True)
 
 Lines = dict[int, str]
 """By number."""
-_Row = tuple[int, Record, bool]
-"""Its line, its fields, and whether its id is merely the line's first word."""
+_Row = tuple[int, Record]
+
+
+class _KaldiRecord(dict[str, str]):
+    """Its id is merely the line's first word."""
 
 
 def read_transcripts(path: Path, is_hypothesis: bool, file_format: str | None) -> list[Transcript]:
@@ -40,34 +42,27 @@ def read_transcripts(path: Path, is_hypothesis: bool, file_format: str | None) -
     records = []
     with open_text(path) as file:
         is_manifest = file_format == "nemo" or (file_format in (None, "lines") and is_json(file))
-        rows = _manifest_rows(file) if is_manifest else _text_rows(file, file_format)
-        for line, record, is_first_word in rows:
+        for line, record in json_records(file) if is_manifest else _text_rows(file, file_format):
             if isinstance(record, BadRecord):
                 raise record.error(path, line)
-            records.append((line, record, is_first_word))
+            records.append((line, record))
     if not records:
         raise UserError(f"{path} is empty, or only a header. Each line needs an id and a text.")
-    reader = RecordReader(path, (record for _, record, _ in records), is_hypothesis, is_manifest)
+    reader = RecordReader(path, (record for _, record in records), is_hypothesis, is_manifest)
     return [
-        replace(reader.transcript(record, line), id_is_in_doubt=True)
-        if is_first_word and not file_format and not is_plainly_an_id(record["id"])
-        else reader.transcript(record, line)
-        for line, record, is_first_word in records
+        reader.transcript(record, line, not file_format and isinstance(record, _KaldiRecord))
+        for line, record in records
     ]
-
-
-def _manifest_rows(file: TextFile) -> Iterator[_Row]:
-    return ((line, record, False) for line, record in json_records(file))
 
 
 def _text_rows(file: TextFile, file_format: str | None) -> Iterator[_Row]:
     if is_subtitles(file):  # As one text, since two files seldom cut it at the same places.
         text = " ".join(cue.text for cue in spoken_cues(file))
-        return iter([(1, {"id": "subtitles", "text": text}, False)])
+        return iter([(1, {"id": "subtitles", "text": text})])
     path, lines = file.path, dict(file.lines())
     require_text(path, 1, "\n".join(lines.values()))
     if file_format == "lines":
-        return ((n, {"id": f"line {n}", "text": line}, False) for n, line in lines.items())
+        return ((n, {"id": f"line {n}", "text": line}) for n, line in lines.items())
     if file_format in (None, "tsv") and (table := find_table(file, _is_header)):
         if any(lines[number].strip() for number in range(1, table.header_line)):
             note(f"{path}, line {table.header_line} is the header; what is above it is not scored.")
@@ -117,12 +112,12 @@ def _trn_row(path: Path, number: int, line: str) -> _Row:
             f"{path}, line {number}: {line[-40:]!r} does not end in (id), as a line of an sclite "
             "trn file does. Mend the line, or name the format with --format."
         )
-    return number, {"id": found[1], "text": line[: found.start()]}, False
+    return number, {"id": found[1], "text": line[: found.start()]}
 
 
 def _kaldi_row(number: int, line: str) -> _Row:
     name, *text = line.split(maxsplit=1)
-    return number, {"id": name, "text": "".join(text)}, True
+    return number, _KaldiRecord(id=name, text="".join(text))
 
 
 def _table_rows(path: Path, lines: Lines, table: Table) -> Iterator[_Row]:
@@ -133,18 +128,17 @@ def _table_rows(path: Path, lines: Lines, table: Table) -> Iterator[_Row]:
         is_two_columns = table.delimiter == "\t" and len(table.columns) == 2
         if is_two_columns and number > table.header_line and "\t" not in line:
             # The tab was typed as spaces, or was trimmed away before an empty text.
-            yield _kaldi_row(number, line) if len(line.split()) > 1 else (number, record, False)
+            yield _kaldi_row(number, line) if len(line.split()) > 1 else (number, record)
             continue
         if isinstance(record, dict) and table.has_literal_quotes and '"' in line:
             # Normalising spares a corpus this care. Here a spreadsheet's quotes would be errors.
             quoted = set(filter(_QUOTED.fullmatch, map(str.strip, line.split(table.delimiter))))
             record = {key: cell[1:-1] if cell in quoted else cell for key, cell in record.items()}
-        yield number, record, False
+        yield number, record
 
 
 def _rows_of_two_columns(path: Path, lines: Lines) -> Iterator[_Row]:
-    for place, row in enumerate(_table_rows(path, lines, _TWO_COLUMNS)):
-        number, record, _ = row
+    for place, (number, record) in enumerate(_table_rows(path, lines, _TWO_COLUMNS)):
         if isinstance(record, BadRecord) or not record["id"]:
             raise UserError(
                 f"{path}, line {number}: expected id<TAB>text, found {lines[number][:60]!r}. Keep "
@@ -154,7 +148,7 @@ def _rows_of_two_columns(path: Path, lines: Lines) -> Iterator[_Row]:
         if not place and _is_like_a_header(record["id"], record["text"]):
             note(f"{path}, line {number} is taken for a header: {lines[number][:60]!r}")
         else:
-            yield row
+            yield number, record
 
 
 def _is_like_a_header(first: str, second: str) -> bool:

@@ -29,7 +29,7 @@ def join_texts(texts: Iterable[str]) -> str:
 
 
 def within(words: Iterable[Word], limit: float) -> list[Word]:
-    """A stretch's last frame may reach past its audio."""
+    """A segment's last frame may reach past its audio."""
     return [replace(word, start=min(word.start, limit), end=min(word.end, limit)) for word in words]
 
 

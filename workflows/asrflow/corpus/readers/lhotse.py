@@ -80,15 +80,8 @@ def _recordings(reading: Reading, supervisions: Path) -> dict[str, Fields]:
 def _rows_of_cut(reading: Reading, cut: Fields, locate: Locate) -> list[RawRow]:
     if "tracks" in cut or _is_transformed(cut.get("recording") or {}):
         return _rendered(reading, cut, locate)
-    return [
-        _row(
-            {"channel": cut.get("channel")} | supervision,
-            cut.get("recording"),
-            cut["start"],
-            locate,
-        )
-        for supervision in cut.get("supervisions", ())
-    ]
+    own = ({"channel": cut.get("channel")} | said for said in cut.get("supervisions", ()))
+    return [_row(said, cut.get("recording"), cut["start"], locate) for said in own]
 
 
 def _is_transformed(recording: Fields) -> bool:

@@ -114,7 +114,7 @@ def _decimal_mark(open_table: Open, table: Table, roles: Roles) -> str | None:
 
 
 def _refuse_unread_times(first: RawRow, second: RawRow) -> None:
-    """Two transcripts for the same stretch of a file, beside numbers that advance like times."""
+    """Two transcripts for the same segment of a file, beside numbers that advance like times."""
     if first.text == second.text or first.channel != second.channel:
         return
     place = f"{second.file}, lines {first.line} and {second.line}"

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from asrflow.acoustic.decoding.batching import OnProgress
 from asrflow.acoustic.decoding.recogniser import Recogniser
@@ -41,17 +40,14 @@ class Aligner:
     ) -> list[Segment]:
         words = self.matcher.words(text)
         spoken, costs = time_words(frames, words, self.matcher.letters)
-        segments = []
-        for segment in cut_rows(spoken, words, pauses, seconds, self.settings):
+        segments = list(cut_rows(spoken, words, pauses, seconds, self.settings))
+        for segment in segments:
             span = slice(*np.searchsorted(frames.times, (segment.start, segment.end)))
             if segment.reason:
-                segment = replace(
-                    segment, pred_text=self.matcher.hypothesis(frames.best[span].tolist())
-                )
+                segment.pred_text = self.matcher.hypothesis(frames.best[span].tolist())
             else:
                 tokens = count_tokens(self.matcher.words(segment.text))
-                segment = replace(segment, score=fit(costs[span], frames.costs[span], tokens))
-            segments.append(segment)
+                segment.score = fit(costs[span], frames.costs[span], tokens)
         return segments
 
     def _joined(self, clips: Iterator[tuple[float, float, Costs]]) -> Frames:
@@ -67,9 +63,8 @@ class Aligner:
                 file.write(costs.tobytes())
             file.write(b"\0")  # An empty file cannot be mapped.
             file.flush()
-            all_costs = np.memmap(
-                file, np.float16, "r", shape=(sum(map(len, times)), model.blank + 1)
-            )
+            shape = sum(map(len, times)), model.blank + 1
+            all_costs = np.memmap(file, np.float16, "r", shape=shape)
         return Frames(all_costs, np.concatenate(times), np.concatenate(best))
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 _CHANCE = 1e-9
 _MOST_PLACES = 6
 # The rest count letters.
-_STRETCH, _DRIFT = 256, 32
-_FEWEST_MATCHES_IN_A_STRETCH = 3
+_SECTION, _DRIFT = 256, 32
+_FEWEST_MATCHES_IN_A_SECTION = 3
 _MARGIN = 40
 
 Pairs = NDArray[np.int64]
@@ -25,13 +25,12 @@ def find_anchors(hypothesis: str, text: str) -> Pairs:
     size = min(max(3, math.ceil(math.log(_CHANCE, 1 / max(2, len(set(text)))))), 10)
     chain = _longest_chain(_supported(_matches(hypothesis, text, size), size))
     step, drift = np.diff(chain[:, 0]), np.abs(np.diff(chain[:, 1] - chain[:, 0]))
-    breaks = np.flatnonzero((step > _STRETCH) | (drift > 8 + step / 5)) + 1
+    breaks = np.flatnonzero((step > _SECTION) | (drift > 8 + step / 5)) + 1
     inner = [chain[:0]]
     for start, end in pairwise([0, *breaks, len(chain)] if len(chain) else []):
         places = chain[start:end, 0]
-        inner.append(
-            chain[start:end][np.minimum(places - places[0], places[-1] - places) >= _MARGIN]
-        )
+        from_ends = np.minimum(places - places[0], places[-1] - places)
+        inner.append(chain[start:end][from_ends >= _MARGIN])
     return np.concatenate(inner) + size // 2
 
 
@@ -54,9 +53,9 @@ def _matches(hypothesis: str, text: str, size: int) -> Pairs:
 def _supported(pairs: Pairs, size: int) -> Pairs:
     """Those with other, separate matches nearby, at much the same shift between the two texts."""
     drifts = (pairs[:, 1] - pairs[:, 0]) // _DRIFT
-    _, cells = np.unique((pairs[:, 0] // _STRETCH << 32) + drifts, return_inverse=True)
-    separate = np.unique(cells * _STRETCH + pairs[:, 0] % _STRETCH // size) // _STRETCH
-    return pairs[np.bincount(separate)[cells] >= _FEWEST_MATCHES_IN_A_STRETCH]
+    _, cells = np.unique((pairs[:, 0] // _SECTION << 32) + drifts, return_inverse=True)
+    separate = np.unique(cells * _SECTION + pairs[:, 0] % _SECTION // size) // _SECTION
+    return pairs[np.bincount(separate)[cells] >= _FEWEST_MATCHES_IN_A_SECTION]
 
 
 def _longest_chain(pairs: Pairs) -> Pairs:

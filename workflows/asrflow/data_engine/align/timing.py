@@ -74,10 +74,8 @@ def _windows(
     """Frames and words that belong together. The words of no window were not read."""
     for (start, first), (end, last) in pairwise(_cuts(best, words, letters)):
         if (end - start) * (last - first) > _LARGEST_WINDOW:
-            frames, count = (
-                min(_END_FRAMES, (end - start) // 2),
-                min(_END_WORDS, (last - first) // 2),
-            )
+            frames = min(_END_FRAMES, (end - start) // 2)
+            count = min(_END_WORDS, (last - first) // 2)
             yield slice(start, start + frames), slice(first, first + count)
             yield slice(start + frames, end - frames), slice(first + count, first + count)
             start, first = end - frames, last - count

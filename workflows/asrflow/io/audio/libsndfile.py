@@ -47,7 +47,7 @@ class LibsndfileAudio(AudioFile):
         self.rate, self.channels = sound.samplerate, sound.channels
         self.stated_frames, self.format, self.subtype = sound.frames, sound.format, sound.subtype
         self.can_seek = bool(soundfile.SoundFile.seekable(sound))
-        self.is_pcm_16 = self.subtype == "PCM_16"
+        self.is_pcm_16, self.is_mpeg = self.subtype == "PCM_16", self.subtype.startswith("MPEG")
         self.is_plain = is_plain_pcm(sound) and extent.is_whole_file
         self.fault = self._fault_in_header(sound.extra_info, head)
         self._is_at_start = True
@@ -55,10 +55,6 @@ class LibsndfileAudio(AudioFile):
         if self.is_mpeg:  # Only a Xing or Info frame makes the length more than a guess.
             is_stated = self.format == "MP3" and has_xing_frame(extent, head)
             self._may_lack = _MP3_PADDING_SECONDS * self.rate if is_stated else TO_THE_END
-
-    @property
-    def is_mpeg(self) -> bool:
-        return bool(self.subtype.startswith("MPEG"))
 
     def blocks(
         self, start: int = 0, frames: int = TO_THE_END, seconds: float = BLOCK_SECONDS

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import av
 import numpy as np
 
+from asrflow.io.audio.ffmpeg import open_track
 from asrflow.io.audio.file import BLOCK_SECONDS, TO_THE_END, AudioError, Fault, Samples, conformed
 from asrflow.io.audio.formats import BEGINNINGS, SAMPLE_RATE, SMALLEST_PART_BYTES, parse_header
 from asrflow.io.audio.mono import MixMeter, Mono, finite, one_channel
-from asrflow.io.audio.track import open_track
 
 # By default FFmpeg listens for seconds before it gives out anything.
 _AT_ONCE = {"probesize": "32", "analyzeduration": "1", "max_probe_packets": "1"}

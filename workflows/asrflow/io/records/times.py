@@ -1,4 +1,4 @@
-"""The fields that say which stretch of a recording a row is, and the seconds that they mean."""
+"""The fields that say which segment of a recording a row is, and the seconds that they mean."""
 
 import math
 import re
