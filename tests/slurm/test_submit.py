@@ -274,7 +274,7 @@ def test_the_gpus_are_left_once_the_model_is_published(
     write_json(file := submission.folder / "config.json", read_json(file) | {"seed": 9})
     assert not run_job(monkeypatch, slurm, 4)
     assert status("") == ("finished", "4")
-    assert submission.outcome()["built"] == ["evaluate"]
+    assert submission.outcome().built == ("evaluate",)
     assert cli("train", "--json", *words).json["evaluate"]["reused"]
 
 
@@ -291,8 +291,8 @@ def test_a_requeued_job_finishes_its_run_though_the_rules_of_auto_have_changed(
     monkeypatch.setattr("asrflow.config.recipe._SPEC_AUGMENT", ((math.inf, (1, 3, 1)),))
     assert not run_job(monkeypatch, slurm, 2)
     model = resolve(Store(tmp_path / "workspace"), "train/latest")
-    assert (model.key, model.metrics["resumed_from_step"]) == (submission.outcome()["train_key"], 2)
-    assert submission.outcome()["state"] == "finished"
+    assert (model.key, model.metrics["resumed_from_step"]) == (submission.outcome().train_key, 2)
+    assert submission.outcome().state == "finished"
 
 
 def test_squeue_is_asked_rarely_and_about_the_owners_jobs(cli, slurm, root, monkeypatch):

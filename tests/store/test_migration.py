@@ -132,9 +132,7 @@ def test_its_models_export_with_its_lm_and_continue(old):
 @of_a702798
 def test_its_queued_jobs_still_run(old, monkeypatch):
     [submission] = Submission.all_in(old.root)
-    monkeypatch.setenv("SLURM_JOB_ID", submission.jobs()["train"])
-    for part, folder in (in_job.prepare, [submission.folder]), (in_job.train, submission.folder):
-        with pytest.raises(SystemExit) as ended:
-            part(folder)
-        assert not ended.value.code, submission.outcome()
+    monkeypatch.setenv("SLURM_JOB_ID", submission.jobs().train)
+    for part in ("prepare", "train"):
+        assert not in_job.main(part, str(submission.folder)), submission.outcome()
     assert old.get("queued").settings["seed"] == 1

@@ -2,16 +2,6 @@
 
 import sys
 
-from asrflow.slurm import in_job, script
+from asrflow.slurm.in_job import main
 
-match sys.argv[1:]:
-    case ["prepare", *folders]:
-        in_job.prepare(folders)
-    case ["train", folder]:
-        in_job.train(folder)
-    case ["train", script.MODEL_ONLY, folder]:
-        in_job.train(folder, model_only=True)
-    case ["evaluate", folder]:
-        in_job.evaluate(folder)
-    case _:
-        sys.exit(__doc__)
+sys.exit(main(*sys.argv[1:]))

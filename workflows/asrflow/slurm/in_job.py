@@ -1,10 +1,8 @@
 """What the tasks of a submitted job run."""
 
 import os
-import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from asrflow.acoustic.training.distributed.launch import first_process_only
@@ -15,69 +13,77 @@ from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
 from asrflow.report.diagnosis import say_limits
-from asrflow.slurm.record import DEVICE_KEYS, Submission
-from asrflow.slurm.script import CARRY_ON
+from asrflow.slurm.record import DEVICE_KEYS, QueuedRun, Submission
+from asrflow.slurm.script import CARRY_ON, MODEL_ONLY
 from asrflow.store.artifact import Artifact
 from asrflow.store.refs import resolve
 
 
-def prepare(folders: Sequence[str]) -> None:
-    """Build all that training reads, and check its settings, before any GPU is held."""
-    submissions = [Submission(Path(folder)) for folder in folders]
-    with _interruptible():
-        for submission in submissions:
-            with _recording_failure(submission):
-                queued = submission.read_run()
-                (run := queued.new_run()).check_ahead(queued.work.targets)
-                if queued.trains:
-                    job = stage_named("train").prepare(run)
-                    submission.record(train_key=job.key, built=_built(submission, run))
-                else:
-                    _finish(submission, run, queued.work.targets)
-    sys.exit(all(map(_has_failed, submissions)))
+def main(part: str, *words: str) -> int:
+    """Returns the job's exit status. After a signal it is that which has the script requeue."""
+    given = [Submission(Path(word)) for word in words if word != MODEL_ONLY]
+    if not (submissions := [each for each in given if not _is_superseded(each)]):
+        return 0
+    try:
+        with handling(STOP_SIGNALS, interrupt), first_process_only(given[0].folder.parents[1]):
+            for submission in submissions:
+                if submission.outcome().state != "failed":
+                    _do_part(submission, part, model_only=MODEL_ONLY in words)
+    except Interrupted as stop:
+        note(str(stop))
+        return CARRY_ON
+    return int(all(each.outcome().state == "failed" for each in submissions))
 
 
-def train(folder: str, model_only: bool = False) -> None:
-    """With `model_only`, the later stages are left to a job that holds no GPU."""
-    submission = Submission(Path(folder))
-    if _is_superseded(submission, "train"):
-        return
-    queued = submission.read_run()
-    with _interruptible(), first_process_only(queued.config.root):
-        if not _has_failed(submission):
-            with _recording_failure(submission):
-                (run := queued.new_run()).check_ahead(queued.work.targets)
-                run = _trained_as_begun(submission, run)
-                if model_only:
-                    _summarise(model := run.need("train"))
-                    built = _built(submission, run)
-                    submission.record(train_key=model.key, is_trained=True, built=built)
-                else:
-                    _finish(submission, run, queued.work.targets)
-    sys.exit(_has_failed(submission))
+def _is_superseded(submission: Submission) -> bool:
+    """Whether the run was submitted again while this job waited."""
+    if not submission.has_jobs:
+        return False
+    jobs = submission.jobs()
+    return os.environ["SLURM_JOB_ID"] not in (jobs.prepare, jobs.train, jobs.evaluate)
 
 
-def evaluate(folder: str) -> None:
-    """The stages after training, for the model that the training job published."""
-    submission = Submission(Path(folder))
-    if _is_superseded(submission, "evaluate"):
-        return
-    with _interruptible(), _recording_failure(submission):
-        # A node may show its GPUs to a job that was given none.
-        queued = submission.read_run().with_accelerator("cpu")
-        run = queued.new_run()
-        # By its key, so that a corpus that has changed since starts no training here.
-        model = resolve(run.store, f"train/{submission.outcome()['train_key']}")
-        run.given |= {name: run.store.input_of(model, name) for name in ("merge", "tokenizer")}
-        run.given["train"] = model
-        run.give_name(model)
-        _finish(submission, run, queued.work.targets)
-    sys.exit(_has_failed(submission))
+def _do_part(submission: Submission, part: str, model_only: bool) -> None:
+    """With `model_only`, the stages after training are left to a job that holds no GPU."""
+    try:
+        queued = submission.read_run()
+        if part == "evaluate":
+            run = _with_published_model(submission, queued)
+        else:
+            (run := queued.new_run()).check_ahead(queued.work.targets)
+        if part == "train":
+            run = _trained_as_begun(submission, run)
+        if part == "prepare" and queued.trains:
+            # This builds all that training reads, and checks its settings, before a GPU is held.
+            submission.record(run, train_key=stage_named("train").prepare(run).key)
+        elif model_only:
+            _summarise(model := run.need("train"))
+            submission.record(run, train_key=model.key, is_trained=True)
+        else:
+            _finish(run, queued.work.targets)
+            submission.record(run, state="finished")
+    except Interrupted:
+        raise
+    except Exception as error:
+        is_explained = isinstance(error, AsrflowError)
+        note(f"error: {error}" if is_explained else traceback.format_exc())
+        submission.record(state="failed", error=str(error) if is_explained else repr(error))
+
+
+def _with_published_model(submission: Submission, queued: QueuedRun) -> Run:
+    # A node may show its GPUs to a job that was given none.
+    run = queued.with_accelerator("cpu").new_run()
+    # By its key, so that a corpus that has changed since starts no training here.
+    model = resolve(run.store, f"train/{submission.outcome().train_key}")
+    run.given |= {name: run.store.input_of(model, name) for name in ("merge", "tokenizer")}
+    run.given["train"] = model
+    run.give_name(model)
+    return run
 
 
 def _trained_as_begun(submission: Submission, run: Run) -> Run:
     """A requeued job finishes its training, though an upgrade or the corpus has changed the key."""
-    key = submission.outcome().get("train_key", "")
+    key = submission.outcome().train_key or ""
     has_saved = key and any(each.checkpoints() for each in runs_named(run.config.root, key))
     if not has_saved or stage_named("train").prepare(run).key == key:
         return run
@@ -87,52 +93,14 @@ def _trained_as_begun(submission: Submission, run: Run) -> Run:
     return begun
 
 
-def _is_superseded(submission: Submission, part: str) -> bool:
-    """Whether the run was submitted again while this job waited."""
-    return submission.jobs().get(part) not in (None, os.environ["SLURM_JOB_ID"])
-
-
-def _finish(submission: Submission, run: Run, targets: Sequence[str]) -> None:
+def _finish(run: Run, targets: Sequence[str]) -> None:
     run.targets = targets
     for stage in targets:
         _summarise(run.need(stage))
     if "train" in targets:
         say_limits(run.store, run.need("train"))
-    submission.record(state="finished", built=_built(submission, run))
 
 
 def _summarise(artifact: Artifact) -> None:
     stage_named(artifact.stage).summarise(artifact)
     note(f"{artifact.stage}: {artifact.path}")
-
-
-def _built(submission: Submission, run: Run) -> list[str]:
-    now = [stage for stage, result in run.results.items() if not result.reused]
-    return [*submission.outcome().get("built", ()), *now]
-
-
-def _has_failed(submission: Submission) -> bool:
-    return submission.outcome().get("state") == "failed"
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """A signal ends the job with the status that has its script requeue it."""
-    try:
-        with handling(STOP_SIGNALS, interrupt):
-            yield
-    except Interrupted as stop:
-        note(str(stop))
-        sys.exit(CARRY_ON)
-
-
-@contextmanager
-def _recording_failure(submission: Submission) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted:
-        raise
-    except Exception as error:
-        is_explained = isinstance(error, AsrflowError)
-        note(f"error: {error}" if is_explained else traceback.format_exc())
-        submission.record(state="failed", error=str(error) if is_explained else repr(error))

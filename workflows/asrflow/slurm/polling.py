@@ -12,7 +12,7 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10, 120
 
 def queue_of(submissions: Iterable[Submission]) -> dict[str, QueueEntry]:
     """The jobs of those who submitted them."""
-    users = {submission.user_id() for submission in submissions}
+    users = {submission.jobs().user_id for submission in submissions}
     return {job_id: entry for user in users for job_id, entry in queue(user).items()}
 
 
@@ -25,9 +25,9 @@ class JobPoller:
         self._queue: dict[str, QueueEntry] | None = {}
 
     def states(self, submissions: Sequence[Submission]) -> list[JobState]:
-        unended = [each for each in submissions if "state" not in each.outcome()]
+        unended = [each for each in submissions if not each.outcome().state]
         # A job that is newer than the last answer would seem to have left the queue.
-        jobs = {each.jobs()["prepare"] for each in unended}
+        jobs = {each.jobs().prepare for each in unended}
         if (now := time.monotonic()) >= self._due or not jobs <= self._known:
             try:
                 self._queue = queue_of(unended)

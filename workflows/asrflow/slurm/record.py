@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from asrflow.base import migrate
 from asrflow.base.files import digest_json, read_json, write_json
 from asrflow.base.settings import dotted_items
@@ -16,7 +18,6 @@ from asrflow.pipeline.work import Work
 from asrflow.slurm.client import QueueEntry
 
 ENDED = ("finished", "failed", "stopped")
-_WHILE_RUNNING = {"prepare": "preparing", "train": "running", "evaluate": "evaluating"}
 DEVICE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")
 _RESOURCE_KEYS = (*DEVICE_KEYS, "slurm.")
 
@@ -38,6 +39,28 @@ class QueuedRun:
     def with_accelerator(self, accelerator: str) -> "QueuedRun":
         trainer = self.config.trainer.model_copy(update={"accelerator": accelerator})
         return replace(self, config=self.config.model_copy(update={"trainer": trainer}))
+
+
+class Jobs(msgspec.Struct):
+    """`jobs.json`: the numbers of a run's jobs."""
+
+    prepare: str
+    prepare_folder: str
+    """The trials of a sweep share one preparing job, whose log is with the first of them."""
+    train: str | None = None
+    evaluate: str | None = None
+    user_id: int = msgspec.field(default_factory=os.getuid)
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """`outcome.json`: what the jobs have done so far."""
+
+    train_key: str | None = None
+    is_trained: bool = False
+    built: tuple[str, ...] = ()
+    state: str | None = None
+    """Set once the run has finished or failed."""
+    error: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,54 +110,48 @@ class Submission:
     def name(self) -> str:
         return self._read("config.json")["name"]
 
-    def write_jobs(
-        self,
-        prepare: str,
-        train: str | None = None,
-        evaluate: str | None = None,
-        first: "Submission | None" = None,
-    ) -> None:
-        """The trials of a sweep share one preparing job, whose log is with the `first` of them."""
-        jobs = {"prepare": prepare, "train": train, "evaluate": evaluate, "user_id": os.getuid()}
-        write_json(
-            self.folder / "jobs.json", jobs | {"prepare_folder": (first or self).folder.name}
-        )
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._read("jobs.json"))
 
-    def user_id(self) -> int:
-        return self.jobs()["user_id"]
+    def write_jobs(self, jobs: Jobs) -> None:
+        write_json(self.folder / "jobs.json", msgspec.to_builtins(jobs))
 
-    def jobs(self) -> dict[str, Any]:
-        jobs = self._read("jobs.json")
-        return migrate.queued_jobs(jobs, self.folder.stat().st_uid) if jobs else {}
+    def jobs(self) -> Jobs:
+        stored = migrate.queued_jobs(self._read("jobs.json"), self.folder.stat().st_uid)
+        return msgspec.convert(stored, Jobs)
 
-    def record(self, **facts: Any) -> None:
-        """From inside a job: `train_key`, `is_trained`, the stages `built`, `state`, `error`."""
-        write_json(self.folder / "outcome.json", self.outcome() | facts)
+    def record(self, run: Run | None = None, **facts: Any) -> None:
+        """Change these fields of its `Outcome`, and add the stages that the run has built."""
+        outcome = msgspec.structs.replace(self.outcome(), **facts)
+        if run:
+            outcome.built += tuple(stage for stage, got in run.results.items() if not got.reused)
+        write_json(self.folder / "outcome.json", msgspec.to_builtins(outcome))
 
-    def outcome(self) -> dict[str, Any]:
-        return self._read("outcome.json")
+    def outcome(self) -> Outcome:
+        return msgspec.convert(self._read("outcome.json"), Outcome)
 
     def job_state(self, queue: Mapping[str, QueueEntry] | None) -> JobState:
         """`queue` is None where Slurm could not be asked."""
-        jobs, outcome = self.jobs(), self.outcome()
-        part = "train" if "train_key" in outcome else "prepare"
-        if outcome.get("is_trained"):
-            part = "evaluate"
-        job_id = jobs[part]
+        jobs, outcome, folder = self.jobs(), self.outcome(), self.folder
+        if outcome.is_trained and jobs.evaluate:
+            job_id, doing = jobs.evaluate, "evaluating"
+        elif outcome.train_key and jobs.train:
+            job_id, doing = jobs.train, "running"
+        else:
+            job_id, doing, folder = jobs.prepare, "preparing", folder.with_name(jobs.prepare_folder)
         # Preparing leads nowhere once the training job has been cancelled.
-        goal = (jobs["train"] or job_id) if part == "prepare" else job_id
-        folder = self.folder.with_name(jobs["prepare_folder"]) if part == "prepare" else self.folder
-        if "state" in outcome:
-            state, detail = outcome["state"], outcome.get("error", "")
+        goal = (jobs.train or job_id) if doing == "preparing" else job_id
+        if outcome.state:
+            state, detail = outcome.state, outcome.error
         elif queue is None:
             state, detail = "unknown", "squeue cannot be asked from here"
         elif (entry := queue.get(job_id)) and goal in queue:
-            state = _WHILE_RUNNING[part] if entry.state == "running" else entry.state
+            state = doing if entry.state == "running" else entry.state
             detail = "" if entry.reason == "None" else entry.reason
         else:
             state, detail = "stopped", "cancelled or killed; submit it again to carry on"
-        log = folder / f"{job_id}_0_log.out"
-        return JobState(state, job_id, detail, log, outcome.get("train_key"))
+        return JobState(state, job_id, detail, folder / f"{job_id}_0_log.out", outcome.train_key)
 
     def _read(self, name: str) -> dict[str, Any]:
         with suppress(FileNotFoundError):

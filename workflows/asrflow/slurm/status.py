@@ -1,6 +1,6 @@
 """Unfinished runs, from their folders, their leases and Slurm's queue."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
@@ -69,15 +69,14 @@ def _of_folder(folder: RunFolder, store: Store) -> RunStatus | None:
     except FileNotFoundError:
         return None  # it has just finished
     is_running = current_holder(store.lock_folder("train", folder.key))
-    known = asdict(progress) if progress else {"step": 0}
     return RunStatus(
         job["name"],
         "running" if is_running else "stopped",
         folder.key,
-        step=known["step"],
+        step=progress.step if progress else 0,
         max_steps=job["trainer"]["max_steps"],
-        val_wer=known.get("val_wer"),
-        seconds_left=known.get("seconds_left"),
+        val_wer=progress.val_wer if progress else None,
+        seconds_left=progress.seconds_left if progress else None,
         detail="" if is_running else f"`asrflow resume {folder.key[:8]}` carries on",
         log=str(folder.log()),
     )

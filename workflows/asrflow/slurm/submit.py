@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from asrflow.pipeline.sources import with_lasting_refs
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
 from asrflow.slurm.polling import queue_of
-from asrflow.slurm.record import ENDED, QueuedRun, Submission
+from asrflow.slurm.record import ENDED, Jobs, QueuedRun, Submission
 from asrflow.slurm.resources import Resources, for_chain, for_inference, gpus_in_gres, without_gpus
 from asrflow.slurm.script import MODEL_ONLY, BatchScript
 from asrflow.store.store import Store
@@ -46,9 +46,9 @@ def submit_one(work: Work, config_dir: Path | None) -> dict[str, Any]:
     (submission,) = submit([QueuedRun(config, work)])
     jobs = submission.jobs()
     return {
-        "job_id": jobs["train"],
-        "prepare_job_id": jobs["prepare"],
-        "evaluate_job_id": jobs["evaluate"],
+        "job_id": jobs.train,
+        "prepare_job_id": jobs.prepare,
+        "evaluate_job_id": jobs.evaluate,
         "path": str(submission.folder),
     }
 
@@ -63,7 +63,7 @@ def submit(runs: Sequence[QueuedRun]) -> list[Submission]:
     runs = [_settled_here(queued) for queued in runs]
     submissions = [Submission.of(queued) for queued in runs]
     new = dict(zip(submissions, runs, strict=True))
-    if earlier := [submission for submission in new if submission.jobs()]:
+    if earlier := [submission for submission in new if submission.has_jobs]:
         in_queue = queue_of(earlier)
         for submission in earlier:
             if (job := submission.job_state(in_queue)).state not in ENDED:
@@ -101,8 +101,16 @@ def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
     if first.trains:
         kinds = kinds_of(slurm.partition)
         sizes = {each: for_chain(queued.config, cpu, kinds) for each, queued in runs.items()}
-        _submit_chains([_Chain.written(each, runs[each], sizes[each]) for each in runs], cpu)
         gpus = next(iter(sizes.values()))["train"].gpus_per_node
+        for submission, queued in runs.items():
+            model = _published_model(submission, queued) if gpus else None
+            # A job that was given GPUs must fail, not train on the CPU, if torch cannot use them.
+            submission.write_run(queued.with_accelerator("gpu" if gpus else "cpu"))
+            if model:
+                note(f"The model is trained already, as train/{model}.")
+                submission.record(train_key=model, is_trained=True)
+                del sizes[submission]["train"]
+        _submit_chains(runs, sizes, cpu)
         if gpus > 1 and first.config.trainer.devices == "auto" and not gpus_in_gres(slurm):
             note(f"Training takes all {gpus} GPUs of a node. trainer.devices=N asks for fewer.")
         return
@@ -111,82 +119,55 @@ def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
         resources = for_inference(first.config.trainer, slurm, kinds_of(slurm.partition))
     for submission, queued in runs.items():
         submission.write_run(queued)
-        job_id = _submit_preparation([submission], queued.config, resources)
-        submission.write_jobs(job_id)
+        folder = submission.folder
+        job_id = BatchScript(queued.config, resources, folder).submit("prepare", folder)
+        submission.write_jobs(Jobs(job_id, folder.name))
         note(f"Submitted job {job_id}: {resources}.")
 
 
-@dataclass
-class _Chain:
-    """The jobs of one run that follow the preparing job."""
-
-    submission: Submission
-    queued: QueuedRun
-    sizes: dict[str, Resources]
-    """Of the parts `train` and `evaluate`, in that order. It may lack either."""
-    job_ids: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def written(
-        cls, submission: Submission, queued: QueuedRun, sizes: dict[str, Resources]
-    ) -> "_Chain":
-        has_gpus = bool(sizes["train"].gpus_per_node)
-        model = _published_model(submission, queued) if has_gpus else None
-        # A job that was given GPUs must fail, not train on the CPU, if torch cannot use them.
-        submission.write_run(queued.with_accelerator("gpu" if has_gpus else "cpu"))
-        if model:
-            note(f"The model is trained already, as train/{model}.")
-            submission.record(train_key=model, is_trained=True)
-            sizes = {"evaluate": sizes["evaluate"]}
-        return cls(submission, queued, sizes)
-
-    def submit(self, prepare: str | None) -> None:
-        folder, after = self.submission.folder, prepare if "train" in self.sizes else None
-        for part, size in self.sizes.items():
-            flags = [MODEL_ONLY] if part == "train" and "evaluate" in self.sizes else []
-            script = BatchScript(self.queued.config, size, folder, after)
-            self.job_ids[part] = after = script.submit(part, *flags, folder)
-
-
-def _submit_chains(chains: Sequence[_Chain], cpu: Resources) -> None:
-    untrained = [chain for chain in chains if "train" in chain.sizes]
-    submissions, prepare = [chain.submission for chain in untrained], None
+def _submit_chains(
+    runs: dict[Submission, QueuedRun], sizes: dict[Submission, dict[str, Resources]], cpu: Resources
+) -> None:
+    """One job prepares all. A run's `sizes` are those of its parts: `train`, `evaluate` or both."""
+    untrained = [submission.folder for submission in runs if "train" in sizes[submission]]
+    prepare, job_ids = None, {submission: dict[str, str]() for submission in runs}
     try:
         if untrained:
-            prepare = _submit_preparation(submissions, untrained[0].queued.config, cpu)
-        for chain in chains:
-            chain.submit(prepare)
+            script = BatchScript(runs[Submission(untrained[0])].config, cpu, untrained[0])
+            prepare = script.submit("prepare", *untrained)
+        for submission, parts in sizes.items():
+            after = prepare if "train" in parts else None
+            for part, size in parts.items():
+                flags = [MODEL_ONLY] if part == "train" and "evaluate" in parts else []
+                script = BatchScript(runs[submission].config, size, submission.folder, after)
+                job_ids[submission][part] = after = script.submit(part, *flags, submission.folder)
     except BaseException:
-        job_ids = [prepare, *(job_id for chain in chains for job_id in chain.job_ids.values())]
-        if any(job_ids):
+        sent = [prepare, *(job_id for ids in job_ids.values() for job_id in ids.values())]
+        if any(sent):
             with suppress(AsrflowError):
-                ask_slurm("scancel", *filter(None, job_ids))
+                ask_slurm("scancel", *filter(None, sent))
         raise
-    for chain in chains:
-        if prepare and "train" in chain.job_ids:
-            chain.submission.write_jobs(prepare, first=submissions[0], **chain.job_ids)
+    alike: dict[tuple[str, Resources], list[str]] = {}
+    for submission, ids in job_ids.items():
+        if prepare and "train" in ids:
+            jobs = Jobs(prepare, untrained[0].name, ids["train"], ids.get("evaluate"))
         else:
-            only = chain.job_ids["evaluate"]
-            chain.submission.write_jobs(prepare=only, train=only, evaluate=only)
+            jobs = Jobs(ids["evaluate"], submission.folder.name, ids["evaluate"], ids["evaluate"])
+        submission.write_jobs(jobs)
+        for part, job_id in ids.items():
+            alike.setdefault((part, sizes[submission][part]), []).append(job_id)
     if prepare:
         note(f"Job {prepare} runs the stages before training: {cpu}.")
-    for part, words in _ANNOUNCEMENTS.items():
-        for size in dict.fromkeys(chain.sizes[part] for chain in chains if part in chain.sizes):
-            alike = [chain.job_ids[part] for chain in chains if chain.sizes.get(part) == size]
-            note(f"{words} as job {', '.join(alike)}: {size}.")
+    for (part, size), numbers in alike.items():
+        note(f"{_ANNOUNCEMENTS[part]} as job {', '.join(numbers)}: {size}.")
 
 
 def _published_model(submission: Submission, queued: QueuedRun) -> str | None:
     """The key of the model, if the run got so far before and its input is still the same."""
-    if submission.outcome().get("is_trained"):
+    if submission.outcome().is_trained:
         with suppress(NotBuilt):
             return queued.work.new_run(queued.config, builds=False).need("train").key
     return None
-
-
-def _submit_preparation(submissions: list[Submission], config: Config, cpu: Resources) -> str:
-    folders = [submission.folder for submission in submissions]
-    return BatchScript(config, cpu, folders[0]).submit("prepare", *folders)
 
 
 def _kinds(partitions: str | None) -> list[NodeKind] | None:

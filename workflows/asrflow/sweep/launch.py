@@ -27,8 +27,7 @@ _LONGEST_PAUSE_SECONDS = 30
 
 def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str]) -> None:
     """Return when each of these trials has a result."""
-    # Hydra loads its plugins afresh, so their classes are not the ones that an import gives.
-    if type(launcher).__name__ == "BasicLauncher":
+    if _is_a(launcher, "BasicLauncher"):
         for index, trial in enumerate(trials):
             settings = settings_of(trial.overrides)
             words = [f"{key}={format_value(settings.get(key))}" for key in swept or settings]
@@ -37,10 +36,10 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
             note(f"Trial {trial.number}: {' '.join(words)}")
             execute_in_child(trial)
             trial.artifacts()  # The next trial takes its name, and `gc` may run meanwhile.
-    elif _is_submitit(launcher, "slurm"):
+    elif _is_a(launcher, "SlurmLauncher"):
         _launch_on_slurm(trials, launcher)
     else:
-        if _is_submitit(launcher, "local"):
+        if _is_a(launcher, "LocalLauncher"):
             _share_cores(trials)
         jobs = [[*t.overrides, *_IN_PLACE, f"hydra.sweep.subdir='{t.number}'"] for t in trials]
         launcher.launch(jobs, initial_job_idx=trials[0].number)
@@ -54,8 +53,9 @@ def hydra_task(_: DictConfig) -> None:
     execute_in_child(Trial.load(Path(HydraConfig.get().runtime.output_dir)))
 
 
-def _is_submitit(launcher: Launcher, executor: str) -> bool:
-    return getattr(launcher, "_EXECUTOR", None) == executor
+def _is_a(launcher: Launcher, kind: str) -> bool:
+    # Hydra loads its plugins afresh, so their classes are not the ones that an import gives.
+    return type(launcher).__name__ == kind
 
 
 def _share_cores(trials: list[Trial]) -> None:
@@ -69,7 +69,7 @@ def _share_cores(trials: list[Trial]) -> None:
 
 
 def refuse_unlaunchable(configs: Sequence[Config], launcher: Launcher) -> None:
-    if not _is_submitit(launcher, "slurm"):
+    if not _is_a(launcher, "SlurmLauncher"):
         return
     settings = [resource_settings(config) for config in configs]
     for key in dict.fromkeys(key for one in settings for key in one):
@@ -115,6 +115,6 @@ def _settle(trial: Trial, submission: Submission, job: JobState) -> None:
     except AsrflowError as error:
         trial.fail(str(error))
         return
-    for stage in run.results.keys() & submission.outcome()["built"]:
+    for stage in run.results.keys() & submission.outcome().built:
         run.results[stage] = replace(run.results[stage], reused=False)
     trial.succeed(run)

@@ -64,18 +64,6 @@ class Trial:
     def overrides(self) -> tuple[str, ...]:
         return self.work.overrides
 
-    def execute(self) -> None:
-        """Run the stages in this process. A failure is the trial's result; a signal is not."""
-        try:
-            self.succeed(self.work.new_run(self.config).complete(self.work.targets))
-        except Interrupted:
-            raise
-        except AsrflowError as error:
-            self.fail(str(error))
-        except Exception as error:
-            note(traceback.format_exc())
-            self.fail(f"{type(error).__name__}: {error}")
-
     def succeed(self, run: Run) -> None:
         stages = msgspec.convert(run.as_json(), dict[str, _Made])
         write_json(self.folder / RESULT_FILE, msgspec.to_builtins(TrialResult(None, stages)))
@@ -99,15 +87,6 @@ def read_result(folder: Path) -> TrialResult | None:
     return msgspec.convert(read_json(path), TrialResult) if path.is_file() else None
 
 
-class SweepStopped(AsrflowError):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.exit_status = 128 + signal_number
-
-    def __str__(self) -> str:
-        return "the sweep was stopped. The same command does what is left."
-
-
 def execute_in_child(trial: Trial) -> None:
     """In a process of its own, a trial can be killed, or run out of memory, alone.
 
@@ -127,22 +106,28 @@ def execute_in_child(trial: Trial) -> None:
     ):
         status = child.wait()
     if received:
-        raise SweepStopped(received[0])
+        raise Interrupted("the sweep was stopped. The same command does what is left.", received[0])
     if trial.result() is None:
         trial.fail(f"its process {describe_exit(status)}")
 
 
-def _main(folder: Path) -> int:
+def _main(trial: Trial) -> int:
+    """A failure is the trial's result; a signal is not."""
     die_with_parent(sys.stdin.fileno())
     try:
-        Trial.load(folder).execute()
+        trial.succeed(trial.work.new_run(trial.config).complete(trial.work.targets))
     except Interrupted as interruption:
         note(str(interruption))
-        return 128 + interruption.signal_number
+        return interruption.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except AsrflowError as error:
+        trial.fail(str(error))
+    except Exception as error:
+        note(traceback.format_exc())
+        trial.fail(f"{type(error).__name__}: {error}")
     return 0
 
 
 if __name__ == "__main__":
-    raise SystemExit(_main(Path(sys.argv[1])))
+    raise SystemExit(_main(Trial.load(Path(sys.argv[1]))))
