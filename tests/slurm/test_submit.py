@@ -311,7 +311,7 @@ def test_squeue_is_asked_rarely_and_about_the_owners_jobs(cli, slurm, root, monk
 
     clock = SimpleNamespace(sleep=sleep, monotonic=lambda: seconds[0])
     monkeypatch.setattr("asrflow.cli.commands.runs.time", clock)
-    monkeypatch.setattr("asrflow.slurm.polling.time", clock)
+    monkeypatch.setattr("asrflow.slurm.status.time", clock)
     assert cli("status", "-f", "--json", f"root={root}").json["runs"][0]["state"] == "finished"
     asked = (slurm.folder / "asked").read_text().splitlines()
     assert (seconds, 30 < len(asked) < 60) == ([3600], True)

@@ -15,7 +15,7 @@ from asrflow.pipeline.work import Work
 from asrflow.store.garbage import Collector
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
-from asrflow.sweep.leaderboard import read_leaderboard
+from asrflow.sweep.leaderboard import Entry, Leaderboard, read_leaderboard
 from asrflow.sweep.run import run_sweep
 from tests.support import toy_sweep
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
@@ -82,10 +82,11 @@ def test_failed_and_killed_trials_are_reported_and_the_rest_go_on(sweep):
     assert read_csv(board)[4]["seed"] == "-1"
 
 
-@pytest.mark.slow
-def test_a_users_text_never_becomes_a_formula(sweep):
-    board = sweep("name==1+1,@SUM(A1),-2+3")
-    assert [row["name"] for row in read_csv(board)] == ["'=1+1", "'@SUM(A1)", "'-2+3"]
+@pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "-2+3"])
+def test_a_users_text_never_becomes_a_formula(tmp_path, text):
+    board = Leaderboard(tmp_path, [], ["name"], "wer", [Entry(0, {"name": text})])
+    board.save_csv()
+    assert read_csv(board)[0]["name"] == f"'{text}"
 
 
 @pytest.mark.parametrize(

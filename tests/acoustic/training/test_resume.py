@@ -64,7 +64,7 @@ def test_an_unfinished_run_is_mentioned_kept_and_can_become_a_nemo(cli, job, tmp
     train_stage(*job, "trainer.max_steps=4")
     warning = capfd.readouterr().err
     assert "unfinished at step 3 of 12" in warning
-    assert "trainer.max_steps: 12 there, 4 here" in warning
+    assert "trainer.max_steps: 12 -> 4" in warning
 
     output = tmp_path / "early.nemo"
     made = cli("snapshot", "--json", f"root={tmp_path / 'workspace'}", "-o", output).json

@@ -15,7 +15,7 @@ from asrflow.data_engine.matcher import Matcher
 from asrflow.data_engine.metrics import RowsMetrics
 from asrflow.data_engine.records import InputAudio, Reason, Segment
 from asrflow.io.rows import Row
-from asrflow.report.audit_page import AuditedRow, render_audit
+from asrflow.report.page import AuditedRow, render
 
 # With a weak model, a text that is half wrong scores about the first. With any, a text with one
 # word in ten misrecognised scores above the second.
@@ -71,4 +71,5 @@ def write_page(
         channel = {"channel_selector": source.channel}
         audio = Row(source.path, source.offset or 0, row.seconds, row.text, channel)
         listed.append(AuditedRow(row_of(row, segment), segment.pred_text or "", audio))
-    path.write_text(render_audit(listed, metrics), "utf-8", "backslashreplace")
+    page = render("audit.html", rows=listed, metrics=metrics)
+    path.write_text(page, "utf-8", "backslashreplace")

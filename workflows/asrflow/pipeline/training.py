@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from asrflow.acoustic.training.distributed.launch import run_training
 from asrflow.acoustic.training.job import TrainJob
@@ -12,10 +11,11 @@ from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, write_json
 from asrflow.base.migrate import FORMAT_VERSION
-from asrflow.base.settings import Choice, dotted_items
+from asrflow.base.settings import Choice
 from asrflow.export.compatibility import export_obstacle
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job, Metrics
+from asrflow.store.changes import changes
 
 # Beside `job.json`: the rest of what `asrflow resume` needs.
 RUN_FILE = "run.json"
@@ -59,26 +59,19 @@ def training_job(
 
 def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:
     """A small edit makes a new key, and nobody should lose days of training to that unawares."""
-    new = _comparable(job.keyed)
     for other in unfinished_runs(root):
         try:
-            old, progress = _comparable(read_json(other.job_file)["keyed"]), other.read_progress()
+            old, progress = read_json(other.job_file)["keyed"], other.read_progress()
         except FileNotFoundError:
             continue
         if progress is None or not other.checkpoints():
             continue
         differences = [
-            f"  {key}: {old.get(key)} there, {new.get(key)} here"
-            for key in {**old, **new}
-            if old.get(key) != new.get(key)
+            *map(str, changes(old["settings"], job.keyed["settings"])),
+            *(change.about_content() for change in changes(old["content"], job.keyed["content"])),
         ]
         warn(
             f"starting a new run, while {other.path} is unfinished at step {progress.step:,} of "
             f"{progress.max_steps:,}. It is kept, and `asrflow resume {other.key[:8]}` finishes "
-            "it. What differs:\n" + "\n".join(differences or ["  the version of the train stage"])
+            "it. What differs:\n  " + "\n  ".join(differences or ["the version of the train stage"])
         )
-
-
-def _comparable(keyed: dict[str, Any]) -> dict[str, Any]:
-    contents = {label: f"content {digest[:8]}" for label, digest in keyed["content"].items()}
-    return dict(dotted_items(keyed["settings"])) | contents

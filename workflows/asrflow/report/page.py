@@ -10,6 +10,7 @@ import jinja2
 import soundfile
 
 from asrflow.base.errors import UserError
+from asrflow.io.records.channels import SELECTOR
 from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.scoring.errors import GAP, align
 
@@ -24,6 +25,20 @@ class Mistake:
     errors: int
     length: int
     """Of the reference, in the unit that `errors` counts."""
+
+
+@dataclass(frozen=True)
+class AuditedRow:
+    record: dict[str, Any]
+    """As in `manifest.json` or `rejected.jsonl`."""
+    hypothesis: str
+    audio: Row
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The fields by which a correction names it."""
+        names = ("audio_filepath", "offset", "duration", SELECTOR)
+        return {name: self.record[name] for name in names if name in self.record}
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,14 +1,19 @@
 """Unfinished runs, from their folders, their leases and Slurm's queue."""
 
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
+from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json
-from asrflow.slurm.polling import JobPoller
-from asrflow.slurm.record import ENDED, Submission
+from asrflow.slurm.client import QueueEntry, queue
+from asrflow.slurm.record import ENDED, JobState, Submission
 from asrflow.store.lease import current_holder
 from asrflow.store.store import Store
+
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 10, 120
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,34 @@ class RunStatus:
     @property
     def is_active(self) -> bool:
         return self.state not in (*ENDED, "unknown")
+
+
+def queue_of(submissions: Iterable[Submission]) -> dict[str, QueueEntry]:
+    """The jobs of those who submitted them."""
+    users = {submission.jobs().user_id for submission in submissions}
+    return {job_id: entry for user in users for job_id, entry in queue(user).items()}
+
+
+class JobPoller:
+    """Reads what the jobs wrote each time. Asks squeue, which all users share, ever less often."""
+
+    def __init__(self) -> None:
+        self._started = self._due = time.monotonic()
+        self._known: set[str] = set()
+        self._queue: dict[str, QueueEntry] | None = {}
+
+    def states(self, submissions: Sequence[Submission]) -> list[JobState]:
+        unended = [each for each in submissions if not each.outcome().state]
+        # A job that is newer than the last answer would seem to have left the queue.
+        jobs = {each.jobs().prepare for each in unended}
+        if (now := time.monotonic()) >= self._due or not jobs <= self._known:
+            try:
+                self._queue = queue_of(unended)
+            except AsrflowError:
+                self._queue = None
+            pause = max((now - self._started) / 10, _SHORTEST_PAUSE_SECONDS)
+            self._known, self._due = jobs, now + min(pause, _LONGEST_PAUSE_SECONDS)
+        return [each.job_state(self._queue) for each in submissions]
 
 
 def run_statuses(root: Path, poller: JobPoller | None = None) -> list[RunStatus]:

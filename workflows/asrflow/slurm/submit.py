@@ -17,10 +17,10 @@ from asrflow.pipeline.run import NotBuilt
 from asrflow.pipeline.sources import with_lasting_refs
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
-from asrflow.slurm.polling import queue_of
 from asrflow.slurm.record import ENDED, Jobs, QueuedRun, Submission
 from asrflow.slurm.resources import Resources, for_chain, for_inference, gpus_in_gres, without_gpus
 from asrflow.slurm.script import MODEL_ONLY, BatchScript
+from asrflow.slurm.status import queue_of
 from asrflow.store.store import Store
 
 _ANNOUNCEMENTS = {"train": "Training follows", "evaluate": "The later stages follow"}

@@ -14,11 +14,11 @@ from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
-from asrflow.slurm.polling import JobPoller
 from asrflow.slurm.record import ENDED, JobState, QueuedRun, Submission, resource_settings
+from asrflow.slurm.status import JobPoller
 from asrflow.slurm.submit import submit, with_launcher_settings
 from asrflow.store.changes import format_value
-from asrflow.sweep.leaderboard import settings_of
+from asrflow.sweep.leaderboard import differing_keys, settings_of
 from asrflow.sweep.trial import Trial, execute_in_child
 
 _IN_PLACE = ("hydra.job.chdir=false", "hydra.output_subdir=null")
@@ -72,13 +72,13 @@ def refuse_unlaunchable(configs: Sequence[Config], launcher: Launcher) -> None:
     if not _is_a(launcher, "SlurmLauncher"):
         return
     settings = [resource_settings(config) for config in configs]
-    for key in dict.fromkeys(key for one in settings for key in one):
-        if len(values := dict.fromkeys(str(one.get(key)) for one in settings)) > 1:
-            raise UserError(
-                f"a Slurm sweep asks for the same resources for every trial, but {key} is "
-                f"{' and '.join(values)}. Devices and nodes do not change which model is built: "
-                "give one value, or run one sweep for each."
-            )
+    for key in differing_keys(settings):
+        values = " and ".join(dict.fromkeys(str(one.get(key)) for one in settings))
+        raise UserError(
+            f"a Slurm sweep asks for the same resources for every trial, but {key} is {values}. "
+            "Devices and nodes do not change which model is built: give one value, or run one "
+            "sweep for each."
+        )
 
 
 def _launch_on_slurm(trials: Sequence[Trial], launcher: Any) -> None:

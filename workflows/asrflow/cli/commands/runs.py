@@ -25,9 +25,8 @@ from asrflow.config.schema import suggest
 from asrflow.pipeline.graph import stages
 from asrflow.pipeline.unfinished import snapshot
 from asrflow.pipeline.work import WHOLE_RUN, Work
-from asrflow.slurm.polling import JobPoller
 from asrflow.slurm.requeue import complete_here, resume_here
-from asrflow.slurm.status import RunStatus, run_statuses
+from asrflow.slurm.status import JobPoller, RunStatus, run_statuses
 from asrflow.store.changes import format_value
 from asrflow.store.refs import LATEST
 

@@ -40,7 +40,6 @@ def fastest_precision(device: torch.device, d_model: int) -> str:
 class Rank:
     index: int
     world_size: int
-    local_index: int
     local_world_size: int
     device: torch.device
     precision: str
@@ -50,16 +49,13 @@ class Rank:
     @classmethod
     def from_environment(cls, job: TrainJob) -> "Rank":
         world_size = int(os.environ.get("WORLD_SIZE", 1))
-        index, local_index, local_world_size = 0, 0, 1
-        if world_size > 1:
-            index = int(os.environ["RANK"])
-            local_index = int(os.environ.get("LOCAL_RANK", 0))
-            local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        device = _device(job.trainer.accelerator, local_index)
+        # A lone process may have inherited the numbers of a job with many tasks.
+        env = os.environ if world_size > 1 else {}
+        index, local_world_size = int(env.get("RANK", 0)), int(env.get("LOCAL_WORLD_SIZE", 1))
+        device = _device(job.trainer.accelerator, int(env.get("LOCAL_RANK", 0)))
         on_gpu = device.type == "cuda"
         # Under srun a task is already bound to its own cores, and the launcher says how many.
-        share = max(1, usable_cores() // local_world_size)
-        cores = int(os.environ.get("ASRFLOW_RANK_CORES", share))
+        cores = int(env.get("ASRFLOW_RANK_CORES", usable_cores()))
         precision: str = job.trainer.precision
         if precision == "auto":
             precision = fastest_precision(device, job.network["encoder"].get("d_model", 0))
@@ -71,9 +67,7 @@ class Rank:
             threads = min(cores, torch.get_num_threads(), _MOST_THREADS)
         if workers == "auto":
             workers = min(max(1, cores - 1), _MOST_WORKERS) if on_gpu else int(cores >= 8)
-        return cls(
-            index, world_size, local_index, local_world_size, device, precision, threads, workers
-        )
+        return cls(index, world_size, local_world_size, device, precision, threads, workers)
 
     @property
     def is_first(self) -> bool:
