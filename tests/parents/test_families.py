@@ -84,12 +84,3 @@ def test_an_encoder_that_was_masked_after_its_subsampling(on_the_demo, tmp_path)
     tuned = train_stage(*on_the_demo, f"init_from={tmp_path}/nest.nemo", *frozen)
     weight = weights_in(tuned.path / "model.nemo")["encoder.pre_encode.out.weight"]
     assert weight.equal(nest.encoder.pre_encode.pre_encode.out.weight)
-
-
-@pytest.mark.parametrize("command", ["evaluate", "transcribe", "export"])
-def test_a_transducer_is_sent_to_fine_tuning(cli, parent_file, on_the_demo, few_clips, command):
-    words = [few_clips.folder / "clips" / "dev0.wav"] if command == "transcribe" else []
-    result = cli(command, "--from", parent_file("tdt"), on_the_demo[0], *words)
-    assert result.status == 2
-    assert "is a transducer, with no CTC output" in result.err
-    assert "init_from" in result.err

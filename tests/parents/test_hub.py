@@ -11,7 +11,6 @@ import pytest
 
 from asrflow.acoustic.published.hub import PUBLISHED_NAME, fetch_model
 from tests.parents.stand_ins import weightless
-from tests.parents.test_vocabulary import NO_HEAD
 
 _CHUNK = 2**16
 
@@ -90,7 +89,11 @@ def test_a_hub_name_is_fetched_once(cli, hub, few_clips, tmp_path):
     [
         ("train init_from=a/b", {"encoder._target_": "ConvASREncoder"}, "encoder ConvASREncoder"),
         ("train init_from=a/b", {"preprocessor.sample_rate": 8000}, "audio at 8000 Hz"),
-        ("evaluate --from a/b", NO_HEAD, "is a transducer"),
+        (
+            "evaluate --from a/b",
+            {"decoder._target_": "MultiSoftmaxDecoder", "target": "Nest"},
+            "has no CTC output or transducer",
+        ),
     ],
 )
 def test_what_cannot_be_used_is_refused_before_its_weights_come(

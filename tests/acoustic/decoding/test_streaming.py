@@ -7,7 +7,7 @@ import pytest
 import soundfile
 import torch
 
-from asrflow.acoustic.decoding import ctc
+from asrflow.acoustic.decoding import ctc, searched
 from asrflow.acoustic.decoding.recogniser import Options
 from asrflow.acoustic.decoding.search import GreedySearch
 from asrflow.acoustic.decoding.streaming import streamed, streamed_segments
@@ -70,7 +70,7 @@ class Signed(GreedySearch):
 
 
 def test_workers_give_the_same_texts_and_kept_rows_are_not_computed_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(ctc, "_SECONDS_WORTH_A_WORKER", 0.01)
+    monkeypatch.setattr(searched, "_SECONDS_WORTH_A_WORKER", 0.01)
     rows, model, done = [], Clock(), []
     for number, level in enumerate([0.5, -0.5, 0.25, -0.25, 0.1]):
         samples = np.linspace(level, -level * 4 / 3, 3200 + 800 * number).clip(-1, 0.99)

@@ -18,7 +18,7 @@ from asrflow.data_engine.inputs import FindText, check_inputs, digest_inputs
 from asrflow.data_engine.metrics import RowsMetrics
 from asrflow.data_engine.records import InputAudio, Segment, Worker
 from asrflow.data_engine.ties import refuse_changed_rows
-from asrflow.pipeline.decoding.models import devices_of, model_family
+from asrflow.pipeline.decoding.models import devices_of
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import find_rows, manifest_of
@@ -26,14 +26,6 @@ from asrflow.store.artifact import RECORD_NAME, Artifact, Job
 
 _BATCHES_IN_A_TASK = 4
 _FILES_NAMED = 3
-
-
-def require_ctc(run: Run, stage: str) -> None:
-    if not model_family(run.model).has_frames:
-        raise UserError(
-            f"{stage} needs a CTC model, and {run.model.ref} is none. Name a model that "
-            "asrflow trained, a .nemo file, or one such as hf:facebook/wav2vec2-base-960h."
-        )
 
 
 @dataclass
@@ -121,7 +113,8 @@ def infer(
     beside: Sequence[InputAudio] = (),
 ) -> list[list[Segment]]:
     """`folder` is being built. `depends_on` is all but the model and audio that sways a worker."""
-    options = Options(run.config.decoding.batch_seconds, language=run.config.text.language)
+    settings = run.config.decoding
+    options = Options(settings.batch_seconds, language=run.config.text.language)
     start = partial(_start, worker, run.model, options)
     return complete(
         audio,

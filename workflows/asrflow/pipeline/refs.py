@@ -97,7 +97,7 @@ class TrainedModel:
     @classmethod
     def named(cls, store: Store, ref: str, setting: str) -> "TrainedModel":
         def can_transcribe(info: ModelInfo) -> None:
-            info.require_ctc_output(f"{setting}{ref}")
+            info.require_decoder(f"{setting}{ref}")
 
         model = cls.of(store, resolve_ref(store, ref, "train", setting, can_transcribe))
         if model.artifact or os.path.isfile(absolute(ref)):

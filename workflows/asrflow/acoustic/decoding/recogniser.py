@@ -15,9 +15,11 @@ from asrflow.acoustic.decoding.batching import (
     OnProgress,
     batches,
     blocks_of,
+    in_batches,
 )
 from asrflow.acoustic.decoding.search import GREEDY, Search, Searches
-from asrflow.acoustic.long_audio.clips import LongAudio, Read, infer_by_clips
+from asrflow.acoustic.long_audio.clips import LEVELS_A_SECOND, LongAudio, Read
+from asrflow.acoustic.long_audio.overlaps import splice
 from asrflow.acoustic.settings import Chunking, Window
 from asrflow.base.console import progress
 from asrflow.base.parallel import Result, Task, on_replicas
@@ -46,6 +48,8 @@ class Options:
     """Whether the model sees the audio as a streaming server shows it, through `window`."""
     window: Window | None = None
     lookahead_ms: int | None = None
+    head: str = "auto"
+    """Which of a hybrid's two decodes."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Recogniser(ABC):
     """A loaded model. It needs only `transcribe`; its `Family` says what else it can do."""
 
     longest_clip_seconds = LONGEST_WHOLE_ROW_SECONDS
+    times_words = False
+    """Whether its words' times are its own, by which overlapping clips can be joined."""
     replicas: Sequence[Self] = ()
     """The same model on further devices."""
 
@@ -85,15 +91,25 @@ class Recogniser(ABC):
     ) -> list[Transcript]:
         """Of any length. For each search, one transcript."""
 
-        def by_each_search(clips: Sequence[Audio]) -> list[tuple[Transcript, ...]]:
-            return [*zip(*(self.transcribe(clips, search) for search in searches), strict=True)]
+        def infer(clips: Sequence[Audio]) -> list[tuple[Transcript, ...]]:
+            return [*zip(*self._by_each(clips, searches), strict=True)]
 
-        audio, limits = LongAudio(read), (self.longest_clip_seconds, self.options.batch_seconds)
-        [clips] = map(list, infer_by_clips(by_each_search, [audio], *limits, on_progress))
+        audio, options = LongAudio(read), self.options
+        if self.times_words:
+            spans = list(audio.chunks(options.chunking))
+        else:
+            spans = audio.spans(self.longest_clip_seconds)
+        clips = list(in_batches(infer, audio.clips(spans), options.batch_seconds, on_progress))
+        starts = [start / LEVELS_A_SECOND for start, _ in spans]
         return [
-            _joined([(start, found[index]) for start, _, found in clips], audio.seconds)
+            _joined(zip(starts, (found[index] for found in clips), strict=True), audio.seconds)
             for index in range(len(searches))
         ]
+
+    def _by_each(
+        self, clips: Sequence[Audio], searches: Sequence[Search]
+    ) -> list[list[Transcript]]:
+        return [self.transcribe(clips, search) for search in searches]
 
     def transcribe_rows(
         self,
@@ -143,6 +159,11 @@ class Recogniser(ABC):
         return on_replicas([self, *self.replicas], work, tasks)
 
     @property
+    def precision(self) -> str:
+        """Of its matrix products."""
+        return "float32"
+
+    @property
     def frames(self) -> "CtcModel":
         """For `align`, `audit` and Riva's search."""
         raise NotImplementedError
@@ -183,15 +204,23 @@ def untimed(text: str, clip: Audio, confidence: float) -> Transcript:
     return Transcript(text, timed, seconds, confidence)
 
 
-def _joined(clips: Sequence[tuple[float, Transcript]], seconds: float) -> Transcript:
+def _joined(clips: Iterable[tuple[float, Transcript]], seconds: float) -> Transcript:
     """From each clip's start and transcript."""
-    spoken = [(start, clip) for start, clip in clips if clip.is_speech]
-    words = [
-        replace(word, start=round(start + word.start, 3), end=round(start + word.end, 3))
-        for start, clip in spoken
-        for word in clip.words
-    ]
-    return Transcript(join_texts(clip.text for _, clip in spoken), words, seconds)
+    words: list[Word] = []
+    end, overlaps = 0.0, False
+    for start, clip in (spoken := [each for each in clips if each[1].is_speech]):
+        later = [
+            replace(word, start=round(start + word.start, 3), end=round(start + word.end, 3))
+            for word in clip.words
+        ]
+        if round(end - start, 3) > 0:
+            overlaps = True
+            splice(words, later, start, end)
+        else:
+            words += later
+        end = start + clip.seconds
+    texts = (word.word for word in words) if overlaps else (clip.text for _, clip in spoken)
+    return Transcript(join_texts(texts), words, seconds)
 
 
 @contextmanager

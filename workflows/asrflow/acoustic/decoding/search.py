@@ -1,4 +1,4 @@
-"""Finding the best path through CTC log-probabilities."""
+"""Finding the best path through CTC log-probabilities, or a transducer's encoded frames."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class LexiconWord(NamedTuple):
 @dataclass(frozen=True)
 class Hypothesis:
     path: Tensor
-    """The label of each frame."""
+    """CTC's label of each frame. A transducer's id, first frame and duration of each token."""
     words: list[LexiconWord] | None = None
     """From a search over a lexicon, whose words are not always what its path spells."""
 

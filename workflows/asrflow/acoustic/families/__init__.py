@@ -20,27 +20,31 @@ class Family:
     """Whether this file or folder is one, told without reading its weights."""
     load: Callable[[Path, str, Options], Recogniser]
     """Onto a device."""
-    has_frames: bool = False
+    head: str | None = None
+    """As `decoding.head` names it. The `Recogniser` of a `ctc` one has `frames`."""
     has_searches: bool = False
     streams: bool = False
-    """Whether its `Recogniser` has `frames`; `spell` and `searches`; and `stream`."""
-    only_as_parent: bool = False
-    """Its words have no times or confidences, so it is only scored beside a fine-tuned model."""
+    """Whether it has `spell` and `searches`; and `stream`."""
     sure: float = 0.85
     """The confidence from which its transcript of a clip is seldom wrong."""
 
 
-def family_of(path: Path) -> Family:
-    for family in _families():
-        if family.holds(path):
-            return family
-    ModelInfo.of_file(path).require_ctc_output(str(path))
+def family_of(path: Path, head: str = "auto") -> Family:
+    holding = None
+    for holding in filter(lambda family: family.holds(path), _families()):
+        if head == "auto" or head == holding.head:
+            return holding
+        if holding.head != "ctc":
+            break
+    if holding:
+        raise UserError(f"decoding.head={head}, but the model has none. Set decoding.head=auto.")
+    ModelInfo.of_file(path).require_decoder(str(path))
     raise UserError(f"{path} is no model that asrflow can run. Name a .nemo file.")
 
 
 def open_recogniser(path: Path, devices: Sequence[str], options: Options) -> Recogniser:
     """On the first device, with a replica on each of the others."""
-    load = family_of(path).load
+    load = family_of(path, options.head).load
     recogniser, *recogniser.replicas = (load(path, device, options) for device in devices)
     recogniser.set_mode(options.streaming, options.lookahead_ms)
     return recogniser

@@ -24,7 +24,7 @@ def _load_whisper(folder: Path, device: str, options: Options) -> Recogniser:
 
 
 FAMILIES = (
-    Family(is_ctc, _load_ctc, has_frames=True),
+    Family(is_ctc, _load_ctc, "ctc"),
     # Its tokens include the punctuation, of which it is seldom sure.
     Family(is_whisper, _load_whisper, sure=0.7),
 )

@@ -1,4 +1,4 @@
-"""`.nemo` files. A hybrid is run through its CTC head."""
+"""`.nemo` files. A hybrid is of both families, and first of the CTC one."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -8,37 +8,39 @@ from asrflow.acoustic.families import Family
 from asrflow.acoustic.model.info import ModelInfo
 
 
-def _decoder_of(path: Path) -> str | None:
-    return _read_decoder(path, path.stat().st_mtime_ns)
+def _info(path: Path) -> ModelInfo:
+    return _read_info(path, path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=8)
-def _read_decoder(path: Path, _modified: int) -> str | None:
+def _read_info(path: Path, _modified: int) -> ModelInfo:
     """Finding the config in a compressed archive may take seconds."""
-    return ModelInfo.of_file(path).decoder
+    return ModelInfo.of_file(path)
+
+
+def _is_ctc(path: Path) -> bool:
+    return path.is_file() and _info(path).decoder == "ctc"
+
+
+def _is_transducer(path: Path) -> bool:
+    return path.is_file() and (_info(path).decoder == "transducer" or _info(path).is_hybrid)
 
 
 def _load_ctc(path: Path, device: str, options: Options) -> Recogniser:
     from asrflow.acoustic.decoding.ctc import CtcRecogniser
     from asrflow.acoustic.model.model import AcousticModel
 
-    return CtcRecogniser(AcousticModel.restore(path, device), options)
+    return CtcRecogniser(AcousticModel.restore(path, device, True), options)
 
 
 def _load_transducer(path: Path, device: str, options: Options) -> Recogniser:
-    from asrflow.acoustic.model.model import AcousticModel, restore_nemo
-    from asrflow.acoustic.model.transducer import Transducer
+    from asrflow.acoustic.decoding.transducer import TransducerRecogniser
+    from asrflow.acoustic.model.model import AcousticModel
 
-    return Transducer(AcousticModel(restore_nemo(path, device)), options)
+    return TransducerRecogniser(AcousticModel.restore(path, device, True), options)
 
 
 FAMILIES = (
-    Family(
-        lambda path: _decoder_of(path) == "ctc",
-        _load_ctc,
-        has_frames=True,
-        has_searches=True,
-        streams=True,
-    ),
-    Family(lambda path: _decoder_of(path) == "transducer", _load_transducer, only_as_parent=True),
+    Family(_is_ctc, _load_ctc, "ctc", has_searches=True, streams=True),
+    Family(_is_transducer, _load_transducer, "transducer", sure=0.9),
 )

@@ -124,6 +124,6 @@ def loss(
 
 
 def recogniser(model: AcousticModel, options: Options) -> Recogniser:
-    from asrflow.acoustic.model.transducer import Transducer
+    from asrflow.acoustic.decoding.transducer import TransducerRecogniser
 
-    return Transducer(model, options)
+    return TransducerRecogniser(model, options)

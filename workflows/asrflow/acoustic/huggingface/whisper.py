@@ -64,6 +64,10 @@ class Whisper(Recogniser):
                 )
             self._languages = [languages[token]]
 
+    @property
+    def precision(self) -> str:
+        return str(self._model.dtype).removeprefix("torch.")
+
     def transcribe(self, clips: Sequence[Audio], search: Search = GREEDY) -> list[Transcript]:
         transcripts = []
         for clip, output in zip(clips, self.decode(clips), strict=True):

@@ -1,5 +1,6 @@
 """Reading a recording of any length, and running a model over it in clips that fit a limit."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from asrflow.acoustic.decoding.batching import OnProgress, in_batches
 from asrflow.acoustic.long_audio.pauses import STEP, Cutting, Levels, Span, cut, measure_levels
+from asrflow.acoustic.settings import Chunking
 from asrflow.base.parallel import Result
 from asrflow.io.rows import SAMPLE_RATE, Audio
 
@@ -48,19 +50,38 @@ class LongAudio:
     def spans(self, longest_seconds: float) -> list[Span]:
         """Of its clips. Long pauses are in none."""
         longest = int(longest_seconds * LEVELS_A_SECOND)
+        spans = self._between_pauses(longest)
+        return [part for span in spans for part in _within(span, self.levels, longest)]
+
+    def chunks(self, chunking: Chunking) -> Iterator[Span]:
+        """The same, but that they overlap where there is no pause to cut in."""
+        longest = int(chunking.chunk_seconds * LEVELS_A_SECOND)
+        reach = int(chunking.overlap_seconds * LEVELS_A_SECOND / 2)
+        spans = [(0, math.ceil(self.seconds * LEVELS_A_SECOND))] if self.seconds else []
+        if chunking.cut_at_pauses and self.seconds > chunking.chunk_seconds:
+            spans = self._between_pauses(longest)
+        for start, end in spans:
+            room = longest - 2 * reach if end - start > longest else longest
+            for first, last in _within((start, end), self.levels, room):
+                yield max(start, first - reach), min(end, last + reach)
+
+    def _between_pauses(self, longest: int) -> list[Span]:
         is_whole = len(self.levels) <= longest
         cutting = Cutting(longest if is_whole else longest - _LEAD - _TRAIL, _LEAD, _TRAIL)
         # Where two share a short pause, rounding may leave one level between them.
-        spans = [
+        return [
             (start, following if following == end + 1 else end)
             for (start, end), (following, _) in pairwise([*cut(self.levels, cutting), (0, 0)])
         ]
-        return [part for span in spans for part in _within(span, self.levels, longest)]
 
     def clips(self, spans: Iterable[Span]) -> Iterator[Audio]:
-        reader = BlockReader(self.read())
+        """A span may begin inside the one before."""
+        reader, clip, reached = BlockReader(self.read()), np.zeros(0, np.float32), 0
         for start, end in spans:
-            yield np.concatenate(list(reader.read(start * STEP, end * STEP)))
+            shared = clip[len(clip) - max(0, reached - start * STEP) :]
+            clip = np.concatenate([shared, *reader.read(max(reached, start * STEP), end * STEP)])
+            reached = start * STEP + len(clip)
+            yield clip
 
 
 def infer_by_clips(

@@ -1,4 +1,4 @@
-"""The words of a CTC path, with their times and confidence."""
+"""The words of a CTC path or a transducer's tokens, with their times and confidence."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from asrflow.text.subtitles import Word
 
 
 @dataclass(slots=True)
-class _Token:
+class Token:
     id: int
     first_frame: int
     end_frame: int
@@ -24,39 +24,44 @@ def timed_words(
     model: CtcModel, start: float, found: Hypothesis, probabilities: torch.Tensor
 ) -> list[Word]:
     """With the probability of each frame's label, for audio that begins at `start` seconds."""
-
-    def word(text: str, first: int, end: int, tokens: Iterable[_Token]) -> Word:
-        times = (round(start + frame * model.frame_seconds, 3) for frame in (first, end))
-        return Word(text, next(times), next(times), round(min(t.probability for t in tokens), 4))
-
-    if found.words is not None:
-        return [
-            word(text, at.start, at.stop, _tokens(found.path[at], probabilities[at], model.blank))
-            for text, at in found.words
-        ]
+    if found.words is None:
+        return words_of_tokens(model, start, _tokens(found.path, probabilities, model.blank))
     return [
-        word(text, group[0].first_frame, group[-1].end_frame, group)
-        for group in _group_into_words(model, _tokens(found.path, probabilities, model.blank))
-        if (text := model.text([token.id for token in group]).strip())
+        _word(model, start, text, at, _tokens(found.path[at], probabilities[at], model.blank))
+        for text, at in found.words
     ]
 
 
-def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iterator[_Token]:
+def words_of_tokens(model: CtcModel, start: float, tokens: Iterable[Token]) -> list[Word]:
+    words = []
+    for group in _group_into_words(model, tokens):
+        if text := model.text([token.id for token in group]).strip():
+            frames = slice(group[0].first_frame, group[-1].end_frame)
+            words.append(_word(model, start, text, frames, group))
+    return words
+
+
+def _word(model: CtcModel, start: float, text: str, at: slice, tokens: Iterable[Token]) -> Word:
+    first, end = (round(start + frame * model.frame_seconds, 3) for frame in (at.start, at.stop))
+    return Word(text, first, end, round(min(token.probability for token in tokens), 4))
+
+
+def _tokens(path: torch.Tensor, probabilities: torch.Tensor, blank: int) -> Iterator[Token]:
     frame, values = 0, probabilities.tolist()
     for label, repeats in groupby(path.tolist()):
         end = frame + len(list(repeats))
         if label != blank:
-            yield _Token(label, frame, end, max(values[frame:end]))
+            yield Token(label, frame, end, max(values[frame:end]))
         frame = end
 
 
-def _group_into_words(model: CtcModel, tokens: Iterable[_Token]) -> Iterator[list[_Token]]:
+def _group_into_words(model: CtcModel, tokens: Iterable[Token]) -> Iterator[list[Token]]:
     """The model's own spelling says where a word ends, whatever its tokenizer.
 
     In a script without spaces each token is a word.
     """
-    word: list[_Token] = []
-    spaced: list[_Token] = []
+    word: list[Token] = []
+    spaced: list[Token] = []
     for token in tokens:
         spelling = model.text([token.id]).strip()
         if not spelling:

@@ -19,6 +19,9 @@ _FEWEST_SAMPLES = 640
 class CtcModel(ABC):
     blank: int
     """The last id."""
+    is_large = False
+    precision = "float32"
+    """Of its matrix products."""
 
     @property
     @abstractmethod
@@ -57,8 +60,11 @@ class CtcModel(ABC):
     def samples_per_frame(self) -> int:
         """Measured, since each kind of encoder states its subsampling in a way of its own."""
         samples = 2**8 * 160
-        once, twice = (self.log_probs([np.zeros(n * samples, np.float32)])[0] for n in (1, 2))
-        return round(samples / (len(twice) - len(once)))
+        once, twice = (self._count_frames(np.zeros(n * samples, np.float32)) for n in (1, 2))
+        return round(samples / (twice - once))
+
+    def _count_frames(self, clip: Audio) -> int:
+        return len(self.log_probs([clip])[0])
 
     @property
     def frame_seconds(self) -> float:

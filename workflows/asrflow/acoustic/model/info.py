@@ -86,12 +86,11 @@ class ModelInfo:
     def lookaheads(self) -> list[Lookahead]:
         return lookaheads_of(self.network)
 
-    def require_ctc_output(self, subject: str) -> None:
-        if self.decoder != "ctc":
-            kind = "is a transducer, with" if self.decoder else "has"
+    def require_decoder(self, subject: str) -> None:
+        if not self.decoder:
             raise UserError(
-                f"{subject} {kind} no CTC output that works from audio alone. Fine-tuning gives "
-                "a Conformer one: name it as init_from in `asrflow train`."
+                f"{subject} has no CTC output or transducer that works from audio alone. "
+                "Fine-tuning gives a Conformer one: name it as init_from in `asrflow train`."
             )
 
     def require_tunable(self, subject: str) -> None:
@@ -149,7 +148,9 @@ def _decoder(config: dict[str, Any]) -> Literal["ctc", "transducer"] | None:
         return None
     if _ctc_head(config) or model.startswith("EncDecCTCModel"):
         return "ctc"
-    return "transducer" if "joint" in config else None
+    # NeMo's batched decoders know only one blank.
+    has_blanks = "multiblank" in str(_at(config, "loss.loss_name"))
+    return "transducer" if "joint" in config and not has_blanks else None
 
 
 def _ctc_head(config: dict[str, Any]) -> str | None:

@@ -1,28 +1,29 @@
 """One typed face for NeMo's model classes: CTC, a transducer, or the CTC side of a hybrid."""
 
-import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import soxr
 import torch
-from nemo.collections.asr.models import ASRModel, EncDecCTCModel, EncDecHybridRNNTCTCModel
+from nemo.collections.asr.models import (
+    ASRModel,
+    EncDecCTCModel,
+    EncDecHybridRNNTCTCModel,
+    EncDecRNNTModel,
+)
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from yaml import YAMLError
 
-from asrflow.acoustic.model.ctc import CtcModel, find_device, long_enough
+from asrflow.acoustic.model.ctc import CtcModel, long_enough
 from asrflow.acoustic.model.info import ModelInfo
-from asrflow.acoustic.model.wordpiece import offline_wordpiece
-from asrflow.base.errors import UserError, first_line
+from asrflow.acoustic.model.loading import restore_nemo
+from asrflow.acoustic.model.precision import is_large
+from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
 from asrflow.io.lookaheads import Lookahead, choose_lookahead, lookaheads_of
-from asrflow.io.nemo_file import unreadable
 from asrflow.io.rows import SAMPLE_RATE, Audio
-
-_DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError, RuntimeError)
 
 
 class AcousticModel(CtcModel):
@@ -38,14 +39,17 @@ class AcousticModel(CtcModel):
         self._tokenizer = getattr(nemo, "tokenizer", None)
         self.is_wordpiece = getattr(nemo, "tokenizer_type", None) == "wpe"
         self._is_aggregate = getattr(nemo, "tokenizer_type", None) == "agg"
+        self.is_large = is_large(self.encoder)
+        if any(weight.dtype == torch.bfloat16 for weight in self.encoder.parameters()):
+            self.precision = "bfloat16"
 
     @classmethod
-    def restore(cls, nemo_path: Path, device: str = "cpu") -> Self:
-        """Any `.nemo` file with a CTC output, set up as NeMo's `transcribe` sets it up."""
-        ModelInfo.of_file(nemo_path).require_ctc_output(str(nemo_path))
-        nemo = restore_nemo(nemo_path, device)
-        if not isinstance(nemo, EncDecCTCModel | EncDecHybridRNNTCTCModel):
-            raise UserError(f"{nemo_path} holds a {type(nemo).__name__}; a CTC model is needed.")
+    def restore(cls, nemo_path: Path, device: str = "cpu", fast: bool = False) -> Self:
+        """Any `.nemo` file that transcribes, set up as NeMo's `transcribe` sets it up."""
+        ModelInfo.of_file(nemo_path).require_decoder(str(nemo_path))
+        nemo = restore_nemo(nemo_path, device, fast)
+        if not isinstance(nemo, EncDecCTCModel | EncDecRNNTModel):
+            raise UserError(f"{nemo_path} holds a {type(nemo).__name__}, which asrflow cannot run.")
         return cls(nemo)
 
     def save(self, path: Path) -> None:
@@ -92,10 +96,21 @@ class AcousticModel(CtcModel):
 
     @torch.no_grad()
     def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:
+        return self._frames(clips, self.ctc_log_probs)
+
+    @torch.no_grad()
+    def encoded(self, clips: Sequence[Audio]) -> list[Tensor]:
+        """For each clip, [frames, width], on the CPU and without padding."""
+        return self._frames(clips, lambda encoded: encoded.mT)
+
+    def _frames(self, clips: Sequence[Audio], head: Callable[[Tensor], Tensor]) -> list[Tensor]:
         features, lengths = self.features(clips)
         encoded, frames = self.encoder(audio_signal=features, length=lengths)[:2]
-        batch = self.ctc_log_probs(encoded).float().cpu()
+        batch = head(encoded).float().cpu()
         return [row[:count] for row, count in zip(batch, frames.tolist(), strict=True)]
+
+    def _count_frames(self, clip: Audio) -> int:
+        return len(self.encoded([clip])[0])
 
     def _as_the_model_takes(self, clip: Audio) -> Audio:
         clip = long_enough(clip)
@@ -143,15 +158,3 @@ class AcousticModel(CtcModel):
             )
         ids = self._tokenizer.text_to_ids(word)
         return ids if ids and self._tokenizer.ids_to_text(ids).replace(" ", "") == word else None
-
-
-def restore_nemo(nemo_path: Path, device: str) -> ASRModel:
-    place = find_device(device)
-    try:
-        with offline_wordpiece():
-            nemo = ASRModel.restore_from(str(nemo_path), map_location=place)
-    except _DAMAGE as error:
-        raise unreadable(nemo_path, first_line(error)) from error
-    if featurizer := getattr(nemo.preprocessor, "featurizer", None):
-        featurizer.pad_to = 0
-    return nemo.eval()

@@ -11,7 +11,7 @@ from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.signals import Interrupted, stop_requests
 from asrflow.io.audio.file import Fault
-from asrflow.pipeline.decoding.models import model_family, open_model
+from asrflow.pipeline.decoding.models import model_family, open_model, require_frames
 from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word
@@ -40,7 +40,8 @@ def transcribe_stream(
 
     if raw_rate is not None and raw_rate not in _RAW_RATES:
         raise UserError(f"--raw-rate {raw_rate} is no sample rate. Give it in Hz, as in 16000.")
-    if not model_family(run.model).streams:
+    require_frames(run.model, run.config, "reading from a pipe")
+    if not model_family(run.model, run.config).streams:
         raise UserError(
             f"{run.model.ref} cannot read from a pipe: streaming is for NeMo models. "
             "Save the audio as a file."

@@ -3,25 +3,33 @@
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser
 from asrflow.acoustic.diagnostics import count_gpus
 from asrflow.acoustic.families import Family, family_of, open_recogniser
-from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.settings import Window
 from asrflow.acoustic.training.distributed.placement import asked_devices
+from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.export.riva.scripts import WINDOWS
 from asrflow.pipeline.refs import TrainedModel
 
 
-def model_family(model: TrainedModel) -> Family:
-    """It refuses a model that no command can start from."""
-    if (family := family_of(model.path)).only_as_parent:
-        ModelInfo.of_file(model.path).require_ctc_output(model.ref)
-    return family
+def model_family(model: TrainedModel, config: Config | None = None) -> Family:
+    return family_of(model.path)
+
+
+def require_frames(model: TrainedModel, config: Config, subject: str) -> None:
+    if model_family(model, config).head != "ctc":
+        is_hybrid = family_of(model.path).head == "ctc"
+        remedy = (
+            "Set decoding.head=ctc" if is_hybrid else "Name one, such as nvidia/parakeet-ctc-0.6b"
+        )
+        raise UserError(
+            f"{subject} needs a CTC model's frames, and {model.ref} "
+            f"{'is run as a transducer' if is_hybrid else 'has none'}. {remedy}."
+        )
 
 
 def open_model(model: TrainedModel, config: Config, tasks: int = 1) -> Recogniser:
     """On each GPU that there is a task for, or else once on the CPU, whose cores torch uses."""
-    model_family(model)
     settings, devices = config.decoding, [*dict.fromkeys(devices_of(config))][: max(1, tasks)]
     workers = usable_cores() if settings.workers == "auto" else settings.workers
     searches_on_gpu = devices[0].startswith("cuda") and settings.strategy != "riva"

@@ -8,8 +8,9 @@ from asrflow.base.console import warn
 from asrflow.data_engine.align.texts import Texts
 from asrflow.data_engine.manifests import write_manifests
 from asrflow.data_engine.metrics import RowsMetrics, headline, summarise
+from asrflow.pipeline.decoding.models import require_frames
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.making_rows import infer, job_over, read_inputs, require_ctc
+from asrflow.pipeline.making_rows import infer, job_over, read_inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job
 from asrflow.text.normalise import Normaliser
@@ -18,7 +19,7 @@ VERSION = 1
 
 
 def prepare(run: Run) -> Job:
-    require_ctc(run, "align")
+    require_frames(run.model, run.config, "align")
     config, settings = run.config, run.config.align
     inputs = read_inputs(run, "align", settings.paths, Texts(settings.paths).find)
 

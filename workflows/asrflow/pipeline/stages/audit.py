@@ -10,8 +10,9 @@ from asrflow.data_engine.corrections import find_text, prepared, read_correction
 from asrflow.data_engine.manifests import write_manifests
 from asrflow.data_engine.metrics import RowsMetrics, headline, summarise
 from asrflow.io.rows import merged_manifest
+from asrflow.pipeline.decoding.models import require_frames
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.making_rows import Inputs, infer, job_over, read_inputs, require_ctc
+from asrflow.pipeline.making_rows import Inputs, infer, job_over, read_inputs
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact, Job
 from asrflow.text.normalise import Normaliser
@@ -21,7 +22,7 @@ PAGE = "audit.html"
 
 
 def prepare(run: Run) -> Job:
-    require_ctc(run, "audit")
+    require_frames(run.model, run.config, "audit")
     config, settings = run.config, run.config.audit
     own_rows = [run.model.merge.label] if run.model.merge else []
     inputs = read_inputs(run, "audit", settings.paths or own_rows, find_text)

@@ -30,7 +30,7 @@ _DEV_SECONDS = 240
 
 def prepare(run: Run) -> Job:
     config, settings = run.config, run.config.label
-    family, search = model_family(run.model), chosen_search(run)
+    family, search = model_family(run.model, config), chosen_search(run)
     inputs = read_inputs(run, "label", settings.paths, lambda _: "")
     inputs.content |= search.content
     inputs.artifacts |= search.inputs
