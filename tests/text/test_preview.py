@@ -5,7 +5,7 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.text_preview import preview_text
-from asrflow.text.preview import Change, Unspelt, preview
+from asrflow.text.preview import Change, UnspeltToken, preview
 from tests.support.corpora import write_lines
 from tests.text.normalisers import settings
 
@@ -19,7 +19,7 @@ def test_changes_are_counted_apart_from_case_and_punctuation():
         Change("[noise]", "", 1, "[noise]"),
         Change("-2", "minus two", 1, "so -2"),
     ]
-    assert found.unspelt == [Unspelt("5/10", 1, "pay five dollars on 5/10 é")]
+    assert found.unspelt == [UnspeltToken("5/10", 1, "pay five dollars on 5/10 é")]
     assert (found.characters["y"], found.removed_characters["$"]) == (2, 2)
     assert "J" not in found.removed_characters
     assert found.outside_alphabet == "/015é"

@@ -15,7 +15,7 @@ import soundfile
 import soxr
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.audio.convert import write_flac
+from asrflow.corpus.audio.converted import write_flac
 from asrflow.io.audio import mono
 from asrflow.io.rows import read_rows
 from tests.support.audio_files import NOTES, by_libsndfile, notes_in, stating, tone

@@ -65,26 +65,18 @@ class SourceAccount:
         metrics.bandwidth_hz, metrics.narrow_band = self._bandwidth.measure(merge_folder)
         return metrics
 
-    def describe(self, only_broken: bool) -> list[str]:
-        counts = [
-            (count, reason)
-            for reason, count in self.rejected.most_common()
-            if reason in _BROKEN or not only_broken
-        ]
-        digits = max((len(f"{count:,}") for count, _ in counts), default=0)
-        width = max((len(reason) for _, reason in counts), default=0)
+    def describe(self, rejected: Counter[str]) -> list[str]:
+        counts = {why: f"{n:,}" for why, n in rejected.most_common()}
+        digits, width = (max(map(len, texts), default=0) for texts in (counts.values(), counts))
         return [
-            f"  {count:{digits},}  {reason:{width}}  first: {self._place(self.first[reason])}"
-            for count, reason in counts
+            f"  {count:>{digits}}  {why:{width}}  first: {self._place(self.first[why])}"
+            for why, count in counts.items()
         ]
 
     def _place(self, rejection: Rejection) -> str:
-        file = (
-            ""
-            if rejection.file == str(self.scan.layout.location)
-            else f"{short_path(rejection.file)}, "
-        )
-        return f"{file}line {rejection.line}, {short_path(rejection.detail)}".removesuffix(", ")
+        place = f"line {rejection.line}, {short_path(rejection.detail)}".removesuffix(", ")
+        is_the_source = rejection.file == str(self.scan.layout.location)
+        return place if is_the_source else f"{short_path(rejection.file)}, {place}"
 
 
 class Ledger:
@@ -123,7 +115,7 @@ class Ledger:
                     f"{bad.total():,} of {rows:,} rows of {place} "
                     f"cannot be used (limit: corpus.max_bad_fraction={max_bad_fraction:g})"
                 )
-                lines += account.describe(only_broken=True)
+                lines += account.describe(bad)
         if lines:
             raise self._failure(lines, _REMEDIES.get(reasons.most_common()[0][0], _GENERAL_REMEDY))
 
@@ -134,7 +126,7 @@ class Ledger:
             return UserError(f"corpus.{split} has no rows: {paths} is empty. Name another source.")
         lines = [f"no rows of corpus.{split} are left ({paths})"]
         for account in accounts:
-            lines += account.describe(only_broken=False)
+            lines += account.describe(account.rejected)
         remedy = "Mend those rows, or change the setting that leaves them out."
         if any(account.rejected[Filtered.TOO_LONG] for account in accounts):
             remedy += f" {ALIGN_ADVICE}"
@@ -146,6 +138,5 @@ class Ledger:
         self._file.flush()
         with replacing(self._failure_copy) as scratch:
             shutil.copyfile(self._file.name, scratch)
-        return UserError(
-            "\n".join([*lines, f"All of them: {short_path(self._failure_copy)}. {remedy}"])
-        )
+        ending = f"All of them: {short_path(self._failure_copy)}. {remedy}"
+        return UserError("\n".join([*lines, ending]))

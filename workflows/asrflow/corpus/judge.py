@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from asrflow.corpus.audio.convert import reading_checked
-from asrflow.corpus.audio.converted import LINK_NAME, converted_name
+from asrflow.corpus.audio.converted import LINK_NAME, converted_name, reading_checked
 from asrflow.corpus.audio.facts import Facts, FactsArray, State
 from asrflow.corpus.audio.levels import is_clip_silent
 from asrflow.corpus.clips import ROUNDING_SECONDS, clip_of, identify

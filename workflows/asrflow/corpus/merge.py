@@ -47,7 +47,6 @@ class MergePlan:
     converted_audio: ConvertedAudio
     temporary_audio: Path
     failure_copy: Path
-    workers: int
 
 
 def merge(plan: MergePlan, folder: Path) -> MergeMetrics:
@@ -108,7 +107,7 @@ class _Merger:
                 continue
             judge = Judge(plan.corpus, self._normaliser, scan, temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
-                for verdicts in parallel_map(judge, scan.batches(), plan.workers):
+                for verdicts in parallel_map(judge, scan.batches(), plan.corpus.worker_count):
                     account.metrics.corrected_durations += verdicts.corrected_durations
                     account.metrics.cancelled_mixes += verdicts.cancelled_mixes
                     self._tags.update(verdicts.tags)

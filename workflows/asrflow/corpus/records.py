@@ -74,8 +74,7 @@ class RawRow(Struct, array_like=True, gc=False):
     speaker: str | int | None = None
     extras: dict[str, Any] | None = None
     channel: int | None = None
-    problem: tuple[str, str] | None = None
-    """A `Broken` or `Filtered` reason, and a detail."""
+    problem: Objection | None = None
     channel_is_label: bool = False
     """The channel may only tell which side of a call a mono clip was cut from."""
     unsure_time: str | None = None
@@ -97,7 +96,7 @@ class RawRow(Struct, array_like=True, gc=False):
 
 
 class Clip(Struct, array_like=True, gc=False):
-    """A stretch of an audio file, in that file's own frames."""
+    """A segment of an audio file, in that file's own frames."""
 
     path: str
     rate: int

@@ -65,22 +65,20 @@ def scan_sources(
     settings: CorpusSettings, language: str | None, cache_dir: Path, workers: int
 ) -> list[Scan]:
     """Every source, in the order train, dev, test. All are found before any is read."""
-    found, paths = [], {s: {source.path for source in getattr(settings, s)} for s in SPLITS}
+    paths = {split: {source.path for source in getattr(settings, split)} for split in SPLITS}
+    found, made = [], made_audio(cache_dir)
     for split in SPLITS:
         for source, name in _named(getattr(settings, split), split):
-            reading = Reading(
-                source, split, made_audio(cache_dir), settings.allow_commands, workers
-            )
-            reading.other_splits = tuple(
-                s for s in SPLITS if s != split and source.path in paths[s]
-            )
+            reading = Reading(source, split, made, settings.allow_commands, workers)
+            others = (other for other in SPLITS if other != split and source.path in paths[other])
+            reading.other_splits = tuple(others)
             found.append((reading, name, find_layout(reading, language)))
     return _scans(found, settings.check, cache_dir, workers)
 
 
 def scan_one(source: Source, cache_dir: Path, workers: int) -> Scan:
     """A source that is no part of the corpus, checked in full."""
-    reading = Reading(source, "train", made_audio(cache_dir), False, workers)
+    reading = Reading(source, "train", made_audio(cache_dir), workers=workers)
     found = reading, source.path.stem, find_layout(reading, None)
     return _scans([found], "full", cache_dir, workers)[0]
 

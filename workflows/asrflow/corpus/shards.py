@@ -17,7 +17,7 @@ import yaml
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
-from asrflow.corpus.audio.convert import require_space, write_flac
+from asrflow.corpus.audio.converted import require_space, write_flac
 from asrflow.corpus.metrics import ShardMetrics
 from asrflow.io.audio.file import AudioError
 from asrflow.io.rows import SAMPLE_RATE, Audio, Row

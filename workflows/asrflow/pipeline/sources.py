@@ -45,7 +45,6 @@ def merge_job(config: Config, corpus: CorpusSettings) -> Job:
             converted_audio(artifacts),
             temporary_audio=made_audio(config.cache_dir),
             failure_copy=artifacts / "failed" / "rejected.jsonl",
-            workers=workers,
         )
         metrics = merge(plan, folder)
         warn_of_surprises(metrics, folder.with_name(job.key))

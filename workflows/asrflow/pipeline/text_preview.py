@@ -96,7 +96,7 @@ def _of_listings(source: Source, language: str | None) -> Iterator[str]:
 
 
 def _reading(source: Source, split: str) -> Reading:
-    return Reading(source, split, Path(os.devnull), False, workers=1, needs_audio=False)
+    return Reading(source, split, Path(os.devnull), needs_audio=False)
 
 
 def _texts(rows: Iterator[RawRow]) -> Iterator[str]:

@@ -14,7 +14,6 @@ from asrflow.scoring.matching import (
     TranscriptFile,
     distinct_ids,
     match_by_id,
-    match_by_line,
     refuse_doubtful_ids,
     without_surplus_lines,
 )
@@ -62,21 +61,20 @@ def score_files(
 
     results, counts = [], []
     for system in systems:
-        matched = (match_by_line if file_format == "lines" else match_by_id)(reference, system)
+        hypotheses: list[str | None] = [row.text for row in system.rows]
+        extra: list[str] = []
+        if file_format != "lines":
+            hypotheses, extra = match_by_id(reference, system)
         rows = [
             ScoredRow(name, text, tidy(found or ""), row.source, row.speaker, row.duration)
-            for name, text, found, row in zip(
-                ids, said, matched.hypotheses, reference.rows, strict=True
-            )
+            for name, text, found, row in zip(ids, said, hypotheses, reference.rows, strict=True)
         ]
-        missing = [name for name, text in zip(ids, matched.hypotheses, strict=True) if text is None]
+        missing = [name for name, text in zip(ids, hypotheses, strict=True) if text is None]
         if missing:
             warn(f"{system.path} lacks {_listed(missing)}. Their words count as deletions.")
-        if extra := matched.without_reference:
-            warn(
-                f"{reference.path} lacks {_listed(extra)}. Those rows of {system.path} are not "
-                "scored."
-            )
+        if extra:
+            unscored = f"Those rows of {system.path} are not scored."
+            warn(f"{reference.path} lacks {_listed(extra)}. {unscored}")
         _warn_of_capitals(rows, reference.path, system.path)
         counts.append([row.counts for row in rows])
         results.append(

@@ -23,11 +23,8 @@ class TranscriptFile:
         return range(len(self.rows[0].ids))
 
 
-@dataclass(frozen=True)
-class Matched:
-    hypotheses: list[str | None]
-    """One for each reference, in its order."""
-    without_reference: list[str]
+Matched = tuple[list[str | None], list[str]]
+"""The hypothesis of each reference, in its order, and the ids of those that have no reference."""
 
 
 def distinct_ids(file: TranscriptFile) -> list[str]:
@@ -84,7 +81,7 @@ def match_by_id(references: TranscriptFile, hypotheses: TranscriptFile) -> Match
         )
     places = {name: place for place, name in enumerate(offered)}
     texts = [hypotheses.rows[places.pop(name)].text if name in places else None for name in wanted]
-    return Matched(texts, [names[place] for place in places.values()])
+    return texts, [names[place] for place in places.values()]
 
 
 def _comparable_ids(*files: TranscriptFile) -> Iterator[list[list[str]]]:
@@ -108,7 +105,3 @@ def without_surplus_lines(files: Sequence[TranscriptFile]) -> list[TranscriptFil
                 "reference one hypothesis, an empty line where nothing was recognised."
             )
     return [TranscriptFile(file.path, file.rows[: len(shortest.rows)]) for file in files]
-
-
-def match_by_line(references: TranscriptFile, hypotheses: TranscriptFile) -> Matched:
-    return Matched([row.text for row in hypotheses.rows], [])

@@ -11,15 +11,14 @@ import regex
 
 from asrflow.text.letters import MARK_UNIFIERS, letter_unifier
 from asrflow.text.punctuation import SENTENCE_MARKS, PunctuationRemover
-from asrflow.text.scripts import base_language
+from asrflow.text.scripts import CJK, base_language
 from asrflow.text.settings import TextSettings
 from asrflow.text.tags import TagRemover
 
 # Control and format characters, but for the joiners that Persian, Indic and Mongolian words need.
 _INVISIBLE = regex.compile(r"[[\p{Cc}\p{Cf}\ufe0e\ufe0f]--[\u200c\u200d\u180e]]", regex.V1)
 _LONE_JOINERS = regex.compile(r"(?<!\S)[\u200c\u200d]+(?!\S)")
-_CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
-_CJK_SPACES = regex.compile(rf"(?<={_CJK})\s+|\s+(?={_CJK})")
+_CJK_SPACES = regex.compile(rf"(?<=[{CJK}])\s+|\s+(?=[{CJK}])")
 _HAS_NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]").search
 # NFKC would make 102 of 10², and 11⁄2 of 1½.
 _POWER_OR_FRACTION = re.compile(r"(?<=\d)(?:([⁰¹²³⁴-⁹])|[¼-¾⅐-⅞])")

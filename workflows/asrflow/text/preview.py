@@ -11,10 +11,11 @@ import regex
 from rapidfuzz.distance import Indel
 
 from asrflow.text.normalise import Normaliser
+from asrflow.text.scripts import CJK
 from asrflow.text.settings import TextSettings
 from asrflow.text.unspelt import UnspeltNumbers
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED = CJK + r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 # Case and these marks change in nearly every sentence, and would hide all other changes.
 _SENTENCE_MARKS = ".,;:!?¡¿…\"'“”„‘’‚«»‹›()-–—。、，！？：；「」『』（）।॥،؛؟։"
@@ -33,7 +34,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Unspelt:
+class UnspeltToken:
     token: str
     count: int
     example: str
@@ -47,7 +48,7 @@ class TextPreview:
     emptied: int
     changes: list[Change]
     unspelt_count: int
-    unspelt: list[Unspelt]
+    unspelt: list[UnspeltToken]
     characters: dict[str, int]
     """Of the normalised text, the most common first."""
     removed_characters: dict[str, int]
@@ -88,10 +89,7 @@ def preview(sentences: Iterable[str], settings: TextSettings, top: int) -> TextP
         emptied,
         [Change(*change, count, examples[change]) for change, count in changes.most_common(top)],
         unspelt.total,
-        [
-            Unspelt(token, count, examples[token])
-            for token, count in unspelt.tokens.most_common(top)
-        ],
+        [UnspeltToken(t, count, examples[t]) for t, count in unspelt.tokens.most_common(top)],
         dict(after.most_common()),
         {c: n for c, n in before.most_common() if c not in after and c.lower() not in after},
         normalise.outside_alphabet("".join(after)),

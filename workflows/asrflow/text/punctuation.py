@@ -4,7 +4,7 @@ import unicodedata
 
 import regex
 
-from asrflow.text.scripts import base_language
+from asrflow.text.scripts import CJK, base_language
 
 # Dropping these, or a currency sign, would falsify a transcript. The last four are Burmese words.
 _SPOKEN = "%％٪‰&@+°℃℉§№၌၍၎၏"
@@ -14,7 +14,7 @@ _INSIDE_WORDS = "·׳״"  # Catalan l·l, Hebrew geresh and gershayim
 _TAKE_A_GERESH = "גזצץ"
 _ARMENIAN_TONES = "՛՜՞՟"  # Written on the stressed vowel, and so in the middle of a word.
 _INSIDE_NUMBERS = ".,:/⁄^٫٬"
-_IS_CJK = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]").match
+_IS_CJK = regex.compile(f"[{CJK}]").match
 _IS_HEBREW = regex.compile(r"\p{Hebrew}").match
 _STARTS_NUMBER = regex.compile(r"(?:(?<![^\s(\"“„«])[-–.]|−)(?=\p{Sc}?\d)")
 _ENDS_ORDINAL = regex.compile(r"(?<=(?<!\S)\d{1,3})\.\s\p{L}")

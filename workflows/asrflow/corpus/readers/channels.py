@@ -8,6 +8,7 @@ from asrflow.base.errors import UserError
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import RawRow
 from asrflow.io.audio.file import AudioError
+from asrflow.io.audio.opening import open_audio
 from asrflow.io.records import keys_named
 from asrflow.io.records.channels import CHANNEL_NAMES, SELECTOR
 
@@ -36,8 +37,6 @@ def _has_number(row: RawRow) -> bool:
 
 
 def _first_channel(reading: Reading, rows: Iterator[RawRow]) -> int:
-    from asrflow.io.audio.opening import open_audio
-
     places: dict[tuple[str, int], str] = {}
     for row in filter(_has_number, rows):
         if not row.channel:

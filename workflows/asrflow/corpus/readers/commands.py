@@ -12,7 +12,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from asrflow.base.parallel import batched
-from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, RawRow
 from asrflow.io.textfile import excerpt
@@ -32,13 +31,11 @@ def with_commands_run(reading: Reading, rows: Iterator[RawRow], path: Path) -> I
         stamps = [reading.watch(file) for file in _files_named(command, folder)]
         recipe, write = [command, str(folder), stamps], partial(_run_into, command, folder)
         try:
-            output = made_once(reading.made_audio, recipe, write)
+            return reading.make(recipe, write)
         except subprocess.CalledProcessError as error:
             said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             reading.expire()
             return f"status {error.returncode}: {excerpt(said or command)}"
-        reading.watch(output)
-        return output
 
     with ThreadPoolExecutor(reading.workers) as pool:
         for batch in batched(rows, _ROWS_AT_ONCE):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.packed.tars import shar_recordings
 from asrflow.corpus.readers.paths import Locate, locator
@@ -141,11 +140,10 @@ def _rendered(reading: Reading, fields: Fields, locate: Locate) -> list[RawRow]:
 
     try:
         cut = deserialize_cut(copy.deepcopy(fields))
-        output = made_once(reading.made_audio, [fields, stamps], write)
+        output = reading.make([fields, stamps], write)
     except Exception as error:  # Lhotse checks with bare asserts and raises many kinds.
         reading.expire()
         return [broken("", 0, Broken.UNSUPPORTED, f"Lhotse cannot load it: {excerpt(str(error))}")]
-    reading.watch(output)
     rows = [_spoken(supervision.to_dict(), 0) for supervision in cut.supervisions]
     for row in rows:
         row.audio = str(output)

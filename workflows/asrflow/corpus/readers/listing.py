@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.stream import Recording
 from asrflow.corpus.readers.formats import READERS
 from asrflow.corpus.readers.layouts import find_layout
@@ -67,20 +66,18 @@ def is_listing(path: Path) -> bool:
 
 def listed_rows(path: Path, cache_dir: Path) -> Iterator[ListedRecording]:
     """All rows, whatever their split."""
-    source, made = Source.model_validate(path), made_audio(cache_dir)
-    reading = Reading(source, "test", made, runs_commands=False, workers=1, needs_text=False)
+    reading = Reading(Source.model_validate(path), "test", made_audio(cache_dir), needs_text=False)
     layout = find_layout(reading, None)
     for part in layout.paths:
-        is_manifest = layout.format == "nemo"
-        records = reading.json_records(part) if is_manifest else repeat((0, None))
+        records = reading.json_records(part) if layout.format == "nemo" else repeat((0, None))
         for row, (_, record) in zip(READERS[layout.format](reading, part), records, strict=False):
             if row.problem and row.problem[0] == Broken.NO_TEXT and row.audio:
                 row.problem = None
             is_open = not row.problem and (row.unsure_time or row.channel_is_label)
             if is_open and reading.finds(row.audio):
-                facts = check_file(row.audio, decode=False)
-                if facts.rate:
-                    row.settle(facts.frames / facts.rate, facts.channels)
+                seconds, channels = reading.header_of(row.audio)
+                if channels:
+                    row.settle(seconds, channels)
             if row.problem:
                 yield ListedRecording(Recording(f"{row.file}, line {row.line}"), {}, row.problem)
                 continue

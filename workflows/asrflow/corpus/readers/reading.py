@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from asrflow.base.errors import UserError
+from asrflow.base.files import digest_file, digest_json, is_writable, replacing, writable
+from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import ABSENT, stamp
 from asrflow.corpus.settings import Source
 from asrflow.io.records import Record
@@ -29,8 +31,8 @@ class Reading:
     split: str
     made_audio: Path
     """Where audio is kept that had to be made: by a command, by mixing cuts or by unpacking."""
-    runs_commands: bool
-    workers: int
+    runs_commands: bool = False
+    workers: int = 1
     needs_text: bool = True
     needs_audio: bool = True
     other_splits: tuple[str, ...] = ()
@@ -50,11 +52,15 @@ class Reading:
 
     def header_of(self, audio: str) -> tuple[float, int]:
         """A file's seconds and channels, which are 0 where it cannot be read."""
-        from asrflow.corpus.audio.check import check_file
-
         self.watch(audio)
         facts = check_file(audio, decode=False)
         return facts.frames / (facts.rate or 1), facts.channels
+
+    def make(self, recipe: Any, write: Callable[[Path], object], suffix: str = ".wav") -> Path:
+        """The file that `write` makes of `recipe`. It is made again only if it has changed."""
+        path = _made_once(self.made_audio / f"{digest_json(recipe)[:32]}{suffix}", write)
+        self.watch(path)
+        return path
 
     def expire(self) -> None:
         """Have the source read again next time, after a failure that may pass."""
@@ -106,3 +112,18 @@ class Reading:
                 line = line.strip().strip("\x1a")
                 if line and not (_COMMENT.match(line) and not (separator and separator in line)):
                     yield number, line
+
+
+def _made_once(path: Path, write: Callable[[Path], object]) -> Path:
+    checksum = path.with_suffix(".sha256")
+    if path.exists() and checksum.exists() and checksum.read_bytes() == digest_file(path).encode():
+        return path
+    if not is_writable(path.parent):
+        return _made_once(writable(path.parent) / path.name, write)
+    # A file with no checksum is kept: a command that dithers would give other samples.
+    if checksum.exists() or not path.exists():
+        with replacing(path) as scratch:
+            write(scratch)
+    with replacing(checksum) as scratch:
+        scratch.write_text(digest_file(path))
+    return path

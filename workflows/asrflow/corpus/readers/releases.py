@@ -17,7 +17,6 @@ import msgspec
 import soundfile
 
 from asrflow.base.errors import UserError
-from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.fields import broken, set_segment, unread
 from asrflow.corpus.readers.packed.tars import as_tar, members_of
 from asrflow.corpus.readers.paths import Locate, locator
@@ -130,8 +129,7 @@ def _cut_to_speech(reading: Reading, row: RawRow, vad: str) -> None:
 
     # Where the session cannot give the spans, the check of the unjoined row names the cause.
     with suppress(AudioError, FileNotFoundError):
-        clip = made_once(reading.made_audio, [row.audio, reading.watch(row.audio), spans], write)
-        reading.watch(clip)
+        clip = reading.make([row.audio, reading.watch(row.audio), spans], write)
         row.audio, row.offset, row.duration = str(clip), None, None
 
 

@@ -56,7 +56,7 @@ class Texts:
 
     def _search(self, path: Path) -> None:
         path = Path(os.path.abspath(path))
-        files = Files(Reading(Source.model_validate(path), "train", Path(), False, 1), path)
+        files = Files(Reading(Source.model_validate(path), "train", Path()), path)
         self._searched |= {file.folder for file in files.recordings}
         for file in files.nearby:
             if file.suffix in _SUFFIXES:

@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 from asrflow.base.files import digest_file
-from asrflow.corpus.audio.made import made_once
 from asrflow.corpus.readers.paths import Locate
 from asrflow.corpus.readers.reading import Reading
 
@@ -32,7 +31,7 @@ def as_tar(reading: Reading, path: Path, write: Callable[[Path], object]) -> Pat
     if path not in reading.unpacked:
         reading.watch(path)
         recipe = ["unpacked", digest_file(path)]
-        reading.unpacked[path] = made_once(reading.made_audio, recipe, write, ".tar")
+        reading.unpacked[path] = reading.make(recipe, write, ".tar")
     return reading.unpacked[path]
 
 
