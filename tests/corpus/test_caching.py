@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from asrflow.base.files import digest_file
-from asrflow.corpus import source_cache
-from asrflow.corpus.audio import check
+from asrflow.corpus import scan, source_cache
+from asrflow.corpus.audio import check, converted
 from asrflow.corpus.audio.facts import FACTS, FactsTable
 from asrflow.corpus.noises import prepare_noises
 from asrflow.io.rows import read_rows
@@ -31,7 +31,8 @@ def calls(monkeypatch):
         seen.append(paths[0].name)
         return read_rows(context, format, paths)
 
-    monkeypatch.setattr(check, "check_file", checking)
+    monkeypatch.setattr(scan, "check_file", checking)
+    monkeypatch.setattr(converted, "check_file", checking)
     monkeypatch.setattr(source_cache, "read_rows", reading)
     return seen
 

@@ -15,6 +15,7 @@ from xxhash import xxh3_128
 from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import batched, parallel_map
+from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import (
     FACTS,
     KEYED_FACTS,
@@ -158,7 +159,6 @@ def _check(
     facts, known = table.look_up(stamps)
     if known.all():
         return facts
-    from asrflow.corpus.audio.check import check_file
 
     def check(paths: list[str]) -> FactsArray:
         return np.array([check_file(path, level == "full") for path in paths], FACTS)
