@@ -1,13 +1,13 @@
 strategy: greedy
 
-# For beam_lm. Of a list, dev picks the best; no language model at all is always a candidate too.
+# For beam_lm. Dev picks the best of a list, and goes past its ends; no LM at all is a candidate too.
 lm_weight: [0.25, 0.5, 0.75, 1.0, 1.5, 2.0]
 insertion_bonus: [0.0, 1.0, 2.0, 3.0]  # added for each token
-beam_size: 16
+beam_size: auto  # 16; where dev chooses the weights, 48 and 128 for as long as that helps
 tuning_seconds: 1800  # of dev audio; the choice is then checked on all of dev
 
 boost: null        # a file of phrases to favour: one a line, each with an optional tab and weight
-boost_weight: 1.0  # for the lines that have none
+boost_weight: auto # for the lines that have none; auto is 1, or less if that adds errors on dev
 streaming: false   # chunk by chunk: through a cache-aware model's caches, or else in Riva's windows
 lookahead_ms: null # one of those that a cache-aware model was trained for; null is its first
 max_seconds: null  # score no more than this of dev, and of test

@@ -81,7 +81,12 @@ def test_the_lm_is_tuned_on_dev_and_shown_beside_greedy(cli, small_sets, monkeyp
 def test_an_lm_that_harms_dev_is_not_used(cli, small_sets):
     harmful = ("decoding=beam_lm", "decoding.lm_weight=0", "decoding.insertion_bonus=[30,40]")
     metrics = cli("evaluate", *small_sets, *harmful, "--json").json["evaluate"]["metrics"]
-    assert metrics["decoding"] == {"strategy": "beam_lm", "lm_weight": 0, "insertion_bonus": 0}
+    assert metrics["decoding"] == {
+        "strategy": "beam_lm",
+        "lm_weight": 0,
+        "insertion_bonus": 0,
+        "beam_size": 16,
+    }
     assert metrics["test"]["errors"] == metrics["test"]["greedy"]["errors"]
 
 

@@ -5,7 +5,7 @@ import torch
 
 from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.ctc import CtcRecogniser
-from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
+from asrflow.acoustic.decoding.flashlight import FlashlightSearches
 from asrflow.acoustic.decoding.search import Hypothesis
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.errors import UserError
@@ -14,6 +14,7 @@ from asrflow.text.boost import Phrase
 
 PIECES = [*"▁abcehiklnotu", "_"]
 VALUES = SearchValues(1.0, 0.0, 32)
+BOOSTED = SearchValues(1.0, 0.0, 32, boost_weight=1.0)
 
 
 class Letters:
@@ -42,23 +43,20 @@ def text(search, frames):
 
 
 @pytest.fixture
-def files(tmp_path):
-    (tmp_path / "text").write_text("the cat\n" * 6 + "the cut\nall\nthe\n")
-    made = DecoderFiles(*(tmp_path / name for name in ("words.arpa", "lexicon", "tokens")))
-    estimate_builtin(tmp_path / "text", made.arpa, 3, [0])
-    words = ["the", "cat", "cut", "all", "kit", "kot"]
-    made.lexicon.write_text("".join(f"{w}\t▁ {' '.join(w)}\n" for w in words), encoding="utf-8")
-    made.tokens.write_text("\n".join(PIECES) + "\n", encoding="utf-8")
-    return made
+def arpa(tmp_path):
+    (tmp_path / "text").write_text("the cat\n" * 6 + "the cut\nall\nthe\nThe\n")
+    estimate_builtin(tmp_path / "text", tmp_path / "words.arpa", 3, [0])
+    return tmp_path / "words.arpa"
 
 
-def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(files, tmp_path, capfd):
+def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(arpa, tmp_path, capfd):
     with chatter_to(tmp_path / "log"):
-        searches = FlashlightSearches(files)
-    assert capfd.readouterr().err == ""
+        searches = FlashlightSearches(Letters(), arpa)
+        search = searches.choose(VALUES)
+    [said] = capfd.readouterr().err.strip().splitlines()
+    assert "cannot write 1 of the LM's 5 words, such as The," in said
     frames = "▁ t h e _ _ ▁ c ua t _"
     assert text(searches.choose(SearchValues(0, 0, 32)), frames) == "the cut"
-    search = searches.choose(VALUES)
     assert text(search, frames) == "the cat"
     assert text(search, "▁ ba l l") == "all"
     assert text(search, "_ _") == ""
@@ -70,24 +68,25 @@ def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(files, tmp_p
     ("phrase", "frames", "plain", "boosted"),
     [
         (Phrase("cut", 1), "▁ t h e ▁ c ua t", "the cat", "the cut"),
-        (Phrase("kit", 1), "▁ t h e ▁ kc ia t", "the cat", "the kit"),
+        (Phrase("kit", 1), "▁ t h e ▁ kc i t", "the cat", "the kit"),
         (Phrase("kit", 0.01), "▁ t h e ▁ kc ia t", "the cat", "the cat"),
         (Phrase("kit", 1), "▁ t h e ▁ ck ai t", "the cat", "the cat"),
         (Phrase("kit", 2), "▁ t h e ▁ ck ai t", "the cat", "the kit"),
         (Phrase("kit", 2), "▁ t h e ▁ c ua t", "the cat", "the cat"),
-        (Phrase("kot all", 1), "▁ k io t ▁ a l _ l", "kit all", "kot all"),
-        (Phrase("kot all", 1), "▁ k io t", "kit", "kit"),
+        (Phrase("kot all", 1), "▁ ck ao t ▁ a l _ l", "cat all", "kot all"),
+        (Phrase("kot all", 1), "▁ ck ao t", "cat", "cat"),
     ],
 )
-def test_flashlight_boosts_known_words_new_words_and_phrases(files, phrase, frames, plain, boosted):
-    searches = FlashlightSearches(files, [phrase])
-    assert [text(searches.choose(VALUES, on), frames) for on in (False, True)] == [plain, boosted]
+def test_flashlight_boosts_known_words_new_words_and_phrases(arpa, phrase, frames, plain, boosted):
+    searches = FlashlightSearches(Letters(), arpa, [phrase])
+    found = [text(searches.choose(values), frames) for values in (VALUES, BOOSTED)]
+    assert found == [plain, boosted]
 
 
-def test_an_lm_that_kenlm_refuses_is_explained(files):
-    files.arpa.write_text("\\data\\\nngram 1=1\n\n\\1-grams:\n-1\tthe\n\n\\end\\\n")
+def test_an_lm_that_kenlm_refuses_is_explained(arpa):
+    arpa.write_text("\\data\\\nngram 1=1\n\n\\1-grams:\n-1\tthe\n\n\\end\\\n")
     with pytest.raises(UserError, match=r"KenLM.*at least a bigram.*order 2 to 6"):
-        FlashlightSearches(files)
+        FlashlightSearches(Letters(), arpa).choose(VALUES)
 
 
 def test_the_boosting_tree_favours_whole_phrases_by_their_weight():
@@ -95,7 +94,7 @@ def test_the_boosting_tree_favours_whole_phrases_by_their_weight():
 
     def boosted(frames, **weights):
         phrases = [Phrase(name.replace("_", " "), weight) for name, weight in weights.items()]
-        return text(BeamSearches(Letters(), None, phrases).choose(SearchValues(0, 0, 8)), frames)
+        return text(BeamSearches(Letters(), None, phrases).choose(SearchValues(0, 0, 8, 1)), frames)
 
     assert boosted("▁ ck aio t", kit=1) == "kit"
     assert boosted("▁ ck aio t", kit=0.01) == boosted("▁ ck aio t", kit=0) == "cat"

@@ -1,6 +1,6 @@
 """Typed settings of the model, its training and its decoding."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -207,8 +207,14 @@ class SearchValues:
     lm_weight: float
     insertion_bonus: float
     beam_size: int
+    boost_weight: float | None = None
+    """Of the phrases that have none of their own. None is for no boosting at all."""
+
+    def as_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
+_AUTO_BEAMS = [16, 48, 128]
 # Riva's defaults for what its flashlight decoder looks at in each frame.
 RIVA_PRUNING = {"beam_size_token": 16, "beam_threshold": 20.0}
 
@@ -233,11 +239,11 @@ class DecodingSettings(Settings):
     strategy: Literal["greedy", "beam_lm", "riva"]
     lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
     insertion_bonus: Annotated[list[Number], Field(min_length=1), OneOrMany]
-    beam_size: BeamSize | Annotated[list[BeamSize], Field(min_length=1)]
+    beam_size: BeamSize | Annotated[list[BeamSize], Field(min_length=1)] | Auto
     tuning_seconds: Positive
     # An evaluation's key has the phrases themselves, with their weights.
     boost: Annotated[UserPath | None, Unkeyed()]
-    boost_weight: Annotated[NonNegative, Field(le=HIGHEST_WEIGHT), Unkeyed()]
+    boost_weight: Annotated[Annotated[NonNegative, Field(le=HIGHEST_WEIGHT)] | Auto, Unkeyed()]
     streaming: StrictBool
     lookahead_ms: Count | None
     max_seconds: Positive | None
@@ -263,7 +269,10 @@ class DecodingSettings(Settings):
 
     @property
     def beam_sizes(self) -> list[int]:
-        return sorted(set(as_list(self.beam_size)))
+        if self.beam_size != "auto":
+            return sorted(set(as_list(self.beam_size)))
+        has_choice = self.uses_lm and len(self.lm_weight) * len(self.insertion_bonus) > 1
+        return _AUTO_BEAMS if has_choice else _AUTO_BEAMS[:1]
 
     @property
     def is_tuned(self) -> bool:
@@ -284,6 +293,6 @@ class DecodingSettings(Settings):
     def keyed(self) -> dict[str, Any]:
         unused: tuple[str, ...] = ()
         if not self.uses_lm:
-            unused = ("lm_weight", "insertion_bonus", "tuning_seconds")
-            unused += () if self.boost else ("beam_size",)
+            unused = ("lm_weight", "insertion_bonus")
+            unused += () if self.boost else ("beam_size", "tuning_seconds")
         return {name: value for name, value in super().keyed().items() if name not in unused}

@@ -17,7 +17,7 @@ def is_partial(evaluation: Artifact) -> bool:
 
 
 def tuned_values(evaluation: Artifact) -> SearchValues:
-    """Of an evaluation with an LM. Its metrics have the beam wherever there was a choice."""
+    """Of an evaluation with an LM, without boosting. A beam that was set is in no metric."""
     chosen = EvaluationMetrics.of(evaluation).decoding
     beam_size = chosen.beam_size or evaluation.settings["decoding"]["beam_size"]
     return SearchValues(chosen.lm_weight or 0.0, chosen.insertion_bonus or 0.0, beam_size)

@@ -97,6 +97,7 @@ class Decoding(Struct, omit_defaults=True):
     beam_size_token: int | None = None
     beam_threshold: float | None = None
     boosted_phrases: int = 0
+    boost_weight: float | None = None
     streaming: bool = False
     lookahead_ms: int | None = None
     lookaheads: list[Latency] = []

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from asrflow.acoustic.gpus import triton_obstacle
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.console import note
-from asrflow.text.boost import Phrase
+from asrflow.text.boost import Phrase, weighted
 
 _IMPOSSIBLE = -1e4
 _REMEMBERED_SCORES = 2**23
@@ -28,19 +28,19 @@ _BOOST, _BOOST_FOR_LM_WEIGHT = 2.0, 1.5
 
 
 class BeamSearches:
-    """The n-gram and the boosting tree are each loaded once, when a search first needs them."""
+    """The n-gram and the boosting tree are loaded when a search first needs them."""
 
     def __init__(self, model: CtcModel, arpa: Path | None, phrases: Sequence[Phrase]) -> None:
-        self._model, self._arpa = model, arpa
-        self._phrases = [phrase for phrase in phrases if phrase.weight]
+        self._model, self._arpa, self._phrases = model, arpa, phrases
+        self._tree = lru_cache(maxsize=1)(self._grow_tree)
 
-    def choose(self, values: SearchValues, boosted: bool = True) -> Search:
+    def choose(self, values: SearchValues) -> Search:
         """A beam search if anything adds to the model's own scores; otherwise the greedy path."""
         scorers = []
         if values.lm_weight or values.insertion_bonus:
             scorers.append((self._ngram, values.lm_weight))
-        if boosted and self._phrases:
-            scorers.append((self._tree, _BOOST + _BOOST_FOR_LM_WEIGHT * values.lm_weight))
+        if phrases := weighted(self._phrases, values.boost_weight):
+            scorers.append((self._tree(phrases), _BOOST + _BOOST_FOR_LM_WEIGHT * values.lm_weight))
         if not scorers:
             return GREEDY
         return BeamSearch(scorers, values.insertion_bonus, values.beam_size, self._model.device)
@@ -51,9 +51,8 @@ class BeamSearches:
         note("Loading the language model.")
         return load_ngram(self._arpa, self._model.blank, self._model.device)
 
-    @cached_property
-    def _tree(self) -> GPUBoostingTreeModel:
-        return _on_device(boosting_tree(self._model, self._phrases), self._model.device)
+    def _grow_tree(self, phrases: Sequence[Phrase]) -> GPUBoostingTreeModel:
+        return _on_device(boosting_tree(self._model, phrases), self._model.device)
 
 
 def load_ngram(arpa: Path, vocab_size: int, device: torch.device) -> NGramGPULanguageModel:

@@ -1,8 +1,10 @@
 """The decoder that Riva serves with: flashlight's search over a lexicon and a word n-gram."""
 
 import math
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -20,51 +22,59 @@ from torch import Tensor
 
 from asrflow.acoustic.chatter import native_chatter
 from asrflow.acoustic.decoding.search import Hypothesis, LexiconWord, Search
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
+from asrflow.base.console import warn
 from asrflow.base.errors import UserError
 from asrflow.lm.arpa import Entry, read_entries, read_sizes, read_unigrams, write_entries
-from asrflow.text.boost import Phrase
+from asrflow.lm.own_arpa import arpa_words
+from asrflow.text.boost import Phrase, weighted
 
 # What a phrase of weight 1 adds to the LM's log10 probability.
 _BOOST = 5.0
 _UNKNOWN = "<unk>"
-# Some tools give <unk> no probability, or one of -99, which no boost would make up for.
-_LOWEST_UNKNOWN = -7.0
+# Of a word that the LM lacks. That of <unk> is all such words', and some tools give it -99.
+_NEW_WORD = -6.0
+_NAMED_WORDS = 5
 
 Spellings = dict[str, list[int]]
 
 
-@dataclass(frozen=True)
-class DecoderFiles:
-    """As an export ships them."""
-
-    arpa: Path
-    lexicon: Path
-    tokens: Path
-
-
 class FlashlightSearches:
-    """Everything is read at once, so the files need not last."""
+    """Over the LM's words that the model can write. A phrase joins them only when boosted."""
 
-    def __init__(
-        self, files: DecoderFiles, phrases: Sequence[Phrase] = (), with_unboosted: bool = True
-    ) -> None:
-        ids = {piece: index for index, piece in enumerate(_lines(files.tokens))}
-        blank, spellings = max(ids.values()), {}
-        for word, _, pieces in (line.partition("\t") for line in _lines(files.lexicon)):
-            spellings[word] = [ids[piece] for piece in pieces.split(" ")]
-        boosts, entries = _boosted_entries(phrases, spellings)
-        self._lexicons: dict[bool, _Lexicon] = {}
-        if with_unboosted or not boosts:
-            plain = _Lexicon(files.arpa, spellings, blank)
-            self._lexicons = {False: plain, True: plain}
-        if boosts:
-            arpa = files.arpa.with_suffix(".boosted")
-            shift = _write_boosted(files.arpa, arpa, boosts)
-            self._lexicons[True] = _Lexicon(arpa, spellings | entries, blank, shift)
+    def __init__(self, model: CtcModel, arpa: Path, phrases: Sequence[Phrase] = ()) -> None:
+        self._model, self._arpa, self._phrases = model, arpa, phrases
+        words = sorted(arpa_words(arpa))
+        self._spellings = {word: ids for word in words if (ids := model.spell(word))}
+        if not self._spellings:
+            raise UserError(
+                f"the model can write none of the words of {arpa}. Give decoding=riva a word LM "
+                "in the model's language and case."
+            )
+        if lost := [word for word in words if word not in self._spellings]:
+            warn(
+                f"the model cannot write {len(lost):,} of the LM's {len(words):,} words, such as "
+                f"{', '.join(lost[:_NAMED_WORDS])}, so Riva's decoder never will."
+            )
+        # The one without boosting, and the last with it.
+        self._lexicon = lru_cache(maxsize=2)(self._load)
 
-    def choose(self, values: SearchValues, boosted: bool = True) -> Search:
-        return FlashlightSearch(self._lexicons[boosted], values)
+    def choose(self, values: SearchValues) -> Search:
+        return FlashlightSearch(self._lexicon(weighted(self._phrases, values.boost_weight)), values)
+
+    def _load(self, phrases: Sequence[Phrase]) -> "_Lexicon":
+        if not phrases:
+            return _Lexicon(self._arpa, self._spellings, self._model.blank)
+        # A phrase of several words is one more entry, so that its "of" is not favoured elsewhere.
+        entries = {
+            each.text: [n for word in each.text.split() for n in self._model.spell(word) or ()]
+            for each in phrases
+        }
+        boosts = {_as_one_word(each.text): _BOOST * each.weight for each in phrases}
+        with tempfile.TemporaryDirectory(prefix="asrflow-riva-") as folder:
+            shift = _write_boosted(self._arpa, arpa := Path(folder) / "boosted.arpa", boosts)
+            return _Lexicon(arpa, self._spellings | entries, self._model.blank, shift)
 
 
 class _Lexicon:
@@ -132,33 +142,15 @@ class FlashlightSearch(Search):
                 spoken = []
 
 
-def _lines(path: Path) -> list[str]:
-    with path.open(encoding="utf-8", newline="\n") as file:
-        return [line.removesuffix("\n") for line in file]
-
-
 def _as_one_word(phrase: str) -> str:
     return phrase.replace(" ", "▁")
-
-
-def _boosted_entries(
-    phrases: Sequence[Phrase], spellings: Spellings
-) -> tuple[dict[str, float], Spellings]:
-    """A phrase of several words is one more entry, so that its "of" is not favoured elsewhere."""
-    boosts, entries = {}, {}
-    for phrase in phrases:
-        words = phrase.text.split()
-        if phrase.weight and all(word in spellings for word in words):
-            boosts[_as_one_word(phrase.text)] = _BOOST * phrase.weight
-            entries[phrase.text] = [index for word in words for index in spellings[word]]
-    return boosts, entries
 
 
 def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> float:
     """The library has no score for single words, so each n-gram that ends in one is raised.
 
-    A word that the LM lacks starts from the probability of an unknown word. KenLM takes none above
-    1, so to make room for strong boosts all are lowered, by the amount that is returned.
+    KenLM takes no probability above 1, so to make room for strong boosts all are lowered, by the
+    amount that is returned.
     """
     shift = max(0.0, max(boosts.values()) - _BOOST)
 
@@ -170,8 +162,12 @@ def _write_boosted(source: Path, target: Path, boosts: Mapping[str, float]) -> f
         return str(min(0.0, min(0.0, float(value) + usual) + boost - usual - shift)), words, backoff
 
     unigrams, sizes = read_unigrams(source), read_sizes(source)
-    unknown = max(unigrams.get(_UNKNOWN, -math.inf), _LOWEST_UNKNOWN)
-    new = [(str(unknown), word, "") for word in boosts if word not in unigrams]
+    # Even to be in the lexicon is a boost, so a new word fades out as its weight nears 0.
+    new = [
+        (str(_NEW_WORD + 2 * math.log10(min(1, boost / _BOOST))), word, "")
+        for word, boost in boosts.items()
+        if word not in unigrams
+    ]
     batches = (
         (order, [*map(raised, entries)])
         for order, entries in chain([(1, new)], read_entries(source))

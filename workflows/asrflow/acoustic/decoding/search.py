@@ -60,14 +60,15 @@ class Search(ABC):
 class Searches(Protocol):
     """The searches that one model can be decoded with, over one LM and one list of phrases."""
 
-    def choose(self, values: SearchValues, boosted: bool = True) -> Search: ...
+    def choose(self, values: SearchValues) -> Search:
+        """It boosts `weighted(phrases, values.boost_weight)`."""
 
 
 class GreedySearch(Search):
     def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
         return [Hypothesis(row.argmax(-1)) for row in log_probs]
 
-    def choose(self, values: SearchValues, boosted: bool = True) -> Search:
+    def choose(self, values: SearchValues) -> Search:
         return self
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
 from asrflow.acoustic.decoding.search import GREEDY, Searches
@@ -15,12 +15,12 @@ from asrflow.scoring.errors import count_errors
 from asrflow.scoring.evaluation import lookahead_name
 from asrflow.scoring.sets import ASKED
 from asrflow.scoring.writing import Rewriter
+from asrflow.text.boost import Phrase, untuned_weight
 
 
 class _Variant(NamedTuple):
     values: SearchValues | None
     """None for greedy decoding."""
-    boosted: bool = False
     streaming: bool = False
     lookahead_ms: int | None = None
     """None for the chosen one."""
@@ -29,7 +29,8 @@ class _Variant(NamedTuple):
 @dataclass(frozen=True)
 class Transcripts:
     values: SearchValues
-    tuning: Tuning | None
+    tuning: list[dict[str, Any]]
+    """Each candidate's errors on dev."""
     texts: dict[str, dict[str, list[str]]]
     """By split, and then under `ASKED` or as `greedy`, `offline`, `unboosted` or a lookahead."""
 
@@ -49,29 +50,35 @@ class Transcriber:
         self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
 
     def transcribe(
-        self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool
+        self,
+        rows: Mapping[str, Sequence[Row]],
+        dev: Sequence[Row],
+        by_character: bool,
+        phrases: Sequence[Phrase],
     ) -> Transcripts:
-        """`dev` is the whole set, which the weights are chosen on: offline, and not boosted."""
-        values, tuning = self._settings.weight_grid[0], None
+        """`dev` is the whole set. The weights are chosen on it offline, and before any boosting."""
+        values = self._settings.weight_grid[0]
+        tuning = Tuning(self._settings, self._try_on_dev, by_character)
         if self._settings.is_tuned:
-            tuning = Tuning(self._settings, self._try_on_dev, by_character)
             # Riva's decoder is scored as it is shipped, even where it does harm.
             is_riva = self._settings.strategy == "riva"
             no_lm = None if is_riva else replace(values, lm_weight=0.0, insertion_bonus=0.0)
             values = tuning.choose(dev, no_lm)
             if no_lm and not self._betters(rows["dev"], values, no_lm, by_character):
                 values = no_lm
+        if dev and any(phrase.is_auto for phrase in phrases):
+            values = tuning.boost(dev, values)
+        elif phrases:
+            values = replace(values, boost_weight=untuned_weight(phrases))
         variants, texts = self._variants(values), {}
         for split, part in rows.items():
             found = self._decode(part, [*variants.values()], f"transcribing {split}")
             texts[split] = dict(zip(variants, found, strict=True))
-        return Transcripts(values, tuning, texts)
+        return Transcripts(values, tuning.table(), texts)
 
     def _variants(self, values: SearchValues) -> dict[str, _Variant]:
         is_searched = self._searches is not GREEDY
-        asked = _Variant(
-            values if is_searched else None, bool(self._settings.boost), self._settings.streaming
-        )
+        asked = _Variant(values if is_searched else None, self._settings.streaming)
         variants = {ASKED: asked}
         if is_searched or asked.streaming:
             variants["greedy"] = _Variant(None)
@@ -81,14 +88,16 @@ class Transcriber:
             chosen = choose_lookahead(lookaheads, self._settings.lookahead_ms)
             for other in (each.ms for each in lookaheads if each != chosen):
                 variants[lookahead_name(other)] = asked._replace(lookahead_ms=other)
-        if asked.boosted:
-            variants["unboosted"] = asked._replace(boosted=False)
+        if values.boost_weight is not None:
+            variants["unboosted"] = asked._replace(values=replace(values, boost_weight=None))
         return variants
 
     def _try_on_dev(
         self, rows: Sequence[Row], candidates: Sequence[SearchValues]
     ) -> list[list[str]]:
         what = f"beam {candidates[0].beam_size}" if len(candidates) == 1 else "LM weights"
+        if (weight := candidates[0].boost_weight) is not None:
+            what = f"a boost of {weight:g}"
         return self._decode(rows, [*map(_Variant, candidates)], f"trying {what} on dev", keep=True)
 
     def _betters(
@@ -115,10 +124,7 @@ class Transcriber:
             chosen = self._settings.lookahead_ms
             self._model.set_mode(streaming, chosen if lookahead is None else lookahead)
             new = [rows[place] for place in places]
-            searches = [
-                self._searches.choose(each.values, each.boosted) if each.values else GREEDY
-                for each in group
-            ]
+            searches = [self._searches.choose(v.values) if v.values else GREEDY for v in group]
             description = f"{what}, streaming" if streaming else what
             with audio_progress(description, sum(row.duration for row in new)) as advance:
                 found = self._model.transcribe_rows(new, advance, searches, keep)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from asrflow.base.console import format_rate, note
@@ -98,7 +97,7 @@ def with_last_lm(
             note(f"Building the LM again from {sources}, the remembered LM's text. {_OPT_OUT}")
         return config, None
     if not scores and not ("decoding" in given or is_given((*_SEARCH_KEYS, *_SETS))):
-        chosen = config.decoding.model_dump() | asdict(tuned_values(evaluation))
+        chosen = config.decoding.model_dump() | tuned_values(evaluation).as_settings()
         config = typed_config(config.model_dump(mode="json") | {"decoding": chosen})
     note(
         f"Using the model's best LM on dev: {lm.label}, from {sources}, with "

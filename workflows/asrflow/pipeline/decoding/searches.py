@@ -1,9 +1,8 @@
 """From a run's `decoding` settings to a search: its LM, its phrases and its weights."""
 
-import tempfile
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from asrflow.acoustic.decoding.recogniser import Recogniser
 from asrflow.acoustic.decoding.search import GREEDY, Search, Searches
@@ -13,19 +12,17 @@ from asrflow.base.console import note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.config.schema import Config
-from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, TOKENS_NAME, write_decoder_files
+from asrflow.export.riva.lexicon import ARPA_NAME
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
-from asrflow.text.boost import Phrase, read_boost, words_of
+from asrflow.text.boost import Phrase, read_boost, untuned_weight
 from asrflow.text.normalise import Normaliser
-
-if TYPE_CHECKING:
-    from asrflow.acoustic.model.ctc import CtcModel
 
 _ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
 _NAMED_PHRASES = 5
@@ -63,13 +60,16 @@ class SearchSources:
             content["decoding.boost"] = digest_json([*map(asdict, self.phrases)])
         return content
 
-    def load(self, model: Recogniser, with_unboosted: bool = True) -> Searches:
+    def load(self, model: Recogniser) -> Searches:
         if not self.lm and not self.phrases:
             return GREEDY
         phrases = self._phrases_for(model)
         arpa = self.lm.path / _ARPA_OF[self.strategy] if self.lm else None
         if arpa and self.strategy == "riva":
-            return _riva_searches(model.frames, arpa, phrases, with_unboosted)
+            from asrflow.acoustic.decoding.flashlight import FlashlightSearches
+
+            note("Loading the language model and spelling its lexicon.")
+            return FlashlightSearches(model.frames, arpa, phrases)
         return model.searches(arpa, phrases)
 
     def _phrases_for(self, model: Recogniser) -> list[Phrase]:
@@ -105,24 +105,6 @@ def _refuse_what_the_model_cannot(run: Run) -> None:
             )
 
 
-def _riva_searches(
-    model: "CtcModel", arpa: Path, phrases: list[Phrase], with_unboosted: bool
-) -> Searches:
-    from asrflow.acoustic.decoding.flashlight import DecoderFiles, FlashlightSearches
-
-    note("Loading the language model and spelling its lexicon.")
-    with tempfile.TemporaryDirectory(prefix="asrflow-riva-") as name:
-        folder = Path(name)
-        files = DecoderFiles(folder / ARPA_NAME, folder / LEXICON_NAME, folder / TOKENS_NAME)
-        lexicon = write_decoder_files(folder, arpa, model.spell, model.pieces, words_of(phrases))
-        if not lexicon.words:
-            raise UserError(
-                f"the model can write none of the words of {arpa}. Give decoding=riva a word LM "
-                "in the model's language and case."
-            )
-        return FlashlightSearches(files, phrases, with_unboosted)
-
-
 @dataclass(frozen=True)
 class ChosenSearch:
     """All that decides one search. It can be pickled for a worker."""
@@ -137,10 +119,10 @@ class ChosenSearch:
     @property
     def content(self) -> dict[str, str]:
         found = self.sources.content
-        return found and found | {"search": digest_json(asdict(self.values))}
+        return found and found | {"search": digest_json(self.values.as_settings())}
 
     def load(self, model: Recogniser) -> Search:
-        return self.sources.load(model, with_unboosted=False).choose(self.values)
+        return self.sources.load(model).choose(self.values)
 
 
 def chosen_search(run: Run) -> ChosenSearch:
@@ -149,12 +131,25 @@ def chosen_search(run: Run) -> ChosenSearch:
     _refuse_what_the_model_cannot(run)
     describe_lookaheads(run.model, settings)
     sources = SearchSources.of(run)
-    if not settings.is_tuned:
-        return ChosenSearch(sources, settings.weight_grid[0])
-    # None of these changes the choice, so the model's plain evaluation serves.
-    plain = {"boost": None, "streaming": False, "max_seconds": None}
-    evaluation = with_decoding(run, **plain).need("evaluate")
-    return ChosenSearch(sources, tuned_values(evaluation))
+    values = settings.weight_grid[0]
+    if settings.is_tuned:
+        # None of these changes the choice, so the model's plain evaluation serves.
+        plain = {"boost": None, "streaming": False, "max_seconds": None}
+        values = tuned_values(with_decoding(run, **plain).need("evaluate"))
+    if sources.phrases:
+        values = replace(values, boost_weight=_boost_weight(run, values, sources.phrases))
+    return ChosenSearch(sources, values)
+
+
+def _boost_weight(run: Run, values: SearchValues, phrases: list[Phrase]) -> float:
+    """Dev chooses it once for a list, in an evaluation that scores next to nothing else."""
+    weight = None
+    if any(phrase.is_auto for phrase in phrases) and run.model.artifact:
+        # The model's dev audio may be gone, or its workspace read-only.
+        with suppress(UserError, OSError):
+            beside = with_decoding(run, **values.as_settings(), streaming=False, max_seconds=1)
+            weight = EvaluationMetrics.of(beside.need("evaluate")).decoding.boost_weight
+    return weight or untuned_weight(phrases)
 
 
 def boost_phrases(config: Config) -> list[Phrase]:

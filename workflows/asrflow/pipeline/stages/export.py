@@ -39,6 +39,7 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
 from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact, Job
+from asrflow.text.boost import untuned_weight, weighted
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.written import WrittenForm, written_form_obstacle
 
@@ -98,6 +99,10 @@ def prepare(run: Run) -> Job:
         unscored = unscored.model_copy(update={"decoder": "greedy"})
         settings, tuned, evaluations = _score_decoder(run, unscored, merges)
     inputs |= evaluations
+    if phrases:
+        offline = evaluations.get("offline")
+        weight = EvaluationMetrics.of(offline).decoding.boost_weight if offline else None
+        phrases = [*weighted(phrases, weight or untuned_weight(phrases))]
     content |= {_SCORES[label]: each.key for label, each in evaluations.items()}
     choices += tuned
 

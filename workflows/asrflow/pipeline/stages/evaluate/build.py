@@ -61,7 +61,7 @@ class Evaluation:
                 for name, texts in parent_texts(self.parent_file, rows, config).items():
                     transcripts.texts[name][PARENT] = texts
         if transcripts.tuning:
-            write_json(folder / "tuning.json", transcripts.tuning.table())
+            write_json(folder / "tuning.json", transcripts.tuning)
         phrases = [phrase.text for phrase in self.sources.phrases]
         scorer = SetScorer(by_character, phrases, plain_normaliser(config.text))
         scores, analyses = {}, {}
@@ -104,7 +104,8 @@ class Evaluation:
         model = open_model(self.run.model, config, tasks)
         rewrite = Rewriter(config.text, has_learnt=bool(self.run.model.artifact))
         transcriber = Transcriber(model, settings, self.sources.load(model), rewrite)
-        transcripts = transcriber.transcribe({s: rows[s] for s in HELD_OUT}, dev, by_character)
+        held_out = {split: rows[split] for split in HELD_OUT}
+        transcripts = transcriber.transcribe(held_out, dev, by_character, self.sources.phrases)
         if PARENT_DOMAIN in rows:
             model.set_mode(False, settings.lookahead_ms)
             texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
@@ -120,6 +121,8 @@ class Evaluation:
                 described |= RIVA_PRUNING
             elif isinstance(settings.beam_size, int):
                 del described["beam_size"]
+        is_auto = any(phrase.is_auto for phrase in self.sources.phrases)
+        described["boost_weight"] = values.boost_weight if is_auto else None
         described |= {"strategy": settings.strategy, "streaming": settings.streaming}
         return msgspec.convert(described | {"boosted_phrases": len(self.sources.phrases)}, Decoding)
 

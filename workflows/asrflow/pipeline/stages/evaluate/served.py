@@ -1,7 +1,6 @@
 """For an export: its model scored as Riva is to serve it, offline and streaming."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from asrflow.config.compose import shipped_values
@@ -9,6 +8,7 @@ from asrflow.pipeline.decoding.searches import with_decoding
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate import prepare
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
 
 _TUNED = ("lm_weight", "insertion_bonus", "beam_size")
@@ -33,7 +33,9 @@ def served_evaluations(
         changes["boost"] = None
     found = {"offline": _evaluation(run, "offline", changes)}
     if streaming_seconds:
-        changes |= asdict(tuned_values(found["offline"])) if flashlight else {}
+        changes |= tuned_values(found["offline"]).as_settings() if flashlight else {}
+        if weight := EvaluationMetrics.of(found["offline"]).decoding.boost_weight:
+            changes["boost_weight"] = weight
         changes |= {"streaming": True, "max_seconds": float(streaming_seconds)}
         found["streaming"] = _evaluation(run, "streaming", changes)
     return found

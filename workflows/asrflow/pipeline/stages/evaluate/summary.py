@@ -37,6 +37,8 @@ def summarise(artifact: Artifact) -> None:
     lines |= {f"{s}, rows trained on": x.trained_on for s, x in splits.items() if x.trained_on}
     say(format_scores("set", to_builtins(lines), metrics.by_character) + "\n")
     split, last = [*splits.items()][-1]
+    if (weight := metrics.decoding.boost_weight) is not None:
+        say(f"Phrases with no weight of their own were boosted by {weight:g}.")
     if metrics.decoding.lm_weight is not None:
         say(_describe_weights(metrics.decoding))
     for first, second, comparison in (
