@@ -8,6 +8,7 @@ from asrflow.acoustic.published.hub import fetch_model, model_digest, source_of
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.io.rows import read_rows
 from tests.parents.stand_ins import demo_texts
+from tests.support.demo_model import MODEL
 from tests.support.parakeets import KINDS, write_parakeet
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,12 @@ def test_a_folder_is_scored_and_tuned(cli, few_clips, tmp_path, monkeypatch):
     words = ["--json", f"root={tmp_path / 'workspace'}", *few_clips.overrides]
     scores = cli("evaluate", "--from", "./model", *words).json["evaluate"]["metrics"]
     assert scores["test"]["words"] > 0
+    assert "evaluate --from" in cli("diff", "./model", MODEL, words[1]).err
+    other = cli("evaluate", "--from", MODEL, *words).json["evaluate"]["metrics"]
+    compared = cli("diff", "./model", MODEL, *words[:2])
+    paired = compared.json["significance"]["test"]
+    assert paired["difference"] == pytest.approx(other["test"]["wer"] - scores["test"]["wer"])
+    assert f"(95 % interval: {-100 * paired['interval'][1]:.2f} to " in compared.err
     tuned = cli("train", "init_from=hf:model", "trainer.max_steps=2", *words).json
     assert tuned["evaluate"]["metrics"]["parent"]["model"] == f"hf:{tmp_path / 'model'}"
     assert "parent" in tuned["evaluate"]["metrics"]["test"]

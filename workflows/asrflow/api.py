@@ -176,7 +176,7 @@ class Workspace:
         return shown(self._store, self.get(ref))
 
     def diff(self, first: Ref, second: Ref) -> Json:
-        return differences(self._store, self.get(first), self.get(second)).as_json()
+        return differences(self._store, _ref(first), _ref(second)).as_json()
 
     def reproduce(self, ref: Ref = LATEST, scratch: PathLike | None = None) -> Json:
         return reproduce(self._store, self.get(ref), _path(scratch)).as_json()

@@ -45,8 +45,10 @@ def format_comparison(first: str, second: str, comparison: Scores, by_character:
         return f"{first} and {second} have the same {rate}: no significant difference."
     better, worse = (second, first) if difference < 0 else (first, second)
     verdict = "significant" if comparison["significant"] else "not significant"
+    low, high = sorted(100 * (-end if difference < 0 else end) for end in comparison["interval"])
     return (
-        f"The {rate} of {better} is {100 * abs(difference):.2f} points below that of {worse}. "
+        f"The {rate} of {better} is {100 * abs(difference):.2f} points below that of {worse} "
+        f"(95 % interval: {low:.2f} to {high:.2f}). "
         f"The difference is {verdict} (paired bootstrap, p = {comparison['p_value']:.2g})."
     )
 

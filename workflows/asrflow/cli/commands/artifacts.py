@@ -106,7 +106,7 @@ def _say_details(artifact: Artifact) -> None:
 
 
 def diff_arguments(parser: argparse.ArgumentParser) -> None:
-    add_words(parser, "REF", "the two artifacts to compare")
+    add_words(parser, "REF", "the two artifacts, or evaluated models, to compare")
 
 
 def diff_command(arguments: argparse.Namespace) -> Outcome:
@@ -116,9 +116,8 @@ def diff_command(arguments: argparse.Namespace) -> Outcome:
     store, refs = open_store(arguments, at_most=2)
     if len(refs) < 2:
         raise UserError("`asrflow diff` compares two artifacts. Give two REFs from `asrflow list`.")
-    first, second = (resolve(store, ref) for ref in refs)
-    found = differences(store, first, second)
-    say(f"A  {first.label}\nB  {second.label}\n")
+    found = differences(store, *refs)
+    say("A  {}\nB  {}\n".format(*found.labels))
     for title, part in found.parts.items():
         if not part:
             say(f"No difference in {title}.\n")
