@@ -8,6 +8,7 @@ import pytest
 
 from asrflow.base.files import read_json_lines
 from asrflow.io.rows import read_rows
+from asrflow.pipeline.decoding import other_model
 from asrflow.scoring.errors import count_errors
 from tests.parents.stand_ins import in_a_higher_voice
 from tests.support.demo_model import MODEL
@@ -73,7 +74,9 @@ def test_a_hybrid_starts_from_its_ctc_head_and_gets_better(cli, trained, tmp_pat
     assert "is gone or has changed" in cli("evaluate", words[0], "decoding.max_seconds=3").err
 
 
-def test_scores_with_and_without_case_and_punctuation(cli, trained, trained_copy, tmp_path):
+def test_scores_with_and_without_case_and_punctuation(
+    cli, trained, trained_copy, tmp_path, monkeypatch
+):
     """The letters that the parent lacks are added, and it still writes what it did."""
     words = [f"root={trained_copy}", "init_from=shared", "tokenizer.from_parent=extend"]
     for split in ("train", "dev"):
@@ -90,6 +93,11 @@ def test_scores_with_and_without_case_and_punctuation(cli, trained, trained_copy
     dev = made["evaluate"]["metrics"]["dev"]
     assert dev["errors"] == dev["parent"]["errors"] == 2 * dev["rows"]
     assert dev["plain"]["errors"] == dev["plain"]["parent"]["errors"] == 0
+
+    # The parent has decoded these rows for the first child, and is not opened for the second.
+    monkeypatch.delattr(other_model, "open_recogniser")
+    again = cli("train", "--json", *words, "seed=1").json["evaluate"]
+    assert (again["reused"], again["metrics"]["dev"]["parent"]) == (False, dev["parent"])
 
 
 def test_rows_of_the_parents_domain_fill_their_share(trained, few_clips, tmp_path):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.decoding.models import open_model
+from asrflow.pipeline.decoding.other_model import other_models_texts
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.held_out import HELD_OUT, rows_left_out
 from asrflow.pipeline.parents.parent import line_of_descent
+from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
-from asrflow.pipeline.stages.evaluate.parent import describe_parent, parent_texts
+from asrflow.pipeline.stages.evaluate.parent import describe_parent
 from asrflow.scoring.analysis import ScoredRow
 from asrflow.scoring.evaluation import Decoding, EvaluationMetrics
 from asrflow.scoring.sets import ASKED, PARENT, SetScorer
@@ -58,7 +61,7 @@ class Evaluation:
             transcripts = self._transcribe(rows, dev or whole["dev"], by_character)
             parent = describe_parent(model.artifact, self.parent_file)
             if self.parent_file and parent and not parent.not_scored:
-                for name, texts in parent_texts(self.parent_file, rows, config).items():
+                for name, texts in self._parents_texts(self.parent_file, rows).items():
                     transcripts.texts[name][PARENT] = texts
         if transcripts.tuning:
             write_json(folder / "tuning.json", transcripts.tuning)
@@ -111,6 +114,12 @@ class Evaluation:
             texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
             transcripts.texts[PARENT_DOMAIN] = {ASKED: rewrite(rows[PARENT_DOMAIN], texts)}
         return transcripts
+
+    def _parents_texts(self, file: Path, rows: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
+        train = self.run.need("train")
+        parent, every = TrainedModel(file, train.content["init_from"]), [*chain(*rows.values())]
+        texts = iter(other_models_texts(self.run, parent, every, "transcribing with the parent"))
+        return {name: [*islice(texts, len(each))] for name, each in rows.items()}
 
     def _describe_decoding(self, values: SearchValues) -> Decoding:
         settings = self.run.config.decoding

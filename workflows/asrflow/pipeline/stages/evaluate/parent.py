@@ -1,21 +1,13 @@
 """A fine-tuned model's parent, run over the rows that the model itself is scored on."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from asrflow.acoustic.decoding.recogniser import Options
-from asrflow.acoustic.decoding.transcripts import greedy_texts
-from asrflow.acoustic.families import open_recogniser
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.errors import UserError
-from asrflow.config.schema import Config
 from asrflow.corpus.settings import PARENT_DOMAIN
-from asrflow.io.rows import Row
-from asrflow.pipeline.decoding.models import devices_of
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import merge_job
 from asrflow.scoring.evaluation import ParentInfo
-from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
 
 DOMAIN_MERGE = f"{PARENT_DOMAIN}_merge"
@@ -51,16 +43,3 @@ def describe_parent(train: Artifact | None, file: Path | None = None) -> ParentI
     elif file:
         parent.not_scored = "it writes no text from audio alone"
     return parent
-
-
-def parent_texts(
-    file: Path, rows: Mapping[str, Sequence[Row]], config: Config
-) -> dict[str, list[str]]:
-    """By set, written as the references are."""
-    options = Options(config.decoding.batch_seconds, config.decoding.chunking)
-    model = open_recogniser(file, devices_of(config)[:1], options)
-    rewrite = Rewriter(config.text, has_learnt=False)
-    return {
-        name: rewrite(each, greedy_texts(model, each, f"transcribing {name} with the parent"))
-        for name, each in rows.items()
-    }
