@@ -29,6 +29,10 @@ init_from: null  # fine-tune this model: a REF, a .nemo file or a hub name
 continue_from: null  # train this finished model further, with its own corpus and recipe
 score_parent: true   # score the model that either names beside the new one
 
+require:         # train, run and evaluate exit with 3 unless the model meets these, on test or else dev
+  max_wer: null     # a fraction, such as 0.1
+  as_good_as: null  # a model, which the new one may not be significantly worse than
+
 parent_domain:   # speech of the kind that the parent knew
   test: []       # shows what was forgotten
   train: []      # mixed into training

@@ -13,6 +13,7 @@ from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
 from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.work import Work
+from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.slurm.record import QueuedRun, Submission
 from asrflow.slurm.submit import submit
 from asrflow.store.lease import lease
@@ -276,6 +277,11 @@ def test_the_gpus_are_left_once_the_model_is_published(
     assert status("") == ("finished", "4")
     assert submission.outcome().built == ("evaluate",)
     assert cli("train", "--json", *words).json["evaluate"]["reused"]
+
+    monkeypatch.setattr(EvaluationMetrics, "primary", lambda *_: 0.2)
+    write_json(file, read_json(file) | {"require": {"max_wer": 0.1, "as_good_as": None}})
+    assert run_job(monkeypatch, slurm, 4) == 3
+    assert "above require.max_wer=0.1" in submission.outcome().error
 
 
 @pytest.mark.slow

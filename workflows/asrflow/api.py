@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.errors import AsrflowError, RequirementError, UserError
 from asrflow.base.settings import absolute
 from asrflow.config.compose import compose_config
 from asrflow.config.overrides import files_and_overrides, quoted
@@ -28,6 +28,7 @@ from asrflow.lineage.report import write_report
 from asrflow.lineage.reproduce import reproduce
 from asrflow.lineage.tree import shown
 from asrflow.lineage.verify import verify_store
+from asrflow.pipeline.requirements import unmet_requirements
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.text_preview import preview_text
 from asrflow.pipeline.transcribe import transcribe
@@ -42,7 +43,15 @@ from asrflow.store.refs import LATEST, resolve
 from asrflow.store.store import Store
 from asrflow.sweep.run import run_sweep
 
-__all__ = ["Artifact", "AsrflowError", "Config", "Step", "UserError", "Workspace"]
+__all__ = [
+    "Artifact",
+    "AsrflowError",
+    "Config",
+    "RequirementError",
+    "Step",
+    "UserError",
+    "Workspace",
+]
 
 Results = dict[str, Artifact]
 Json = dict[str, Any]
@@ -220,4 +229,7 @@ def _path(path: PathLike | None) -> Path | None:
 
 
 def _results(run: Run) -> Results:
-    return {stage: result.artifact for stage, result in run.results.items()}
+    results = {stage: result.artifact for stage, result in run.results.items()}
+    if unmet := unmet_requirements(run):
+        raise RequirementError(unmet, results)
+    return results

@@ -1,5 +1,8 @@
 """The failures that the command line reports as one message, with no traceback."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class AsrflowError(Exception):
     """Work that could not be finished, for a reason that the message explains."""
@@ -11,6 +14,16 @@ class UserError(AsrflowError):
     """Bad input or config. The message names the file, line or key, the value and the remedy."""
 
     exit_status = 2
+
+
+class RequirementError(AsrflowError):
+    """The work is done and stored, and the model is not as good as was required."""
+
+    exit_status = 3
+
+    def __init__(self, unmet: Sequence[str], results: Any = None) -> None:
+        super().__init__("\n".join(unmet))
+        self.results = results
 
 
 def first_line(error: BaseException) -> str:

@@ -18,6 +18,7 @@ ADDED: dict[str, Json] = {
     "": {
         "continue_from": None,
         "score_parent": False,
+        "require": {"max_wer": None, "as_good_as": None},
         "parent_domain": {"train": [], "share": 0.25, "test": []},
         "effort": 1.0,
         "align": {"paths": [], "min_duration": 1.0, "max_duration": 20.0, "min_score": 0.65},
@@ -98,6 +99,7 @@ def job(stored: Json) -> Json:
     """An unfinished run's `job.json`."""
     values = deepcopy(stored)
     sections = {name: values[name] for name in ("trainer", "batch", "augment")}
+    sections["text"] = values.get("text")
     _complete(sections | {"model": {"optim": values["optim"]}})
     return values
 

@@ -3,9 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-from asrflow.base.console import format_seconds, say, say_table, short_path
+from asrflow.base.console import format_seconds, note, say, say_table, short_path
+from asrflow.base.errors import RequirementError
 from asrflow.cli.commands import Outcome
 from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.requirements import unmet_requirements
 from asrflow.pipeline.run import Run, StageResult
 from asrflow.report.diagnosis import say_limits
 from asrflow.sweep.leaderboard import CSV_FILE, Entry, Leaderboard, leaderboard_table
@@ -33,7 +35,11 @@ def conclude(run: Run) -> Outcome:
     if "train" in run.targets:
         limits = say_limits(run.store, run.need("train"))
         result["train"]["limits"] = [asdict(limit) for limit in limits]
-    return Outcome(result)
+    if not (unmet := unmet_requirements(run)):
+        return Outcome(result)
+    note(f"error: {RequirementError(unmet)}")
+    result["evaluate"]["unmet"] = unmet
+    return Outcome(result, RequirementError.exit_status)
 
 
 def conclude_sweep(board: Leaderboard) -> Outcome:

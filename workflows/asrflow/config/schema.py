@@ -16,7 +16,7 @@ from asrflow.acoustic.settings import (
     TrainerSettings,
 )
 from asrflow.base.errors import UserError
-from asrflow.base.settings import Count, Positive, Settings, UserPath, dotted_items
+from asrflow.base.settings import Count, NonNegative, Positive, Settings, UserPath, dotted_items
 from asrflow.config.slurm import SlurmSettings
 from asrflow.corpus.settings import CorpusSettings, ParentDomainSettings, ShardSettings
 from asrflow.data_engine.settings import AlignSettings, AuditSettings, LabelSettings
@@ -27,7 +27,7 @@ from asrflow.tokenizer.settings import TokenizerSettings
 
 # Settings that say how work is carried out, and so may differ each time that a run is taken up.
 HOW_IT_RUNS = (
-    *("hydra", "slurm", "root", "corpus.workers", "tokenizer.workers"),
+    *("hydra", "slurm", "root", "require", "corpus.workers", "tokenizer.workers"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
     *("trainer.compile", "trainer.recompute_activations", "trainer.hang_minutes"),
     *("trainer.log_every_n_steps", "trainer.wandb_project"),
@@ -50,6 +50,11 @@ class ConfFiles(Settings):
     """The sizes that `model=auto` can take, where they are not simply asrflow's own."""
 
 
+class Requirements(Settings):
+    max_wer: NonNegative | None
+    as_good_as: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None
+
+
 class Config(Settings):
     root: UserPath
     name: Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -58,6 +63,7 @@ class Config(Settings):
     init_from: str | None
     continue_from: str | None
     score_parent: StrictBool
+    require: Requirements
     parent_domain: ParentDomainSettings
     effort: Annotated[Positive, Field(le=1000)]
     corpus: CorpusSettings

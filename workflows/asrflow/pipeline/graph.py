@@ -56,6 +56,8 @@ class Stage(Generic[Run]):
     """The folder of the workspace in which a run's name links to it."""
     check_before_training: Callable[[Run], None] | None = None
     """Raises what would otherwise stop it only once the model is trained."""
+    is_withheld: Callable[[Run], bool] | None = None
+    """Whether a run leaves this target out, in view of its results so far."""
     refresh: Callable[[Run, Artifact], Artifact] | None = None
     """Brings up to date the metrics that are about data outside its key."""
     explain: Callable[[Artifact], None] | None = None

@@ -39,4 +39,4 @@ def pinned_config(
             f"conf/ has changed {', '.join(too_late)} since {model.artifact.label} was trained. "
             "That takes `asrflow train`; this command keeps to the model's own values."
         )
-    return overlaid(recorded, asked, ("root", "slurm", *counting, *typed_keys))
+    return overlaid(recorded, asked, ("root", "slurm", "require", *counting, *typed_keys))

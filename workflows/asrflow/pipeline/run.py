@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -103,9 +103,15 @@ class Run:
 
     def complete(self, targets: Sequence[str]) -> "Run":
         self.check_ahead(targets)
-        for stage in targets:
+        for stage in self.stages_to_run():
             self.need(stage)
         return self
+
+    def stages_to_run(self) -> Iterator[str]:
+        """The targets, each judged once those before it are done."""
+        for stage in map(stage_named, self.targets):
+            if not (stage.is_withheld and stage.is_withheld(self)):
+                yield stage.name
 
     def check_ahead(self, targets: Sequence[str]) -> None:
         """Set the targets, and refuse now what they would refuse after the training."""

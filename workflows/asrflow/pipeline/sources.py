@@ -15,6 +15,7 @@ from asrflow.corpus.summary import warn_of_surprises
 from asrflow.data_engine.manifests import ROWS_FILE
 from asrflow.data_engine.ties import refuse_changed_source
 from asrflow.io.rows import SPLITS, merged_manifest
+from asrflow.pipeline.parents.parent import fixed_ref
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.store import Store
@@ -102,6 +103,10 @@ def with_lasting_refs(config: Config, store: Store) -> Config:
         section = getattr(config, name)
         sources = {split: [*map(lasting, getattr(section, split))] for split in splits}
         config = config.model_copy(update={name: section.model_copy(update=sources)})
+    if rival := config.require.as_good_as:
+        # A name, or `latest`, moves on to the new model before the two are compared.
+        require = config.require.model_copy(update={"as_good_as": fixed_ref(store, rival)})
+        config = config.model_copy(update={"require": require})
     return config
 
 

@@ -14,6 +14,7 @@ from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.parents.choosing import with_chosen_parent
 from asrflow.pipeline.parents.continuing import continued_config
+from asrflow.pipeline.parents.worse import why_withheld
 from asrflow.pipeline.pinned import pinned_config
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import NotBuilt, Run, StageResult
@@ -54,6 +55,8 @@ class Work:
 
     def model(self, store: Store) -> TrainedModel:
         model = TrainedModel.named(store, self.ref or LATEST, "--from ")
+        if self.ref == LATEST and model.artifact and (why := why_withheld(store, model.artifact)):
+            raise UserError(why)
         if model.path.is_dir() and not all(stage_named(t).reads_audio for t in self.targets):
             raise UserError(
                 f"--from {self.ref} is a model that only transformers can run, so only align, "

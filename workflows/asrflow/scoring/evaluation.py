@@ -108,6 +108,7 @@ class ParentInfo(Struct, omit_defaults=True):
 
     model: str
     kind: str | None = None
+    has_new_head: bool = False
     not_scored: str | None = None
     continued: str | None = None
     tokenizer: str | None = None

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note
-from asrflow.base.errors import AsrflowError
+from asrflow.base.errors import AsrflowError, RequirementError
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.requirements import unmet_requirements
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
 from asrflow.report.diagnosis import say_limits
@@ -32,7 +33,8 @@ def main(part: str, *words: str) -> int:
     except Interrupted as stop:
         note(str(stop))
         return CARRY_ON
-    return int(all(each.outcome().state == "failed" for each in submissions))
+    outcomes = (each.outcome() for each in submissions)
+    return min(each.failure_status if each.state == "failed" else 0 for each in outcomes)
 
 
 def _is_superseded(submission: Submission) -> bool:
@@ -67,7 +69,9 @@ def _do_part(submission: Submission, part: str, model_only: bool) -> None:
     except Exception as error:
         is_explained = isinstance(error, AsrflowError)
         note(f"error: {error}" if is_explained else traceback.format_exc())
-        submission.record(state="failed", error=str(error) if is_explained else repr(error))
+        status = error.exit_status if isinstance(error, RequirementError) else 1
+        message = str(error) if is_explained else repr(error)
+        submission.record(state="failed", error=message, failure_status=status)
 
 
 def _with_published_model(submission: Submission, queued: QueuedRun) -> Run:
@@ -95,10 +99,12 @@ def _trained_as_begun(submission: Submission, run: Run) -> Run:
 
 def _finish(run: Run, targets: Sequence[str]) -> None:
     run.targets = targets
-    for stage in targets:
+    for stage in run.stages_to_run():
         _summarise(run.need(stage))
     if "train" in targets:
         say_limits(run.store, run.need("train"))
+    if unmet := unmet_requirements(run):
+        raise RequirementError(unmet)
 
 
 def _summarise(artifact: Artifact) -> None:

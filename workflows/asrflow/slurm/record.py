@@ -61,6 +61,8 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     state: str | None = None
     """Set once the run has finished or failed."""
     error: str = ""
+    exit_status: int = 0
+    failure_status: int = 1
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json, write_json
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, describe_exit, die_with_parent, handling
 from asrflow.config.schema import Config, typed_config
+from asrflow.pipeline.requirements import unmet_requirements
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.work import Work
 from asrflow.store.artifact import Artifact, Metrics
@@ -65,6 +66,8 @@ class Trial:
         return self.work.overrides
 
     def succeed(self, run: Run) -> None:
+        if unmet := unmet_requirements(run):
+            return self.fail(" ".join(unmet))
         stages = msgspec.convert(run.as_json(), dict[str, _Made])
         write_json(self.folder / RESULT_FILE, msgspec.to_builtins(TrialResult(None, stages)))
 

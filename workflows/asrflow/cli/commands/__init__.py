@@ -22,6 +22,13 @@ class Outcome:
     exit_status: int = 0
 
 
+class _TypedModel(argparse.Action):
+    """`--from latest` also takes a model that is no command's default."""
+
+    def __call__(self, parser: Any, arguments: Any, ref: Any, option: str | None = None) -> None:
+        arguments.ref = f"train/{LATEST}" if ref == LATEST else ref
+
+
 def add_config_arguments(parser: argparse.ArgumentParser, metavar: str = "KEY=VALUE") -> None:
     parser.add_argument("overrides", nargs="*", metavar=metavar)
     add_config_dir(parser)
@@ -36,6 +43,7 @@ def add_model_argument(parser: argparse.ArgumentParser, takes_hugging_face: bool
     parser.add_argument(
         "--from",
         dest="ref",
+        action=_TypedModel,
         default=LATEST,
         metavar="REF",
         help=f"a key or its prefix, {kinds} or a .nemo file (default: the newest trained model)",

@@ -21,6 +21,7 @@ from asrflow.acoustic.published.hub import (
 from asrflow.base.errors import UserError
 from asrflow.base.settings import absolute
 from asrflow.config.schema import Config
+from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.refs import MODEL_FILE, TrainedModel, lasting_name, lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
@@ -106,6 +107,13 @@ def parent_file(store: Store, train: Artifact) -> Path | None:
     path = _file_as_recorded(store, train)
     is_there = path and path.is_file() and model_digest(path) == train.content["init_from"]
     return path if is_there else None
+
+
+def training_rows(store: Store, model: TrainedModel) -> Iterator[Row]:
+    """Those of the model and of each ancestor, as far as their records can be found."""
+    for own, train in line_of_descent(store, model):
+        if merge := own.peek_input(train, "merge"):
+            yield from read_rows(merged_manifest(merge.path, "train"))
 
 
 def line_of_descent(store: Store, model: TrainedModel) -> Iterator[tuple[Store, Artifact]]:

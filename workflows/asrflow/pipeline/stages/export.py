@@ -34,6 +34,7 @@ from asrflow.pipeline.decoding.searches import boost_phrases
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
+from asrflow.pipeline.parents.worse import why_withheld
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
@@ -296,6 +297,10 @@ def summarise(artifact: Artifact) -> None:
         warn(warning)
 
 
+def _is_withheld(run: Run) -> bool:
+    return "train" in run.targets and bool(why_withheld(run.store, run.need("train")))
+
+
 STAGE = Stage(
     name="export",
     description="write a trained model as ONNX and for Riva",
@@ -308,5 +313,6 @@ STAGE = Stage(
     file_settings=("decoding.boost",),
     from_model=True,
     uses_last_lm=True,
+    is_withheld=_is_withheld,
     check_before_training=check_before_training,
 )

@@ -16,6 +16,7 @@ from asrflow.pipeline.decoding.searches import SearchSources, describe_lookahead
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
 from asrflow.pipeline.parents.parent import parent_file
+from asrflow.pipeline.requirements import check_requirements_ahead
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.build import Evaluation
 from asrflow.pipeline.stages.evaluate.parent import DOMAIN_MERGE, describe_parent, domain_merge
@@ -84,6 +85,7 @@ def _digest_labels(merge: Artifact, split: str) -> str:
 
 
 def _check_before_training(run: Run) -> None:
+    check_requirements_ahead(run)
     if run.config.parent_domain.test:
         run.need("merge")  # which settles how the text is written
         domain_merge(run)

@@ -22,7 +22,7 @@ from asrflow.pipeline.decoding.models import open_model
 from asrflow.pipeline.decoding.other_model import other_models_texts
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.held_out import HELD_OUT, rows_left_out
-from asrflow.pipeline.parents.parent import line_of_descent
+from asrflow.pipeline.parents.parent import training_rows
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.parent import describe_parent
@@ -55,7 +55,7 @@ class Evaluation:
         alphabet = "".join(MergeMetrics.of(self.sets[s][0]).splits[s].alphabet for s in HELD_OUT)
         by_character = is_unspaced(config.text.language, alphabet)
         held_out = [row for each in whole.values() for row in each]
-        trained_on = find_trained_on(held_out, self._training_rows())
+        trained_on = find_trained_on(held_out, training_rows(self.run.store, model))
         dev = [row for row in whole["dev"] if row.fields["audio_id"] not in trained_on]
         with chatter_to(folder / "evaluate.log"):
             transcripts = self._transcribe(rows, dev or whole["dev"], by_character)
@@ -92,12 +92,6 @@ class Evaluation:
             model_file=None if model.artifact else str(model.path),
             made_for_export=self.for_export,
         )
-
-    def _training_rows(self) -> Iterator[Row]:
-        """Those of the model and of each ancestor, as far as their records can be found."""
-        for store, train in line_of_descent(self.run.store, self.run.model):
-            if merge := store.peek_input(train, "merge"):
-                yield from read_rows(merged_manifest(merge.path, "train"))
 
     def _transcribe(
         self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool

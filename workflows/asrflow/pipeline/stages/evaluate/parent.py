@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.errors import UserError
 from asrflow.corpus.settings import PARENT_DOMAIN
+from asrflow.pipeline.refs import MODEL_FILE
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.sources import merge_job
 from asrflow.scoring.evaluation import ParentInfo
@@ -40,6 +42,9 @@ def describe_parent(train: Artifact | None, file: Path | None = None) -> ParentI
             parent.continued = choice.reason
     if file and (info := ModelInfo.of_file(file)).decoder:
         parent.kind = "hybrid" if info.is_hybrid else info.decoder
+        pieces = ModelInfo.of_file(train.path / MODEL_FILE).pieces[: len(info.pieces)]
+        is_kept = pieces == info.pieces and head_of(train.settings["model"]).is_in(info)
+        parent.has_new_head = not is_kept
     elif file:
         parent.not_scored = "it writes no text from audio alone"
     return parent
