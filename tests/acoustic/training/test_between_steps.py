@@ -1,6 +1,7 @@
 """What the loop does between steps and at its end, with a toy in place of the model."""
 
 import errno
+import io
 import os
 import signal
 from pathlib import Path
@@ -65,15 +66,19 @@ def spoil(path, bytes_lost=0):
 
 def test_a_full_disk_keeps_the_last_checkpoint_and_a_damaged_one_is_passed_over(job_with, capfd):
     job, unbroken = (job_with("checkpoint.every_n_steps=5") for _ in range(2))
-    write_bytes = Path.write_bytes
+    open_path = Path.open
 
-    def fill_the_disk(path, content):
-        if "step-00000015.ckpt" not in path.name:
-            return write_bytes(path, content)
-        write_bytes(path, content[:1000])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    class Full(io.FileIO):
+        def write(self, content):
+            if self.tell() + len(content) > 1000:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(content)
 
-    full_disk = mock.patch.object(Path, "write_bytes", fill_the_disk)
+    def fill_the_disk(path, *arguments, **keywords):
+        is_full = "step-00000015.ckpt" in path.name
+        return Full(path, "w") if is_full else open_path(path, *arguments, **keywords)
+
+    full_disk = mock.patch.object(Path, "open", fill_the_disk)
     with full_disk, pytest.raises(AsrflowError, match="No space left"):
         result_of(job)
     assert saved_steps(job) == [8, 10]

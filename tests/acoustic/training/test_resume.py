@@ -75,19 +75,18 @@ def test_an_unfinished_run_is_mentioned_kept_and_can_become_a_nemo(cli, job, tmp
 
 
 DIE_WHILE_SAVING = """
-import os, sys
-from pathlib import Path
+import os, sys, torch
 from asrflow.cli.main import main
 
-write_bytes = Path.write_bytes
+save = torch.save
 
-def die_half_way(path, content):
-    if sys.argv[1] in path.name:
-        write_bytes(path, content[: len(content) // 2])
+def die_half_way(content, file):
+    save(content, file)
+    if sys.argv[1] in getattr(file, "name", ""):
+        file.truncate(file.tell() // 2)
         os.kill(os.getpid(), 9)
-    return write_bytes(path, content)
 
-Path.write_bytes = die_half_way
+torch.save = die_half_way
 main(sys.argv[2:])
 """
 

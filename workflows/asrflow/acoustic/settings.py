@@ -147,6 +147,8 @@ class TrainerSettings(Settings):
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
     early_stopping_patience: PositiveInt | None
     freeze_encoder_steps: Count | Auto
+    lora_rank: Count | Auto
+    freeze_batch_norm: StrictBool | Auto
     freeze_layers: Count
     interctc_weight: BelowOne | Auto
     feature_mean: Number | None

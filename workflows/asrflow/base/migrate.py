@@ -44,6 +44,8 @@ ADDED: dict[str, Json] = {
     "trainer": {
         "max_epochs": None,
         "freeze_layers": 0,
+        "lora_rank": 0,
+        "freeze_batch_norm": False,
         "interctc_weight": 0.0,
         "feature_mean": None,
         "fast_cpu_layers": True,
@@ -123,7 +125,7 @@ def run(stored: Json | None, job: Json, input_configs: Mapping[str, Json]) -> Js
 
 def checkpoint(stored: Json) -> Json:
     """The content of a run's checkpoint, whose tensors are not copied."""
-    return {"transforms": {}, "terms": {}} | stored
+    return {"transforms": {}, "terms": {}, "parent": None} | stored
 
 
 def batch_norm_change(train_settings: Json) -> str | None:

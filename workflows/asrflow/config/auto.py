@@ -70,6 +70,17 @@ def resolve_training(
             f"trainer.freeze_layers={config.trainer.freeze_layers} leaves none of the encoder's "
             f"{encoder['n_layers']} layers to train. Lower it, or use trainer.freeze_encoder_steps."
         )
+    if config.trainer.lora_rank not in ("auto", 0) and not parent:
+        raise UserError(
+            f"trainer.lora_rank={config.trainer.lora_rank} adapts a trained model, and there is "
+            "none. Give init_from, or leave it at auto."
+        )
+    # A model that is made to stream has other activations than its parent.
+    if parent and not start.earlier_steps and not (is_converted and _streams(config)):
+        settle(Choice("trainer.freeze_batch_norm", True, "small batches would spoil the parent's"))
+    for name, plain in (("lora_rank", 0), ("freeze_batch_norm", False)):
+        if raw["trainer"][name] == "auto":
+            raw["trainer"][name] = plain
     seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], start))
     settle(recipe.choose_weight_decay(optimiser))

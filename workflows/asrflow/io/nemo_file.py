@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from yaml import YAMLError
 
@@ -31,11 +32,16 @@ class NemoFile:
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
 
-    def read(self, name: str) -> bytes:
+    def open(self, name: str) -> IO[bytes]:
         file = self._archive.extractfile(self._members[name]) if name in self else None
         if file is None:
             raise tarfile.TarError(f"it has no {name}")
-        return file.read()
+        # Seeking in a compressed archive would unpack it from its start each time.
+        is_plain = isinstance(self._archive.fileobj, io.BufferedReader)
+        return file if is_plain else io.BytesIO(file.read())
+
+    def read(self, name: str) -> bytes:
+        return self.open(name).read()
 
 
 @contextmanager

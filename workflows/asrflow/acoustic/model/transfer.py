@@ -38,7 +38,9 @@ class ParentWeights:
                 f"{wanted.get(first, 'absent')}. Save the model again with NeMo, without adapters, "
                 "or name another."
             )
-        module.load_state_dict(weights)
+        # In place of a copy, which would hold a large parent in memory twice.
+        for name, own in module.state_dict(keep_vars=True).items():
+            own.data = weights[name].to(own).contiguous()
 
 
 def transfer_encoder(parent: ParentWeights, model: AcousticModel) -> None:

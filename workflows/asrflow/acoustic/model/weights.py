@@ -28,11 +28,11 @@ def describe_weight_difference(first: Path, second: Path) -> str | None:
 
 def weights_in(nemo_path: Path) -> dict[str, Any]:
     with open_nemo(nemo_path) as archive:
-        content = io.BytesIO(archive.read(WEIGHTS_FILE))
-    try:
-        return torch.load(content, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
-        raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error
+        content = archive.open(WEIGHTS_FILE)
+        try:
+            return torch.load(content, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
+            raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error
 
 
 def ctc_side_of(hybrid: Path) -> bytes:

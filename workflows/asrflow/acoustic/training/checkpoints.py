@@ -1,23 +1,26 @@
 """Checkpoints that are whole or absent, and the weights of the best steps."""
 
 import errno
-import io
 import pickle
 import tempfile
 import zipfile
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from asrflow.acoustic.heads import head_of
+from asrflow.acoustic.model.transfer import transfer_encoder
+from asrflow.acoustic.training.frozen import ParentFile
 from asrflow.acoustic.training.memory import is_out_of_memory
 from asrflow.acoustic.training.optimiser import restore_optimiser
 from asrflow.acoustic.training.run_folder import RunFolder
+from asrflow.acoustic.training.start import unfilled_layers
 from asrflow.acoustic.training.state import RunState
 from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.transforms import TransformSettings, transformed
@@ -28,29 +31,31 @@ from asrflow.base.files import replacing
 from asrflow.tokenizer.loading import TOKENIZER_FILES, write_tokenizer
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError)
+_MOST_BYTES_COPIED = 100e6
 
 
 def save(content: dict[str, Any], path: Path) -> None:
-    # Written by torch itself, a full disk would come back as an error about zip positions.
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
     try:
-        with replacing(path) as scratch:
-            scratch.write_bytes(buffer.getbuffer())
-    except OSError as error:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            torch.save(content, file)
+    except (OSError, RuntimeError) as error:
+        # torch meets a full disk with a second error, about zip positions.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
         raise AsrflowError(
-            f"cannot write {path} ({buffer.tell() / 1e6:,.0f} MB): {error.strerror}. Earlier "
+            f"cannot write {path} ({_bytes_in(content) / 1e6:,.0f} MB): {cause.strerror}. Earlier "
             "checkpoints are whole. Free some space, and the same command resumes from the last."
         ) from error
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, mmap: bool = False) -> dict[str, Any]:
     try:
         # torch reads past the checksums.
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():
                 raise zipfile.BadZipFile(f"wrong checksum in {member}")
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except _DAMAGE as error:
         # A wrong offset in the archive shows as EINVAL; any other OSError is the machine's fault.
         if is_out_of_memory(error) or (isinstance(error, OSError) and error.errno != errno.EINVAL):
@@ -76,7 +81,7 @@ def load_newest(folder: RunFolder) -> dict[str, Any] | None:
 def resume(saved: dict[str, Any], learner: Learner) -> RunState:
     """Put back what `Writer.checkpoint` took. `saved` is emptied, to free its memory."""
     learner.first_step = learner.steps_done = saved["global_step"]
-    learner.model.nemo.load_state_dict(saved["state_dict"])
+    learner.model.nemo.load_state_dict(saved["state_dict"], strict=not saved["parent"])
     learner.objective.terms.load_state_dict(saved["terms"])
     restore_optimiser(learner.optimiser, saved["optimizer_states"][0])
     if saved["precision"]:
@@ -87,7 +92,10 @@ def resume(saved: dict[str, Any], learner: Learner) -> RunState:
 
 
 class Writer:
-    """Copies the state at once, and writes it while training goes on. Files keep their order."""
+    """Writes a copy of the state while training goes on, unless the copy would double its memory.
+
+    Files keep their order.
+    """
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self._folder = learner, RunFolder(learner.job.run_folder)
@@ -105,12 +113,11 @@ class Writer:
             "tally": asdict(state),
         }
         newest = self._folder.checkpoint(self._learner.steps_done)
-        write = self._thread.submit(self._save_and_prune, _copy(content), newest, state.best_steps)
-        self._writes.append(write)
+        self._write(partial(self._save_and_prune, best=state.best_steps), content, newest)
 
     def best_weights(self) -> None:
         path = self._folder.best_weights(self._learner.steps_done)
-        self._writes.append(self._thread.submit(save, _copy(self._model_content()), path))
+        self._write(save, self._model_content(), path)
 
     def check(self) -> None:
         """Raise the error of a write that has failed."""
@@ -124,6 +131,13 @@ class Writer:
     def close(self) -> None:
         self._thread.shutdown()
 
+    def _write(self, write: Callable[..., None], content: dict[str, Any], path: Path) -> None:
+        if self._learner.rank.device.type == "cpu" and _bytes_in(content) > _MOST_BYTES_COPIED:
+            self.wait()
+            write(content, path)
+        else:
+            self._writes.append(self._thread.submit(write, _copy(content), path))
+
     def _save_and_prune(self, content: dict[str, Any], newest: Path, best: Sequence[int]) -> None:
         folder, count = self._folder, self._learner.job.checkpoint.keep_last
         save(content, newest)
@@ -134,11 +148,12 @@ class Writer:
             path.unlink()
 
     def _model_content(self) -> dict[str, Any]:
-        """With its network and tokenizer, so that a checkpoint can become a `.nemo` anywhere."""
+        """With its network and tokenizer, so that a checkpoint can become a `.nemo` by itself."""
         learner = self._learner
         files = (learner.job.tokenizer_folder / name for name in TOKENIZER_FILES)
         return {
-            "state_dict": learner.model.nemo.state_dict(),
+            "state_dict": learner.frozen.the_others(),
+            "parent": learner.frozen.parent and list(learner.frozen.parent),
             "global_step": learner.steps_done,
             "network": learner.job.network,
             "transforms": asdict(TransformSettings.of(learner.job)),
@@ -154,6 +169,12 @@ def _copy(content: Any) -> Any:
     return content.to("cpu", copy=True) if isinstance(content, torch.Tensor) else content
 
 
+def _bytes_in(content: Any) -> int:
+    if isinstance(content, dict | list):
+        return sum(map(_bytes_in, content.values() if isinstance(content, dict) else content))
+    return content.nbytes if isinstance(content, torch.Tensor) else 0
+
+
 def write_snapshot(checkpoint: Path, output: Path) -> int:
     """Turn a checkpoint into a `.nemo` file. Returns the checkpoint's step."""
     content = load(checkpoint)
@@ -164,8 +185,11 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         names = files.keys() & TOKENIZER_FILES
         write_tokenizer({name: files[name] for name in names}, Path(scratch))
-        model = head_of(content["network"]).build(content["network"], Path(scratch))
+        with unfilled_layers():
+            model = head_of(content["network"]).build(content["network"], Path(scratch))
+        if parent := content["parent"]:
+            transfer_encoder(ParentFile(*parent).weights(), model)
         with transformed(model, TransformSettings(**content["transforms"])):
-            model.nemo.load_state_dict(content["state_dict"])
+            model.nemo.load_state_dict(content["state_dict"], strict=not parent)
         model.save(output)
     return content["global_step"]

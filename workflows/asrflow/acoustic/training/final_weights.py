@@ -26,24 +26,26 @@ def choose_final_weights(
     if len(steps) > 1:
         listed = ", ".join(map(str, sorted(steps)))
         candidates[f"the average of the {len(steps)} best checkpoints (steps {listed})"] = steps
-    nemo, scored = learner.model.nemo, []
-    for description, members in candidates.items():
+
+    def take(members: Sequence[int]) -> None:
         weights = rank.from_first(partial(_average, [*map(folder.best_weights, members)]))
-        nemo.load_state_dict(weights)
-        scored.append((validator.validate(learner.model), description, weights))
+        learner.model.nemo.load_state_dict(weights, strict=False)
+
+    scored = []
+    for description, members in candidates.items():
+        take(members)
+        scored.append((learner.validate(validator), description))
     by_cer = learner.job.select_by_cer
-    result, description, weights = min(scored, key=lambda entry: entry[0].sort_key(by_cer))
-    nemo.load_state_dict(weights)
+    result, description = min(scored, key=lambda entry: entry[0].sort_key(by_cer))
+    take(candidates[description])
     return result, description
 
 
 def _average(paths: Sequence[Path]) -> dict[str, torch.Tensor]:
     """The mean of the weights in these files. Counters keep the first file's value."""
-    first = load(paths[0])["state_dict"]
-    sums = {name: value.double() for name, value in first.items() if value.is_floating_point()}
-    for path in paths[1:]:
-        weights = load(path)["state_dict"]
-        for name in sums:
-            sums[name] += weights[name]
-    means = {name: (total / len(paths)).to(first[name].dtype) for name, total in sums.items()}
-    return first | means
+    first, *others = (load(path, mmap=True)["state_dict"] for path in paths)
+    for name, value in first.items():
+        if others and value.is_floating_point():
+            total = sum((other.get(name, value) for other in others), value.double())
+            first[name] = (total / len(paths)).to(value.dtype)
+    return first

@@ -40,6 +40,8 @@ class ResolvedTrainer(TrainerSettings, _Resolved):
     max_steps: int
     val_check_interval: int
     freeze_encoder_steps: int
+    lora_rank: int
+    freeze_batch_norm: bool
     interctc_weight: float
 
 

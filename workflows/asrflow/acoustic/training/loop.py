@@ -12,10 +12,6 @@ import numpy as np
 from nemo.core.classes.common import typecheck
 
 from asrflow.acoustic.gpus import triton_obstacle
-from asrflow.acoustic.heads import head_of
-from asrflow.acoustic.model.info import normalises_features
-from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.model.transfer import ParentWeights, transfer_encoder
 from asrflow.acoustic.training import checkpoints
 from asrflow.acoustic.training.data.loader import StepBatch, StepDataset, serve
 from asrflow.acoustic.training.data.sampler import Sampler
@@ -24,15 +20,13 @@ from asrflow.acoustic.training.final_weights import choose_final_weights
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.memory import explaining_lack_of_memory, probe
 from asrflow.acoustic.training.optimiser import (
-    CentredInput,
-    choose_trained_weights,
-    in_nemo_terms,
     restore_optimiser,
 )
 from asrflow.acoustic.training.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
+from asrflow.acoustic.training.start import starting_model
 from asrflow.acoustic.training.state import RunState
-from asrflow.acoustic.training.step import Learner, seed_everything_from
+from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.transforms import TransformSettings, transformed
 from asrflow.acoustic.training.validation import Validator
 from asrflow.base.console import note
@@ -47,7 +41,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
     with rank.applied(), rank.joined(job), typecheck.disable_checks(), ExitStack() as cleanup:
         cleanup.enter_context(explaining_lack_of_memory(job))
         saved = rank.from_first(lambda: checkpoints.load_newest(folder))
-        model = _starting_model(job, rank, resumes=bool(saved))
+        model = starting_model(job, rank, saved)
         index = np.load(folder.row_index)
         speeds, seed = job.augment.speeds, job.sampling_seed
         sampler = Sampler(index, job.batch.seconds, job.batch.buckets, speeds, seed)
@@ -73,11 +67,15 @@ def train(job: TrainJob, stop: StopRequest) -> None:
             with closing(serve(dataset, range(learner.steps_done, job.max_steps), rank)) as batches:
                 _take_steps(learner, state, batches, validator, reporter, stop)
             final, description = choose_final_weights(learner, state, validator)
+            if reporter:
+                model.nemo.cpu()
+                learner.frozen.make_exact()
 
         if reporter:
-            model.nemo.cpu()
             model.save(folder.model)
-            checkpoints.save(learner.optimiser.state_dict(), folder.optimiser)
+            # The moments of low-rank weights mean nothing once those are merged.
+            if not job.trainer.lora_rank:
+                checkpoints.save(learner.optimiser.state_dict(), folder.optimiser)
             reporter.finish(final, description)
 
 
@@ -100,9 +98,7 @@ def _take_steps(
         return [is_overdue, *(stop.signal_number == number for number in STOP_SIGNALS)]
 
     def validate() -> None:
-        step, result = learner.steps_done, validator.validate(learner.model)
-        # It leaves every layer in training mode.
-        choose_trained_weights(learner.model, job.trainer, step)
+        step, result = learner.steps_done, learner.validate(validator)
         state.count_validation(job, step, result)
         if reporter:
             reporter.validation(step, result)
@@ -146,27 +142,6 @@ def _take_steps(
             f"{job.max_steps:,}. The checkpoint is saved, and the same command resumes.",
             stop_signal,
         )
-
-
-def _starting_model(job: TrainJob, rank: Rank, resumes: bool) -> AcousticModel:
-    seed_everything_from(job.seed, device=rank.device)
-    head, optim = head_of(job.network), in_nemo_terms(job.optim, job.network["encoder"]["d_model"])
-    model = head.build(job.network | {"optim": optim}, job.tokenizer_folder)
-    # Otherwise each forward pass waits for all ranks, whose numbers of micro-batches differ.
-    model.encoder.sync_max_audio_length = False
-    if rank.is_first and not resumes:
-        expects_normalised = True
-        if job.init_from:
-            parent = ParentWeights(job.init_from)
-            transfer_encoder(parent, model)
-            note(head.transfer(parent, model))
-            expects_normalised = normalises_features(parent.info.network)
-        if job.trainer.feature_mean is not None and expects_normalised:
-            CentredInput(model.encoder, job.trainer.feature_mean).to_raw()
-    model.nemo.to(rank.device).train()
-    if not resumes:
-        rank.broadcast_from_first(list(model.nemo.state_dict().values()))
-    return model
 
 
 def _compile_where_it_pays(learner: Learner) -> None:

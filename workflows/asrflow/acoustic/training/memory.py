@@ -17,6 +17,8 @@ from asrflow.io.rows import SAMPLE_RATE
 
 # Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
 _CPU_DEVICE_SECONDS = 120.0
+# Seconds, times the encoder's width and depth: a minute for a 0.6B Parakeet.
+_CPU_ACTIVATIONS = 60 * 1024 * 24
 _SHRINK = 0.8
 # AdamW's two moments, the ranks' exchange, and gradients that accumulate in a later micro-batch.
 RESERVED_COPIES_OF_THE_WEIGHTS = 4
@@ -93,6 +95,11 @@ def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatc
     )
 
 
+def cpu_device_seconds(job: TrainJob) -> float:
+    encoder = job.network["encoder"]
+    return min(_CPU_DEVICE_SECONDS, _CPU_ACTIVATIONS / (encoder["d_model"] * encoder["n_layers"]))
+
+
 def probe(
     objective: torch.nn.Module,
     add_gradient: Callable[[MicroBatch], torch.Tensor],
@@ -108,9 +115,12 @@ def probe(
     ]
     on_gpu = device.type == "cuda"
     whole_share = max(rows * duration for rows, duration in batches) + 1
-    limit = asked if asked != "auto" else whole_share if on_gpu else _CPU_DEVICE_SECONDS
-    if not on_gpu and job.max_steps < _LEAST_STEPS_A_TRIAL * len(batches):
-        return limit
+    limit = asked if asked != "auto" else whole_share if on_gpu else cpu_device_seconds(job)
+    if not on_gpu:
+        if job.max_steps < _LEAST_STEPS_A_TRIAL * len(batches):
+            return limit
+        # A trial costs as much as a step, and the longest rows take the most memory.
+        batches = [max(batches, key=lambda batch: batch[1])]
 
     def attempt(rows: int, duration: float) -> None:
         try:
@@ -155,7 +165,7 @@ def explaining_lack_of_memory(job: TrainJob) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         asked = job.batch.device_seconds
-        seconds = min(job.batch.seconds, _CPU_DEVICE_SECONDS if asked == "auto" else asked)
+        seconds = min(job.batch.seconds, cpu_device_seconds(job) if asked == "auto" else asked)
         raise UserError(
             f"training ran out of memory. Set batch.device_seconds={seconds / 4:.3g} or lower, "
             "which splits each batch further and keeps the run. If single rows do not fit, lower "

@@ -10,6 +10,7 @@ from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.job import ResolvedOptim, ResolvedTrainer, TrainJob
 from asrflow.acoustic.training.muon import Muon
 from asrflow.acoustic.training.objective import Objective
+from asrflow.acoustic.training.transforms.low_rank import low_rank_weights
 
 # A linear layer over a frozen encoder bears far more than the encoder will.
 _LR_OF_A_NEW_HEAD = 5e-3
@@ -17,13 +18,18 @@ _SPREAD = 3.0  # of log-mel energies about their mean
 
 
 def choose_trained_weights(model: AcousticModel, trainer: ResolvedTrainer, steps_done: int) -> None:
-    """Nothing else freezes or thaws a weight. What is frozen runs as at inference."""
+    """Nothing else freezes or thaws a weight. A frozen layer runs as at inference."""
     frozen = []
     if steps_done < trainer.freeze_encoder_steps:
         frozen = [model.encoder]
     elif trainer.freeze_layers:
         frozen = [model.encoder.pre_encode, *model.layers[: trainer.freeze_layers]]
-    model.encoder.train().requires_grad_(True)
+    model.encoder.train().requires_grad_(not trainer.lora_rank)
+    for weight in low_rank_weights(model.encoder):
+        weight.requires_grad_(True)
+    for layer in model.encoder.modules():
+        if trainer.freeze_batch_norm and isinstance(layer, nn.BatchNorm1d):
+            layer.eval()
     for part in frozen:
         part.eval().requires_grad_(False)
 

@@ -16,6 +16,7 @@ from lightning.fabric.strategies import SingleDeviceStrategy
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.data.loader import MicroBatch, StepBatch
 from asrflow.acoustic.training.distributed.rank import Rank
+from asrflow.acoustic.training.frozen import FrozenWeights
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.memory import is_out_of_gpu_memory, row_does_not_fit
 from asrflow.acoustic.training.objective import Objective
@@ -26,6 +27,7 @@ from asrflow.acoustic.training.optimiser import (
     make_optimiser,
 )
 from asrflow.acoustic.training.transforms import Transforms
+from asrflow.acoustic.training.validation import Validation, Validator
 from asrflow.base.console import warn
 from asrflow.base.errors import first_line
 from asrflow.io.rows import SAMPLE_RATE
@@ -87,6 +89,7 @@ class Learner:
         self.first_step = self.steps_done = 0
         # The most that will train, which is what the memory probe must try.
         choose_trained_weights(model, job.trainer, job.trainer.freeze_encoder_steps)
+        self.frozen = FrozenWeights(model, job, rank.precision)
         self.fabric = _fabric(rank)
         objective = self.fabric.to_device(Objective.of(job, model))
         optimiser = make_optimiser(objective, job.optim, rank.precision)
@@ -128,6 +131,14 @@ class Learner:
         optimiser.zero_grad()
         self.steps_done += 1
         return StepResult(mean_loss, lr, not is_finite, votes)
+
+    def validate(self, validator: Validator) -> Validation:
+        """In float32, unless the frozen weights are held in bf16."""
+        with self.fabric.autocast() if self.frozen.rounded else nullcontext():
+            result = validator.validate(self.model)
+        # It has left every layer in training mode.
+        choose_trained_weights(self.model, self.job.trainer, self.steps_done)
+        return result
 
     def add_gradient(self, batch: MicroBatch, row_weight: float = 1) -> torch.Tensor:
         """The forward and backward pass of a micro-batch. Returns its weighted loss."""

@@ -75,6 +75,8 @@ def prepare(run: Run) -> Job:
     if continuation:
         settings["steps_before"] = continuation.steps_before
         optimiser_file, reason = continuation.optimiser_file(config.model.optim.name)
+        if config.trainer.lora_rank:
+            optimiser_file, reason = None, "with new low-rank weights, and a new optimiser"
         choices = [Choice("continue_from", continuation.earlier.label, reason), *choices]
         if optimiser_file:
             content["optimiser"] = continuation.earlier.digest(optimiser_file.name)

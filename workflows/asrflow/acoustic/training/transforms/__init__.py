@@ -13,6 +13,7 @@ from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.transforms.cpu import faster_on_cpu
 from asrflow.acoustic.training.transforms.distortion import distorting
 from asrflow.acoustic.training.transforms.gpu import features_without_waiting
+from asrflow.acoustic.training.transforms.low_rank import low_rank
 from asrflow.acoustic.training.transforms.norm import RunningNorms
 from asrflow.acoustic.training.transforms.runner import LayerRunner
 
@@ -25,12 +26,22 @@ class TransformSettings:
     distortion: float = 0
     feature_mean: float = 0
     recompute_activations: bool | Literal["auto"] = False
+    lora_rank: int = 0
+    freeze_layers: int = 0
+    seed: int = 0
 
     @classmethod
     def of(cls, job: TrainJob) -> Self:
         trainer = job.trainer
-        mean, recompute = trainer.feature_mean or 0, trainer.recompute_activations
-        return cls(trainer.fast_cpu_layers, job.augment.distortion, mean, recompute)
+        return cls(
+            fast_cpu_layers=trainer.fast_cpu_layers,
+            distortion=job.augment.distortion,
+            feature_mean=trainer.feature_mean or 0,
+            recompute_activations=trainer.recompute_activations,
+            lora_rank=trainer.lora_rank,
+            freeze_layers=trainer.freeze_layers,
+            seed=job.sampling_seed,
+        )
 
 
 class Transforms(NamedTuple):
@@ -53,6 +64,9 @@ def transformed(model: AcousticModel, settings: TransformSettings) -> Iterator[T
     if settings.distortion:
         masks = model.nemo.spec_augmentation
         transforms.append(distorting(masks, settings.distortion, settings.feature_mean))
+    if settings.lora_rank:
+        layers = model.layers[settings.freeze_layers :]
+        transforms.append(low_rank(layers, settings.lora_rank, settings.seed))
     with ExitStack() as stack:
         for transform in transforms:
             stack.enter_context(transform)
