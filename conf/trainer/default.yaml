@@ -10,6 +10,7 @@ trainer:
   freeze_layers: 0               # leave the subsampling and this many layers as they are
   lora_rank: auto                # train low-rank weights in place of the encoder's own; 0: none
   freeze_batch_norm: auto        # keep batch norm's statistics: true with init_from
+  compare_with_start: auto       # the starting model, or a blend with it, may be the final one
   interctc_weight: auto          # the share of the loss that comes from the middle layer
   feature_mean: null             # the usual value of features that are not normalised
   fast_cpu_layers: true          # false: a CPU trains through NeMo's own layers, as a GPU does

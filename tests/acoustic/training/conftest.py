@@ -47,7 +47,8 @@ def model_with(job_with):
 def toy(monkeypatch):
     """Has the real loop train two layers in place of NeMo's model, and invents the dev scores.
 
-    Each validation takes the next of `toy.errors`: of 9 words, or a pair for words and characters.
+    Each validation takes the next of `toy.errors`: of 9 words, a pair for words and characters,
+    or a list for the rows.
     `toy.nemo` is the newest network, and `model.nemo` a plain file of its weights.
     """
     import torch
@@ -73,9 +74,11 @@ def toy(monkeypatch):
 
     def validate(*_):
         errors = toy.errors.pop(0) if toy.errors else 5
+        by_row = [(each, each) for each in errors] if isinstance(errors, list) else []
+        errors = sum(errors) if by_row else errors
         words, characters = errors if isinstance(errors, tuple) else (errors, errors)
         counts = ErrorCounts(words, 9, character_errors=characters, characters=9)
-        return Validation(counts, rows=5, blank_rows=toy.blank_rows)
+        return Validation(counts, rows=5, blank_rows=toy.blank_rows, row_errors=by_row)
 
     monkeypatch.setattr(ctc, "build", build)
     monkeypatch.setattr(Validator, "validate", validate)

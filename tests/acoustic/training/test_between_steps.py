@@ -141,13 +141,41 @@ def test_blank_output_is_reported_with_what_to_change(job_with, toy, capfd):
 def test_the_final_model_is_the_average_only_where_that_wins(
     job_with, toy, errors_of_average, description, steps
 ):
-    toy.errors = [8, 2, 4, 6, 2, errors_of_average]
+    toy.errors = [8, 2, 4, 6, errors_of_average]
     job, seen = job_with(*FOUR_VALIDATIONS, "checkpoint.average_best=2"), []
     with before_each_step(lambda *_: seen.append(toy.nemo.head.weight.detach().clone())):
         assert description in result_of(job)["final_model"]
     final = final_weights(job)
     assert final["head.weight"].allclose(sum(seen[step] for step in steps) / len(steps))
     assert final["encoder.1.num_batches_tracked"].item() == 2, "counters are not averaged"
+
+
+@pytest.mark.parametrize(
+    ("tuned", "blends", "share", "description"),
+    [
+        ([0, 1, 1], [[1, 0, 2]], 0.5, "a blend of the starting model (50 %) and the best"),
+        ([0, 0, 1], [[1, 1, 2], [0, 1, 0]], 0.75, "a blend of the starting model (25 %)"),
+        ([0, 0, 1], [[1, 1, 2], [1, 1, 1]], 1, "the best checkpoint, of step 2"),
+        ([2, 2, 1], [[3, 1, 2], [3, 1, 2]], 1, "the best checkpoint, of step 2"),
+        ([2, 2, 3], [[2, 2, 1]], 0.5, "a blend"),
+        ([2, 2, 2], [[3, 2, 2], [2, 2, 2]], 0, "the starting model, unchanged"),
+    ],
+)
+def test_the_start_and_blends_with_it_are_candidates(
+    job_with, toy, tuned, blends, share, description
+):
+    worse = [3, 3, 3]
+    toy.errors = [[2, 2, 2], worse, tuned, worse, worse, *blends]
+    settings = ("trainer.compare_with_start=true", "checkpoint.average_best=1")
+    job, seen = job_with(*FOUR_VALIDATIONS, *settings), []
+    with before_each_step(lambda *_: seen.append(toy.nemo.head.weight.detach().clone())):
+        with signal_during(3), pytest.raises(Interrupted):
+            result_of(job)
+        metrics = result_of(job)
+    assert metrics["final_model"].startswith(description)
+    assert metrics["start_val_wer"] == 6 / 9
+    assert not toy.errors
+    assert final_weights(job)["head.weight"].allclose(seen[0].lerp(seen[2], share))
 
 
 @pytest.mark.parametrize(("by_cer", "step"), [(False, 3), (True, 2)])

@@ -94,6 +94,21 @@ def test_in_bf16_the_parent_keeps_its_exact_weights_but_for_a_low_rank_change(ad
         result_of(job)
 
 
+def test_a_blend_keeps_its_share_of_the_low_rank_change(adapting):
+    import torch
+
+    from asrflow.acoustic.training.final_weights import Weights
+
+    result_of(job := adapting("trainer.compare_with_start=true"))
+
+    def change(share):
+        found = Weights([3], share).read(RunFolder(job.run_folder))
+        layer = "encoder.layers.0.self_attn.linear_v"
+        return found[f"{layer}.lora_up"] @ found[f"{layer}.lora_down"]
+
+    torch.testing.assert_close(change(0.5), change(1) / 2, atol=1e-9, rtol=1e-5)
+
+
 @pytest.mark.parametrize("is_frozen", [True, False])
 def test_steps_that_learn_nothing_leave_the_parent_as_it_was(adapting, parent, is_frozen):
     settings = ("trainer.lora_rank=0", "optim.lr=1e-30", f"trainer.freeze_batch_norm={is_frozen}")

@@ -149,6 +149,7 @@ class TrainerSettings(Settings):
     freeze_encoder_steps: Count | Auto
     lora_rank: Count | Auto
     freeze_batch_norm: StrictBool | Auto
+    compare_with_start: StrictBool | Auto
     freeze_layers: Count
     interctc_weight: BelowOne | Auto
     feature_mean: Number | None

@@ -46,6 +46,7 @@ ADDED: dict[str, Json] = {
         "freeze_layers": 0,
         "lora_rank": 0,
         "freeze_batch_norm": False,
+        "compare_with_start": False,
         "interctc_weight": 0.0,
         "feature_mean": None,
         "fast_cpu_layers": True,

@@ -24,6 +24,8 @@ _FREE_WHEN_STREAMING = (
     "conv_context_size",
     "normalize",
 )
+# What `auto` comes to, unsaid, where no rule for a parent applies.
+_FROM_SCRATCH = {"lora_rank": 0, "freeze_batch_norm": False, "compare_with_start": False}
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def resolve_training(
     # A model that is made to stream has other activations than its parent.
     if parent and not start.earlier_steps and not (is_converted and _streams(config)):
         settle(Choice("trainer.freeze_batch_norm", True, "small batches would spoil the parent's"))
-    for name, plain in (("lora_rank", 0), ("freeze_batch_norm", False)):
+    if parent and not (start.has_new_head or start.is_new_language):
+        settle(Choice("trainer.compare_with_start", True, "the starting model knows this task"))
+    for name, plain in _FROM_SCRATCH.items():
         if raw["trainer"][name] == "auto":
             raw["trainer"][name] = plain
     seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 
 from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.model.transfer import transfer_encoder
@@ -86,7 +87,7 @@ def resume(saved: dict[str, Any], learner: Learner) -> RunState:
     restore_optimiser(learner.optimiser, saved["optimizer_states"][0])
     if saved["precision"]:
         learner.fabric.strategy.precision.load_state_dict(saved["precision"])
-    state = RunState(**saved["tally"])
+    state = TypeAdapter(RunState).validate_python(saved["tally"])
     saved.clear()
     return state
 
@@ -113,7 +114,7 @@ class Writer:
             "tally": asdict(state),
         }
         newest = self._folder.checkpoint(self._learner.steps_done)
-        self._write(partial(self._save_and_prune, best=state.best_steps), content, newest)
+        self._write(partial(self._save_and_prune, best=state.candidate_steps), content, newest)
 
     def best_weights(self) -> None:
         path = self._folder.best_weights(self._learner.steps_done)

@@ -42,6 +42,7 @@ class ResolvedTrainer(TrainerSettings, _Resolved):
     freeze_encoder_steps: int
     lora_rank: int
     freeze_batch_norm: bool
+    compare_with_start: bool
     interctc_weight: float
 
 

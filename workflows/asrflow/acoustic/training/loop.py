@@ -55,7 +55,8 @@ def train(job: TrainJob, stop: StopRequest) -> None:
                 restore_optimiser(
                     learner.optimiser, rank.from_first(partial(checkpoints.load, earlier))
                 )
-            state = checkpoints.resume(saved, learner) if saved else RunState()
+            fresh = RunState(owes_validation=job.trainer.compare_with_start)
+            state = checkpoints.resume(saved, learner) if saved else fresh
             _compile_where_it_pays(learner)
             dataset = StepDataset(job, index, sampler, rank, device_seconds)
             validator = Validator(job.dev_manifest, dataset, rank, device_seconds)
@@ -102,7 +103,7 @@ def _take_steps(
         state.count_validation(job, step, result)
         if reporter:
             reporter.validation(step, result)
-            if step in state.best_steps:
+            if step in state.candidate_steps:
                 writer.best_weights()
 
     with closing(checkpoints.Writer(learner)) as writer:

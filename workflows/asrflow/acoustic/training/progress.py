@@ -137,6 +137,8 @@ class Reporter:
             "resumed_from_step": self._first_step,
             "final_model": description,
         }
+        if start := state.start_result:
+            metrics |= {"start_val_wer": start.counts.wer, "start_val_cer": start.counts.cer}
         write_json(self._folder.result_file, metrics)
         self._is_finished = True
 

@@ -17,6 +17,9 @@ class RunState:
 
     best: list[tuple[list[int], int]] = field(default_factory=list)
     """The `Validation.sort_key` and the step of the best weights so far, best first."""
+    best_result: Validation | None = None
+    start_result: Validation | None = None
+    """That of step 0, where the starting model is a candidate for the final weights."""
     validations_since_best: int = 0
     val_wer: float | None = None
     skipped_steps: int = 0
@@ -34,6 +37,11 @@ class RunState:
     @property
     def best_steps(self) -> list[int]:
         return [step for _, step in self.best]
+
+    @property
+    def candidate_steps(self) -> list[int]:
+        """Those whose weights the end of the run may need."""
+        return [0, *self.best_steps]
 
     def is_finished(self, job: TrainJob, steps_done: int) -> bool:
         patience = job.trainer.early_stopping_patience
@@ -58,6 +66,10 @@ class RunState:
             )
 
     def count_validation(self, job: TrainJob, step: int, result: Validation) -> None:
+        self.val_wer, self.owes_validation = result.counts.wer, False
+        if step == 0:
+            self.start_result = result
+            return
         errors = result.sort_key(job.select_by_cer)
         # No patience is spent during the warm-up, or while the model prints nothing.
         is_starting = step <= job.optim.sched.warmup_steps or result.blank_rows == result.rows
@@ -65,6 +77,7 @@ class RunState:
         self.validations_since_best += 1
         if is_best or is_starting:
             self.validations_since_best = 0
-        self.val_wer, self.owes_validation = result.counts.wer, False
         candidates = sorted([*self.best, (errors, step)], key=lambda best: (best[0], -best[1]))
         self.best = candidates[: job.checkpoint.average_best]
+        if self.best_steps[0] == step:
+            self.best_result = result

@@ -1,6 +1,6 @@
 """Scoring the dev set during training, each row once whatever the number of ranks."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.memory import is_out_of_gpu_memory
 from asrflow.base.console import warn
 from asrflow.io.rows import read_rows
-from asrflow.scoring.errors import ErrorCounts, count_errors
+from asrflow.scoring.errors import ErrorCounts, count_errors, count_rows, total
 from asrflow.scoring.writing import Rewriter
 
 _TRAINING_ROWS = 16
@@ -26,6 +26,8 @@ class Validation:
     blank_rows: int
     train_cer: float | None = None
     """On a few training rows, to tell a model that has not learnt from one that has by heart."""
+    row_errors: list[tuple[int, int]] = field(default_factory=list)
+    """In words and in characters, to compare two models row by row."""
 
     def sort_key(self, by_cer: bool) -> list[int]:
         """Lower is better. The other kind of error breaks ties."""
@@ -39,6 +41,7 @@ class Validator:
         self._rewrite = Rewriter(training.text, has_learnt=True) if training.text else None
         self._in_chunks = False
         rows = sorted(read_rows(manifest), key=lambda row: -row.duration)
+        self._row_count = len(rows)
         self._rows = rows[rank.index :: rank.world_size]
         self._trained_on = list(training.spread_rows(_TRAINING_ROWS)) if rank.is_first else []
 
@@ -53,9 +56,18 @@ class Validator:
         blank = sum(not text.strip() for text in hypotheses)
         if self._rewrite:
             hypotheses = self._rewrite(self._rows, hypotheses)
-        mine = [len(references), blank, *astuple(count_errors(references, hypotheses))]
-        rows, blank_rows, *counts = map(int, self._rank.sum_over_ranks(mine))
-        return Validation(ErrorCounts(*counts), rows, blank_rows, train_cer)
+        mine, summed = count_rows(references, hypotheses), self._rank.sum_over_ranks
+        blank_rows, *counts = map(int, summed([blank, *astuple(total(mine))]))
+        words = self._of_all_ranks([row.errors for row in mine])
+        characters = self._of_all_ranks([row.character_errors for row in mine])
+        by_row = [*zip(words, characters, strict=True)]
+        return Validation(ErrorCounts(*counts), self._row_count, blank_rows, train_cer, by_row)
+
+    def _of_all_ranks(self, mine: list[int]) -> list[int]:
+        """From a number for each of this rank's rows, to one for each of dev's."""
+        spread = [0.0] * self._row_count
+        spread[self._rank.index :: self._rank.world_size] = mine
+        return [*map(int, self._rank.sum_over_ranks(spread))]
 
     def _hypotheses(self, recogniser: Recogniser, advance: OnProgress) -> list[str]:
         """The probe has tried training's rows, and a dev row may be several times as long."""

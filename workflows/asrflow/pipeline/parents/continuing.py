@@ -119,6 +119,7 @@ def _start_anew(
     values["model"] |= {name: unsized[name] for name in ("size", "encoder", "preprocessor")}
     values["trainer"] |= dict.fromkeys(("max_steps", "val_check_interval"), "auto")
     values["trainer"] |= {"freeze_encoder_steps": "auto", "max_epochs": None}
+    values["trainer"]["compare_with_start"] = "auto"
     values["augment"]["unmasked_steps"] = "auto"
     optim = values["model"]["optim"]
     optim["lr"] = optim["sched"]["warmup_steps"] = "auto"

@@ -16,6 +16,11 @@ def low_rank_weights(encoder: nn.Module) -> list[nn.Parameter]:
     return [weight for name, weight in encoder.named_parameters() if ".lora_" in name]
 
 
+def is_down_projection(name: str) -> bool:
+    """Its fellow starts at zero."""
+    return name.endswith(".lora_down")
+
+
 @contextmanager
 def low_rank(layers: Sequence[nn.Module], rank: int, seed: int) -> Iterator[None]:
     """They start as no change, and end merged into the matrices."""
