@@ -2,6 +2,7 @@ language: null            # a code such as de or pt-BR
 unicode_form: NFC
 unify_letters: true       # one encoding for each letter: ligatures, widths, and by `language` more
 lower_case: auto          # true, unless the model in init_from and the corpus both have capitals
+lower_all_caps: false     # where case stays, lower a transcript that is all in capitals
 remove_punctuation: auto  # true, but for the marks that both have; apostrophes inside words stay
 keep_characters: ""       # punctuation that stays too, such as "-"
 remove_tags: true         # [noise], <unk>; not those whose brackets are in keep_characters

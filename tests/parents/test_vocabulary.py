@@ -71,6 +71,12 @@ def test_a_language_that_is_declared_decides(tokenizer, parent):
     )
 
 
+def test_a_parent_of_many_languages_keeps_its_pieces_for_each(tokenizer, parent):
+    v3 = parent(demo_texts(), name="parakeet-tdt-0.6b-v3.nemo")
+    assert tokenizer(v3, "text=de")[0] == "keep"
+    assert tokenizer(v3, "text.language=lb")[:2] == ("replace", "lb is not among its 25 languages")
+
+
 def test_only_a_new_language_is_learnt_at_the_full_rate(workspace, parent):
     def rate(*words):
         return frozen_job(workspace, *words).optim.lr
@@ -116,22 +122,32 @@ def test_wishes_that_cannot_be_met_are_refused(cli, workspace, parent):
         assert (result.status, message in result.err) == (2, True)
 
 
+CASED = "Ja, gut. Wo? U-Bahn 0123456789"
+
+
 @pytest.mark.parametrize(
-    ("parents_text", "corpus_text", "more", "expected"),
+    ("parents_text", "sources", "more", "expected"),
     [
-        ("Ja, gut. Wo?", "„Guten Tag“, sagt Eva (leise).", [], "Guten Tag, sagt Eva leise."),
-        ("Ja, gut. Wo?", "Guten Tag, Eva.", ["text.lower_case=true"], "guten tag, eva."),
-        ("Ja, gut. Wo?", "GUTEN TAG EVA", [], "guten tag eva"),
-        ("ja gut wo", "Guten Tag, Eva.", [], "guten tag eva"),
+        (CASED, ["„Guten Tag“, sagt Eva (leise)."], [], ["Guten Tag, sagt Eva leise."]),
+        (CASED, ["Guten Tag, Eva."], ["text.lower_case=true"], ["guten tag, eva."]),
+        (CASED, ["GUTEN TAG EVA"], [], ["guten tag eva"]),
+        ("ja gut wo", ["Guten Tag, Eva."], [], ["guten tag eva"]),
+        (CASED, ["Tag, Eva.", "gut so", "GO ON"], [], ["Tag, Eva.", "gut so", "go on"]),
+        (CASED, ["Die U-Bahn 12."], ["text=de"], ["Die U-Bahn 12."]),
+        ("Ja, gut. Wo?", ["Die U-Bahn 12."], ["text=de"], ["Die U Bahn zwölf."]),
+        (CASED, ["Добрый день, Ева."], [], ["добрый день ева"]),
     ],
 )
-def test_case_and_marks_stay_if_both_have_them(
-    cli, parent, few_clips, tmp_path, parents_text, corpus_text, more, expected
+def test_case_marks_and_digits_stay_if_both_have_them(
+    cli, parent, few_clips, tmp_path, parents_text, sources, more, expected
 ):
-    clips = (str(few_clips.folder / f"clips/train{number}.wav") for number in range(4))
-    lines = (json.dumps({"audio_filepath": clip, "text": corpus_text}) + "\n" for clip in clips)
-    (tmp_path / "train.json").write_text("".join(lines))
-    words = (f"root={tmp_path}", f"corpus.train={tmp_path}/train.json", *more)
+    for index, text in enumerate(sources):
+        numbers = range(6)[index :: len(sources)]
+        clips = (str(few_clips.folder / f"clips/train{number}.wav") for number in numbers)
+        lines = (json.dumps({"audio_filepath": clip, "text": text}) + "\n" for clip in clips)
+        (tmp_path / f"{index}.json").write_text("".join(lines))
+    listed = ",".join(f"{tmp_path}/{index}.json" for index in range(len(sources)))
+    words = (f"root={tmp_path}", f"corpus.train=[{listed}]", *more)
     merge = cli("merge", "--json", *words, parent([parents_text, *ENGLISH])).json["merge"]
     [manifest] = Path(merge["path"]).glob("train*.json")
-    assert {row["text"] for row in read_json_lines(manifest)} == {expected}
+    assert {row["text"] for row in read_json_lines(manifest)} == set(expected)

@@ -13,11 +13,11 @@ def test_output_rows_are_kept_or_spelled():
     from asrflow.acoustic.model.transfer import PieceRows
 
     parent = SimpleNamespace(pieces=["▁", "a", "b", "▁a"], tokenizer_type="bpe")
-    rows = PieceRows(parent, SimpleNamespace(pieces=["b", "▁ab", "x"], is_wordpiece=False))
+    rows = PieceRows(parent, SimpleNamespace(pieces=["b", "▁ab", "x", "Ä"], is_wordpiece=False))
     old = torch.tensor([1.0, 2, 3, 6, 9])
-    assert rows.of(old[:, None]).flatten().tolist() == [3, 4.5, 3, 9]
-    assert rows.of(old).tolist() == [3, 2.5, 1, 9]
-    assert "1 of 3 pieces keep" in rows.describe()
+    assert rows.of(old[:, None]).flatten().tolist() == [3, 4.5, 3, 2, 9]
+    assert rows.of(old).tolist() == [3, 2.5, 1, 0, 9]
+    assert "1 of 4 pieces keep" in rows.describe()
 
 
 def test_wer_survives_a_changed_vocabulary(capfd, trained, trained_copy):

@@ -28,6 +28,7 @@ ADDED: dict[str, Json] = {
     "corpus": {"test_fraction": 0.0, "test_max_hours": 5.0},
     "source": {"tiers": None},
     "text": {
+        "lower_all_caps": False,
         "unify_letters": False,
         "remove_tags": False,
         "preset_replacements": [],

@@ -9,7 +9,7 @@ import regex
 from asrflow.io.rows import Row
 from asrflow.scoring.errors import count_row
 from asrflow.text.normalise import Normaliser
-from asrflow.text.punctuation import SENTENCE_MARKS
+from asrflow.text.punctuation import without_marks
 from asrflow.text.scripts import is_unspaced
 from asrflow.text.settings import TextSettings
 
@@ -27,7 +27,7 @@ class Rewriter:
         # A user's rule may match its own result.
         learnt = settings.model_copy(update={"replacements": [], "regex_replacements": []})
         self._normalise = Normaliser(learnt if has_learnt else settings)
-        others = "".join(kept for kept in settings.keep_characters if kept not in SENTENCE_MARKS)
+        others = without_marks(settings.keep_characters)
         unmarked = {"remove_punctuation": True, "keep_characters": others}
         self._folds = (
             Normaliser(learnt.model_copy(update={"lower_case": True})),

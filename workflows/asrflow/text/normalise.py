@@ -10,7 +10,7 @@ from operator import methodcaller
 import regex
 
 from asrflow.text.letters import MARK_UNIFIERS, letter_unifier
-from asrflow.text.punctuation import SENTENCE_MARKS, PunctuationRemover
+from asrflow.text.punctuation import PunctuationRemover, without_marks
 from asrflow.text.scripts import CJK, base_language
 from asrflow.text.settings import TextSettings
 from asrflow.text.tags import TagRemover
@@ -66,7 +66,7 @@ class Normaliser:
             has_unspelt = bool(_HAS_NUMERAL(text))
         for rule in self._preset_rules:
             text = rule(text)
-        if settings.lower_case:
+        if settings.lower_case or (settings.lower_all_caps and text.isupper()):
             text = (text.replace("I", "ı") if self._has_dotless_i else text).replace("İ", "i")
             text = text.lower()
         if settings.remove_punctuation:
@@ -119,7 +119,7 @@ def same_letters(settings: TextSettings) -> Callable[[str], str]:
 
 def plain_normaliser(settings: TextSettings) -> Normaliser | None:
     """It takes case and punctuation out of normalised text. None if these settings leave none."""
-    others = "".join(kept for kept in settings.keep_characters if kept not in SENTENCE_MARKS)
+    others = without_marks(settings.keep_characters)
     if settings.lower_case and settings.remove_punctuation and others == settings.keep_characters:
         return None
     rules = ("replacements", "regex_replacements")

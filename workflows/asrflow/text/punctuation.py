@@ -20,6 +20,12 @@ _STARTS_NUMBER = regex.compile(r"(?:(?<![^\s(\"“„«])[-–.]|−)(?=\p{Sc}?\
 _ENDS_ORDINAL = regex.compile(r"(?<=(?<!\S)\d{1,3})\.\s\p{L}")
 
 
+def without_marks(kept_characters: str) -> str:
+    """What stays in text with no punctuation. Beside sentence marks, a hyphen counts as one."""
+    marks = SENTENCE_MARKS + "-" * any(mark in kept_characters for mark in SENTENCE_MARKS)
+    return "".join(kept for kept in kept_characters if kept not in marks)
+
+
 class PunctuationRemover:
     def __init__(self, kept_characters: str, language: str | None) -> None:
         kept = "".join(f"\\U{ord(character):08x}" for character in kept_characters + _SPOKEN)

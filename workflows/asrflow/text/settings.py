@@ -16,6 +16,7 @@ class TextSettings(Settings):
     unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"]
     unify_letters: StrictBool
     lower_case: StrictBool | Auto
+    lower_all_caps: StrictBool
     remove_punctuation: StrictBool | Auto
     keep_characters: str
     remove_tags: StrictBool

@@ -1,5 +1,6 @@
 """Starting from another model's weights, whatever its kind and its vocabulary."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -90,12 +91,17 @@ def spellings(pieces: Sequence[str], is_wordpiece: bool) -> list[str]:
 
 
 def _parts(piece: str, known: dict[str, int]) -> list[int]:
-    """The known pieces that spell `piece`, longest first; characters they lack are passed over."""
+    """The known pieces that spell `piece`, longest first.
+
+    A letter that they lack counts as that without its case and accent, or else is passed over.
+    """
     parts = []
     while piece:
         size = next((n for n in range(len(piece), 0, -1) if piece[:n] in known), 0)
         if size:
             parts.append(known[piece[:size]])
+        elif (plain := unicodedata.normalize("NFD", piece[0].casefold())[0]) in known:
+            parts.append(known[plain])
         piece = piece[size or 1 :]
     return parts
 

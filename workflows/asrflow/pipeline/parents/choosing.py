@@ -15,6 +15,7 @@ from asrflow.config.compose import with_demo
 from asrflow.config.schema import Config
 from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.decoding.models import open_model
+from asrflow.pipeline.parents.parent import PARENTS
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.sources import merge_job
 from asrflow.scoring.errors import count_errors
@@ -23,13 +24,6 @@ from asrflow.store.artifact import Job
 from asrflow.store.store import Store
 from asrflow.text.scripts import base_language
 
-# With the languages that their cards list.
-PARENTS = {
-    "nvidia/parakeet-tdt-0.6b-v3": (
-        "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
-    ),
-    "nvidia/parakeet-ctc-0.6b": "en",
-}
 _SAMPLE_SECONDS = 300
 _WER_OF_A_FOREIGN_LANGUAGE = 0.85
 

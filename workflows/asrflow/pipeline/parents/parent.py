@@ -27,6 +27,13 @@ from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 from asrflow.text.scripts import base_language
 
+# With the languages that their cards list.
+PARENTS = {
+    "nvidia/parakeet-tdt-0.6b-v3": (
+        "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+    ),
+    "nvidia/parakeet-ctc-0.6b": "en",
+}
 _LANGUAGE_IN_NAME = re.compile(r"(?:^|--)stt_([a-z]{2})_")
 _COUNTRY_FOR_LANGUAGE = {"by": "be", "ua": "uk", "kz": "kk"}
 
@@ -71,13 +78,28 @@ class Parent:
     def inputs(self) -> dict[str, Artifact]:
         return {"init_from": self.artifact} if self.artifact else {}
 
-    def language(self, store: Store) -> str:
-        """As its record or NVIDIA's name for it declares; empty if neither does."""
+    def languages(self, store: Store) -> set[str]:
+        """As its record or NVIDIA's name for it declares; none if neither does."""
         found = (store, self.artifact) if self.artifact else _origin(store, self.path, self.digest)
-        if found:
-            return base_language(found[1].config["text"]["language"])
-        named = _LANGUAGE_IN_NAME.search(self.path.name)
-        return _COUNTRY_FOR_LANGUAGE.get(named[1], named[1]) if named else ""
+        if not found:
+            return _published_languages(self.path.stem)
+        own, train = found
+        if not (language := base_language(train.config["text"]["language"])):
+            return set()
+        # With its parent's tokenizer, a tuned model has its parent's languages too.
+        if any((c.key, c.value) == ("tokenizer.from_parent", "replace") for c in train.choices):
+            return {language}
+        if earlier := own.peek_input(train, "init_from"):
+            return {language} | Parent.of(earlier).languages(own)
+        file = _file_as_recorded(own, train)
+        return {language} | _published_languages(file.stem if file else "")
+
+
+def _published_languages(name: str) -> set[str]:
+    if named := _LANGUAGE_IN_NAME.search(name):
+        return {_COUNTRY_FOR_LANGUAGE.get(named[1], named[1])}
+    listed = (known for ref, known in PARENTS.items() if name.endswith(ref.rpartition("/")[2]))
+    return set(next(listed, "").split())
 
 
 def with_absolute_parent(config: Config) -> Config:

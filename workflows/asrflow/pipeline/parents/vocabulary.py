@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -21,8 +22,10 @@ from asrflow.config.recipe import CorpusFacts, choose_vocab_size
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.io.rows import SAMPLE_RATE, merged_manifest
 from asrflow.pipeline.parents.parent import Parent
+from asrflow.pipeline.parents.writing import MOST_MISSING
 from asrflow.pipeline.run import Run
 from asrflow.store.artifact import Artifact
+from asrflow.text.punctuation import SENTENCE_MARKS
 from asrflow.text.scripts import base_language
 from asrflow.tokenizer.ctc_length import encoder_frames
 from asrflow.tokenizer.extending import extended, missing_characters
@@ -37,13 +40,13 @@ from asrflow.tokenizer.settings import TokenizerSettings
 
 SETTING = "tokenizer.from_parent"
 _SAMPLED_ROWS = 2000
-_MOST_MISSING = 0.1  # more than accents or capitals come to
 _MOST_UNALIGNABLE = 0.01
 _MOST_UNUSED_PIECES = 0.25
 # In its own language, a piece grows by about this many characters when the vocabulary doubles.
 _CHARACTERS_A_DOUBLING = 0.42
 # Of that growth, English and German tokenizers keep under 0.6 in each other's language.
 _LEAST_OF_USUAL_GROWTH = 0.6
+_MARKS = re.compile(f"[{SENTENCE_MARKS}]")
 
 
 @dataclass(frozen=True)
@@ -115,8 +118,10 @@ def _reason_before_fit(run: Run, parent: Parent, has_one: bool) -> str | None:
 
 def _other_language(run: Run, parent: Parent) -> str | None:
     ours = base_language(run.config.text.language)
-    if ours and (theirs := parent.language(run.store)) not in ("", ours):
-        return f"its language is {theirs}, and this corpus's is {ours}"
+    if ours and (theirs := parent.languages(run.store)) and ours not in theirs:
+        if len(theirs) > 1:
+            return f"{ours} is not among its {len(theirs)} languages"
+        return f"its language is {min(theirs)}, and this corpus's is {ours}"
     return None
 
 
@@ -137,7 +142,7 @@ def _by_fit(run: Run, parent: Parent, merge: Artifact) -> Inheritance:
         choice = Choice(SETTING, "keep", f"as asked, though it lacks {lacks}")
     elif missing:
         share = sum(missing.values()) / max(1, counts.total())
-        if wish == "auto" and share > _MOST_MISSING:
+        if wish == "auto" and share > MOST_MISSING:
             reason = f"it lacks {format_rate(share)} of the characters: {lacks}"
             return _replaced(reason, seems_foreign=True)
         tokenizer = _loaded(files := extended(files, [*missing]))
@@ -151,12 +156,15 @@ def _misfit(
     run: Run, tokenizer: Tokenizer, rows: Sequence[dict[str, Any]], facts: CorpusFacts
 ) -> Inheritance | None:
     encoded, size = [tokenizer.encode(row["text"]) for row in rows], len(tokenizer.pieces)
-    length = sum(len(row["text"]) + 1 for row in rows) / max(1, sum(map(len, encoded)))
+    # Capitals and marks shorten the pieces in any language.
+    words = [_MARKS.sub("", row["text"]) for row in rows]
+    tokens = sum(min(len(tokenizer.encode(form)) for form in {w, w.lower()}) for w in words)
+    length = sum(len(text) + 1 for text in words) / max(1, tokens)
     ordinary = {n: p for n, p in enumerate(tokenizer.pieces) if n not in tokenizer.special_ids}
     alphabet = sum(len(piece.removeprefix(CONTINUATION)) == 1 for piece in ordinary.values())
     growth = _CHARACTERS_A_DOUBLING * math.log2(len(ordinary) / max(1, alphabet))
     # If both languages are declared, they are the same by now.
-    may_be_foreign = not (run.config.text.language and run.parent.language(run.store))
+    may_be_foreign = not (run.config.text.language and run.parent.languages(run.store))
     if may_be_foreign and length - 1 < _LEAST_OF_USUAL_GROWTH * growth:
         return _replaced(
             f"it seems made for another language, with {length:.2f} characters a piece here where "
