@@ -9,7 +9,7 @@ from asrflow.base.files import read_json, read_json_lines
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.stages.evaluate import prepare
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
-from asrflow.pipeline.work import Work
+from asrflow.pipeline.work import Work, run_to_transcribe
 from tests.support.scoring import make_models_misspell, rows_of, write_manifest
 
 RIVA = ("decoding=riva", "decoding.lm_weight=[0.5,1]", "decoding.insertion_bonus=0")
@@ -22,6 +22,10 @@ def sets(trained, trained_copy, tmp_path):
     for split in ("dev", "test"):
         write_manifest(tmp_path / f"{split}.json", rows_of(trained, split, 3))
     return [f"root={trained_copy}", *(f"corpus.{s}={tmp_path / s}.json" for s in ("dev", "test"))]
+
+
+def transcribing(*overrides):
+    return run_to_transcribe(compose_config(overrides), overrides, "latest")
 
 
 def run_of(targets, *overrides):
@@ -50,7 +54,7 @@ def test_rivas_decoder_is_tuned_scored_and_remembered(cli, trained, sets, tmp_pa
         times = [time for word in file["words"] for time in (word["start"], word["end"])]
         assert times == sorted(times)
     assert run_of(("export",), *sets).need("evaluate").key == stage["key"]
-    assert not run_of((), sets[0], "decoding=greedy").config.lm.text
+    assert not transcribing(sets[0], "decoding=greedy").config.lm.text
 
 
 @pytest.mark.slow
@@ -63,13 +67,13 @@ def test_what_is_typed_or_edited_wins_over_the_remembered_lm(
         (text := tmp_path / f"{name}.txt").write_text(f"Ein {name}.")
         lms[name] = cli("evaluate", *sets, *NEMO, f"lm.text={text}", "--json").json["lm"]["key"]
     assert cli("evaluate", *sets).status == 0
-    run = run_of((), root)
+    run = transcribing(root)
     assert (run.need("lm").key, run.config.decoding.is_tuned) == (lms["first"], False)
     assert run_of(("evaluate",), root, "decoding=beam_lm").config.lm.text == []
 
-    run = run_of((), root, "decoding=riva")
+    run = transcribing(root, "decoding=riva")
     assert (run.need("lm").key, run.config.decoding.beam_sizes[0]) == (lms["first"], 64)
-    run = run_of((), root, "decoding.lm_weight=3")
+    run = transcribing(root, "decoding.lm_weight=3")
     assert (run.config.decoding.strategy, run.config.decoding.lm_weight) == ("beam_lm", [3])
     run = run_of(("export",), *sets, "lm.arpa=own.arpa")
     assert (run.results.get("lm"), run.config.lm.text) == (None, [])
@@ -78,11 +82,11 @@ def test_what_is_typed_or_edited_wins_over_the_remembered_lm(
     assert (run.results.get("lm"), len(run.config.lm.text)) == (None, 1)
 
     shutil.rmtree(trained_copy / "cache")
-    assert run_of((), root).need("lm").key == lms["first"]
+    assert transcribing(root).need("lm").key == lms["first"]
     (trained_copy / "conf").mkdir()
     edit = f"# @package _global_\nlm:\n  text: [{tmp_path / 'second.txt'}]\n"
     (trained_copy / "conf" / "workspace.yaml").write_text(edit)
-    assert run_of((), *sets).need("lm").key == lms["second"]
+    assert transcribing(*sets).need("lm").key == lms["second"]
 
 
 @pytest.mark.slow
@@ -98,7 +102,7 @@ def test_only_the_best_decoder_that_betters_greedy_is_remembered(cli, sets, monk
         return dev["errors"] / dev["greedy"]["errors"], result.err
 
     def remembered():
-        decoding = run_of((), sets[0]).config.decoding
+        decoding = transcribing(sets[0]).config.decoding
         return decoding.uses_lm and decoding.lm_weight
 
     share, said = evaluate(0, 30)
@@ -121,7 +125,7 @@ def test_an_export_gets_offline_and_streaming_scores_on_the_same_rows(cli, sets)
     assert (offline["test"]["rows"], part["rows_in_set"], part["rows"]) == (3, 3, 1)
     assert part["words"] == part["offline"]["words"] == part["greedy"]["words"]
     assert part["cer"] < 0.2
-    assert not run_of((), sets[0]).config.decoding.uses_lm
+    assert not transcribing(sets[0]).config.decoding.uses_lm
     assert cli("report", found["streaming"].label, sets[0]).status == 0
     assert cli("reproduce", found["streaming"].label, sets[0]).status == 0
     unlike = cli("diff", found["offline"].label, found["streaming"].label, sets[0]).err

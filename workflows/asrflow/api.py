@@ -33,7 +33,7 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.text_preview import preview_text
 from asrflow.pipeline.transcribe import transcribe
 from asrflow.pipeline.unfinished import snapshot
-from asrflow.pipeline.work import WHOLE_RUN, Work
+from asrflow.pipeline.work import WHOLE_RUN, Work, run_to_transcribe
 from asrflow.scoring.files import score_files
 from asrflow.slurm.requeue import complete_here, resume_here
 from asrflow.slurm.status import run_statuses
@@ -132,8 +132,7 @@ class Workspace:
     ) -> Json:
         """`words` are audio files, folders and manifests, with any overrides among them."""
         paths, overrides = files_and_overrides(words)
-        asked = self.config(*overrides)
-        run = Work((), tuple(overrides), _ref(model)).new_run(asked)
+        run = run_to_transcribe(self.config(*overrides), overrides, _ref(model))
         return transcribe(
             run,
             paths,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from asrflow.base.bundle import CONF_DIR
 from asrflow.base.errors import UserError
@@ -18,6 +19,7 @@ from asrflow.pipeline.parents.worse import why_withheld
 from asrflow.pipeline.pinned import pinned_config
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import NotBuilt, Run, StageResult
+from asrflow.store.artifact import Artifact
 from asrflow.store.refs import LATEST
 from asrflow.store.store import Store
 
@@ -54,10 +56,8 @@ class Work:
         return any(stage_named(target).reads_audio for target in self.targets)
 
     def model(self, store: Store) -> TrainedModel:
-        model = TrainedModel.named(store, self.ref or LATEST, "--from ")
-        if self.ref == LATEST and model.artifact and (why := why_withheld(store, model.artifact)):
-            raise UserError(why)
-        if model.path.is_dir() and not all(stage_named(t).reads_audio for t in self.targets):
+        model = _model_from(store, self.ref or LATEST)
+        if model.path.is_dir() and not self.reads_audio:
             raise UserError(
                 f"--from {self.ref} is a model that only transformers can run, so only align, "
                 "label, audit and transcribe take it. Name a NeMo model or a Parakeet."
@@ -78,13 +78,7 @@ class Work:
         if all(stage_named(target).uses_last_lm for target in self.targets):
             scores = "evaluate" in stages_towards(self.targets, config)
             config, lm = with_last_lm(store, model, config, asked, keys, scores)
-        # A name that has moved on to a newer model stays with it, unless it is asked for.
-        named = store.names().get(config.name, {}).get("train")
-        gives_name = "name" in keys or bool(model.artifact and model.artifact.key == named)
-        run = Run(config, model, builds=builds, gives_name=gives_name, force=self.force)
-        if lm:
-            run.results["lm"] = StageResult(lm)
-        return run
+        return _run_from(model, config, lm, keys, builds=builds, force=self.force)
 
     def shown_config(self, asked: Config) -> Config:
         """That of its run, as far as it can be told without downloading a parent."""
@@ -107,3 +101,31 @@ class Work:
     def load(cls, folder: Path) -> "Work":
         work = read_json(folder / _WORK_FILE)
         return cls(tuple(work["targets"]), tuple(work["overrides"]), work["from"], work["force"])
+
+
+def run_to_transcribe(asked: Config, overrides: Sequence[str], ref: str) -> Run:
+    """For `transcribe`, which is no stage: the model, its config and its last LM."""
+    store, keys = Store(asked.root), [override_key(word) for word in overrides]
+    model = _model_from(store, ref)
+    config = pinned_config(model, asked, keys, ())
+    config, lm = with_last_lm(store, model, config, asked, keys, scores=False)
+    return _run_from(model, config, lm, keys)
+
+
+def _model_from(store: Store, ref: str) -> TrainedModel:
+    model = TrainedModel.named(store, ref, "--from ")
+    if ref == LATEST and model.artifact and (why := why_withheld(store, model.artifact)):
+        raise UserError(why)
+    return model
+
+
+def _run_from(
+    model: TrainedModel, config: Config, lm: Artifact | None, keys: Sequence[str], **how: Any
+) -> Run:
+    # A name that has moved on to a newer model stays with it, unless it is asked for.
+    named = Store(config.root).names().get(config.name, {}).get("train")
+    gives_name = "name" in keys or bool(model.artifact and model.artifact.key == named)
+    run = Run(config, model, gives_name=gives_name, **how)
+    if lm:
+        run.results["lm"] = StageResult(lm)
+    return run

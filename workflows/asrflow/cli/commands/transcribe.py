@@ -19,7 +19,7 @@ from asrflow.pipeline.transcribe import (
     transcribe,
     written_form_for,
 )
-from asrflow.pipeline.work import Work
+from asrflow.pipeline.work import run_to_transcribe
 from asrflow.text.subtitles import Word, join_texts, within
 
 _PIPE = "-"
@@ -62,7 +62,7 @@ def transcribe_command(arguments: argparse.Namespace) -> Outcome:
         _check_pipe(arguments, paths)
     elif arguments.raw_rate is not None:
         raise UserError("--raw-rate is for audio from a pipe. Give - in place of the files.")
-    run = Work((), tuple(overrides), arguments.ref).new_run(asked)
+    run = run_to_transcribe(asked, overrides, arguments.ref)
     if is_piped:
         return _transcribe_pipe(run, arguments)
 
