@@ -59,7 +59,7 @@ def status(cli, job):
 
 def test_a_submitted_job_trains_on_two_nodes_and_outlives_its_time(cli, monkeypatch, tmp_path):
     notes = watch(monkeypatch, tmp_path / "notes", hold_at=9)
-    job = small_job(tmp_path / "a b", "trainer.num_nodes=2")
+    job = small_job(tmp_path / "a b", "trainer.num_nodes=2", "trainer.devices=1")
     # Slurm deals out the GPUs that its nodes claim, but torch could not use them.
     on_cpu = QueuedRun.with_accelerator
     monkeypatch.setattr(QueuedRun, "with_accelerator", lambda queued, _: on_cpu(queued, "cpu"))
