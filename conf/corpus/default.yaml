@@ -1,5 +1,5 @@
-# Each is a path, {path, format, name, weight, audio_root, encoding, tiers}, {ref: REF}, or a list.
-# With none of the three, the demo is used. With no dev set, one is cut from train.
+# Each is a path, {path, format, name, weight, audio_root, encoding, tiers, text}, {ref: REF},
+# or a list. With none of the three, the demo is used. With no dev set, one is cut from train.
 train: null
 dev: null
 test: null

@@ -5,9 +5,15 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.text_preview import preview_text
-from asrflow.text.preview import Change, UnspeltToken, preview
+from asrflow.text import preview as previews
+from asrflow.text.normalise import Normaliser
+from asrflow.text.preview import Change, UnspeltToken
 from tests.support.corpora import write_lines
 from tests.text.normalisers import settings
+
+
+def preview(sentences, text, top):
+    return previews.preview([(s, Normaliser(text)(s)) for s in sentences if s.strip()], text, top)
 
 
 def test_changes_are_counted_apart_from_case_and_punctuation():

@@ -26,7 +26,7 @@ ADDED: dict[str, Json] = {
         "audit": {"paths": [], "min_score": "auto", "corrections": [], "page_rows": 50},
     },
     "corpus": {"test_fraction": 0.0, "test_max_hours": 5.0},
-    "source": {"tiers": None},
+    "source": {"tiers": None, "text": None},
     "text": {
         "lower_all_caps": False,
         "unify_letters": False,
@@ -71,6 +71,7 @@ ADDED: dict[str, Json] = {
 }
 # Before there was `auto`, these stood in every config, chosen or not.
 _UNCHOSEN_FLASHLIGHT = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}
+_UNCHOSEN_SEARCH = (("beam_size", 16), ("boost_weight", 1.0))
 # The `en` preset had these among the user's rules. The number speller reads money better.
 _MONEY_RULES = [
     [sign + r"(\d+(?:[.,]\d+)*(?: [mb]illion)?)", rf"\1 {name}"]
@@ -80,7 +81,10 @@ _MONEY_RULES = [
 
 def record(stored: Json) -> Json:
     """An artifact's `artifact.json`."""
-    return stored | {"format_version": FORMAT_VERSION, "config": config(stored["config"])}
+    values = config(stored["config"])
+    if stored["format_version"] < FORMAT_VERSION and (decoding := values.get("decoding")):
+        decoding |= {name: "auto" for name, old in _UNCHOSEN_SEARCH if decoding[name] == old}
+    return stored | {"format_version": FORMAT_VERSION, "config": values}
 
 
 def config(stored: Json) -> Json:

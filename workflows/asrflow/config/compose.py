@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from yaml import YAMLError
 
 from asrflow.base.bundle import CONF_DIR, DEMO_DIR
 from asrflow.base.errors import UserError
-from asrflow.base.settings import dotted_items
+from asrflow.base.settings import as_list, dotted_items
 from asrflow.config.overrides import override_key, quote_overrides
 from asrflow.config.recipe import SIZES
 from asrflow.config.schema import Config, suggest, typed_config
@@ -137,6 +138,7 @@ def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
     # A record holds [] for the demo, so the settings themselves cannot refuse it.
     if values.get("corpus", {}).get("train") == []:
         raise UserError("corpus.train is empty. Name a corpus, or leave it out for the demo.")
+    _spell_out_text_presets(hydra, values)
     search_path = hydra.config_loader.get_search_path().get_path()
     folders = [Path(e.path.removeprefix("file://")) for e in search_path if e.provider == _USER]
     from_files = dict(dotted_items(_plain(compose_one(hydra, []), False))) if folders else None
@@ -146,6 +148,20 @@ def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
         for size in (*sizes, *_named_size(hydra, composed))
     }
     return values | {"conf_files": {"values": from_files, "models": models}}
+
+
+def _spell_out_text_presets(hydra: Hydra, values: dict[str, Any]) -> None:
+    """A source's `text: de` becomes the settings that this preset changes, or else a language."""
+    for section, split in product(("corpus", "parent_domain"), SPLITS):
+        for source in as_list(values.get(section, {}).get(split)):
+            if not isinstance(source, dict) or not isinstance(name := source.get("text"), str):
+                continue
+            source["text"] = {"language": name}
+            if name in hydra.config_loader.get_group_options("text"):
+                own = _plain(compose_one(hydra, [], name=f"text/{name}"))["text"]
+                usual = shipped_values()["text"]
+                changed = {key: value for key, value in own.items() if value != usual.get(key)}
+                source["text"] = {"language": None} | changed
 
 
 def file_values(config: Config) -> dict[str, Any]:

@@ -15,7 +15,10 @@ _SOURCE_LISTS = (
     *("corpus.train", "corpus.dev", "corpus.test"),
     *("parent_domain.train", "parent_domain.test"),
 )
-_ALWAYS_TEXT = ("root", "name", "data_dir", "init_from", "continue_from", "tokenizer.dir")
+_ALWAYS_TEXT = (
+    *("root", "name", "data_dir", "tokenizer.dir"),
+    *("init_from", "continue_from", "require.as_good_as"),
+)
 _MOST_COMMAS_IN_PATH = 15
 _SETTING = re.compile(r"[+~]*(?:hydra/)?[a-z_][a-z0-9_.]*=")
 

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, StrictBool, ValidationError, field_validator
+from pydantic import Field, StrictBool, ValidationError, field_validator, model_validator
 
 from asrflow.acoustic.settings import (
     AugmentSettings,
@@ -92,6 +92,17 @@ class Config(Settings):
     def settings(self) -> dict[str, Any]:
         """As JSON values, under the keys that overrides use."""
         return self.model_dump(mode="json", exclude={"conf_files"})
+
+    @model_validator(mode="after")
+    def _sources_have_sound_text(self) -> Self:
+        corpus, domain = self.corpus, self.parent_domain
+        for source in (*corpus.train, *corpus.dev, *corpus.test, *domain.train, *domain.test):
+            try:
+                self.text.overridden(source.text)
+            except ValidationError as error:
+                problems = _explain(error, self.text.model_dump() | (source.text or {}))
+                raise UserError(f"the text of {source.path}: {' '.join(problems)}") from error
+        return self
 
     @field_validator("name")
     @classmethod

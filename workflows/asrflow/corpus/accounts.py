@@ -46,6 +46,7 @@ class SourceAccount:
             path=str(scan.layout.location),
             format=scan.layout.format,
             weight=scan.source.weight,
+            text=scan.source.text,
             rows_in=len(scan.facts),
         )
 

@@ -65,7 +65,6 @@ class _Merger:
             split: SplitWriter(keep_open(merged_manifest(folder, split).open("wb")), self._unspelt)
             for split in SPLITS
         }
-        self._normaliser = Normaliser(plan.text)
         self._held_out = HeldOutAudio()
         self._tags: Counter[str] = Counter()
 
@@ -105,7 +104,8 @@ class _Merger:
         for source, account in enumerate(self._ledger.accounts):
             if (scan := account.scan).split != split:
                 continue
-            judge = Judge(plan.corpus, self._normaliser, scan, temporary)
+            normalise = Normaliser(plan.text.overridden(scan.source.text))
+            judge = Judge(plan.corpus, normalise, scan, temporary)
             with progress(f"merging {scan.name}", len(scan.facts)) as bar:
                 for verdicts in parallel_map(judge, scan.batches(), plan.corpus.worker_count):
                     account.metrics.corrected_durations += verdicts.corrected_durations

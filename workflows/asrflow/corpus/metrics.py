@@ -1,6 +1,7 @@
 """What a merge and its shards measure."""
 
 from collections import Counter
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -39,6 +40,7 @@ class SourceMetrics(Struct, kw_only=True):
     path: str
     format: str
     weight: float | None
+    text: dict[str, Any] | None = None
     rows_in: int
     rows: int = 0
     """Those that were kept, in whichever split."""
@@ -75,6 +77,11 @@ class MergeMetrics(StageMetrics, kw_only=True, omit_defaults=False):
 
     def sources_of(self, split: str) -> list[SourceMetrics]:
         return [source for source in self.sources if source.split == split]
+
+    @property
+    def own_texts(self) -> dict[str, dict[str, Any] | None]:
+        """By name, each source's own `text`. A row that was cut from train keeps its source."""
+        return {source.name: source.text for source in self.sources}
 
     def reasons(self) -> Counter[str]:
         """How many rows were left out for each."""

@@ -73,7 +73,7 @@ def scan_sources(
             reading = Reading(source, split, made, settings.allow_commands, workers)
             others = (other for other in SPLITS if other != split and source.path in paths[other])
             reading.other_splits = tuple(others)
-            found.append((reading, name, find_layout(reading, language)))
+            found.append((reading, name, find_layout(reading, source.language(language))))
     return _scans(found, settings.check, cache_dir, workers)
 
 

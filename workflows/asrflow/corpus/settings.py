@@ -40,6 +40,8 @@ class Source(Settings):
     audio_root: UserPath | None
     encoding: str | None
     tiers: Annotated[list[Name], Field(min_length=1), OneOrMany] | None
+    text: dict[str, Any] | None
+    """Those settings of `text` in which it differs from the rest of the corpus."""
     ref: Annotated[Annotated[str, Field(coerce_numbers_to_str=True)] | None, Unkeyed()]
     """An artifact in place of a path. The merge stage puts its manifest into `path`."""
 
@@ -57,6 +59,9 @@ class Source(Settings):
         if given.get("path") == "":
             raise ValueError("should be a path, and is empty")
         return {**{name: None for name in cls.model_fields if name != "path"}, **given}
+
+    def language(self, default: str | None) -> str | None:
+        return (self.text or {}).get("language", default)
 
     @field_validator("encoding")
     @classmethod

@@ -1,6 +1,8 @@
 """The dev and test sets of a run that starts from a trained model."""
 
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from asrflow.base.console import warn
 from asrflow.base.errors import UserError
@@ -58,6 +60,12 @@ def _for_trained_model(config: Config, split: str, trained_with: Artifact) -> Ar
 def _job_for_one_split(config: Config, split: str) -> Job:
     others: dict[str, list[object]] = {name: [] for name in SPLITS if name != split}
     return merge_job(config, config.corpus.model_copy(update=others))
+
+
+def own_texts(merges: Iterable[Artifact]) -> dict[str, Any]:
+    """By name, the `text` of each source of theirs that has its own."""
+    found = ChainMap(*(MergeMetrics.of(merge).own_texts for merge in merges))
+    return {name: own for name, own in found.items() if own}
 
 
 def rows_left_out(merge: Artifact, split: str) -> int:

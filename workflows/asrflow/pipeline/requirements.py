@@ -9,6 +9,7 @@ from asrflow.corpus.leaks import find_trained_on
 from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.pipeline.decoding.other_model import other_models_texts
 from asrflow.pipeline.evaluations import scored_rows
+from asrflow.pipeline.held_out import own_texts
 from asrflow.pipeline.parents.parent import training_rows
 from asrflow.pipeline.parents.worse import why_withheld
 from asrflow.pipeline.refs import TrainedModel
@@ -16,6 +17,7 @@ from asrflow.pipeline.run import Run
 from asrflow.scoring.bootstrap import Comparison, compare
 from asrflow.scoring.errors import count_row
 from asrflow.scoring.evaluation import EvaluationMetrics
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
 
 
@@ -60,15 +62,15 @@ def _unmet_on_scores(run: Run) -> Iterator[str]:
 
 def _against(run: Run, rival: TrainedModel, evaluation: Artifact, split: str) -> Comparison:
     """Both decode greedily, the rows that neither was trained on."""
-    merge = evaluation.inputs.get(f"{split}_merge") or evaluation.inputs["merge"]
-    manifest = merged_manifest(run.store.folder / merge.label, split)
-    by_id = {row.fields["audio_id"]: row for row in read_rows(manifest)}
+    merge = run.held_out(split)[split]
+    by_id = {row.fields["audio_id"]: row for row in read_rows(merged_manifest(merge.path, split))}
     seen = find_trained_on([*by_id.values()], training_rows(run.store, rival))
     scored = scored_rows(evaluation, split)
     new = [each for each in scored if not each.get("trained_on") and each["audio_id"] not in seen]
     scored = new or scored
     rows = [replace(by_id[each["audio_id"]], text=each["text"]) for each in scored]
     theirs = other_models_texts(run, rival, rows, f"transcribing {split} with {rival.ref}")
+    theirs = Rewriter(run.config.text, False, own_texts([merge]))(rows, theirs)
     ours = [each.get("greedy_text", each["pred_text"]) for each in scored]
     references = [row.text for row in rows]
     before, after = ([*map(count_row, references, texts)] for texts in (theirs, ours))

@@ -20,7 +20,9 @@ from asrflow.io.rows import SPLITS
 from asrflow.io.textfile import open_text
 from asrflow.pipeline.sources import with_manifests
 from asrflow.store.store import Store
+from asrflow.text.normalise import Normaliser
 from asrflow.text.preview import TextPreview, preview
+from asrflow.text.settings import TextSettings
 
 _UNREADABLE = frozenset(map(str, Flaw))
 _SET_ASIDE = frozenset(map(str, Filtered))
@@ -31,14 +33,15 @@ def preview_text(config: Config, paths: Sequence[Path] = (), top: int = 20) -> T
     if top < 1:
         raise UserError(f"top={top} would show nothing. Give 1 or more.")
     config = config if paths else with_demo(config)
-    parts = [_of_path(path, config.text.language) for path in paths] or [_of_corpus(config)]
+    parts = [(_of_path(path, config.text.language), config.text) for path in paths]
 
-    def sentences() -> Iterator[str]:
+    def sentences() -> Iterator[tuple[str, str]]:
         with progress("normalising", None, "sentences") as bar:
-            for part in parts:
-                for sentence in part:
+            for part, settings in parts or _of_corpus(config):
+                normalise = Normaliser(settings)
+                for sentence in filter(str.strip, part):
                     bar.advance()
-                    yield sentence
+                    yield sentence, normalise(sentence)
 
     result = preview(sentences(), config.text, top)
     if not result.sentences:
@@ -47,16 +50,17 @@ def preview_text(config: Config, paths: Sequence[Path] = (), top: int = 20) -> T
     return result
 
 
-def _of_corpus(config: Config) -> Iterator[str]:
+def _of_corpus(config: Config) -> Iterator[tuple[Iterator[str], TextSettings]]:
     for split in SPLITS:
         for source in with_manifests(getattr(config.corpus, split), split, Store(config.root))[0]:
             rows = raw_rows(source, split, config.text.language)
-            yield from _texts(r for r in rows if not (r.problem and r.problem[0] in _SET_ASIDE))
+            texts = _texts(r for r in rows if not (r.problem and r.problem[0] in _SET_ASIDE))
+            yield texts, config.text.overridden(source.text)
 
 
 def raw_rows(source: Source, split: str, language: str | None) -> Iterator[RawRow]:
     reading = _reading(source, split)
-    layout = find_layout(reading, language)
+    layout = find_layout(reading, source.language(language))
     return read_rows(reading, layout.format, layout.paths)
 
 

@@ -1,8 +1,9 @@
 """A model's text, written as its reference is, so that only wrong words count against it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
+from typing import Any
 
 import regex
 
@@ -19,10 +20,31 @@ _DIGIT = regex.compile(r"\d")
 
 
 class Rewriter:
+    def __init__(
+        self, settings: TextSettings, has_learnt: bool, own_texts: Mapping[str, Any] | None = None
+    ) -> None:
+        """`has_learnt` is for a model that was trained under these settings.
+
+        `own_texts` has, by the name of a source, those in which it differs.
+        """
+        self._usual = _Writing(settings, has_learnt)
+        self._by_source = {
+            name: _Writing(settings.overridden(own), has_learnt)
+            for name, own in (own_texts or {}).items()
+            if own
+        }
+
+    def __call__(self, rows: Sequence[Row], texts: Sequence[str]) -> list[str]:
+        return [
+            self._by_source.get(row.fields.get("source", ""), self._usual).rewrite(row.text, text)
+            for row, text in zip(rows, texts, strict=True)
+        ]
+
+
+class _Writing:
     """Capitals, sentence marks and digits stay only in a row whose reference has some."""
 
     def __init__(self, settings: TextSettings, has_learnt: bool) -> None:
-        """`has_learnt` is for a model that was trained under these settings."""
         self._language, self._has_learnt = settings.language, has_learnt
         # A user's rule may match its own result.
         learnt = settings.model_copy(update={"replacements": [], "regex_replacements": []})
@@ -34,10 +56,7 @@ class Rewriter:
             Normaliser(learnt.model_copy(update=unmarked)),
         )
 
-    def __call__(self, rows: Sequence[Row], texts: Sequence[str]) -> list[str]:
-        return [self._rewrite(row.text, text) for row, text in zip(rows, texts, strict=True)]
-
-    def _rewrite(self, reference: str, text: str) -> str:
+    def rewrite(self, reference: str, text: str) -> str:
         if self._has_learnt and not _MORE_THAN_WORDS.search(text) and not reference.isupper():
             return text
         if _DIGIT.search(reference) or not _DIGIT.search(text):

@@ -59,16 +59,15 @@ class TextPreview:
         return asdict(self)
 
 
-def preview(sentences: Iterable[str], settings: TextSettings, top: int) -> TextPreview:
-    """With the `top` most common changes and unspelt numbers."""
+def preview(sentences: Iterable[tuple[str, str]], settings: TextSettings, top: int) -> TextPreview:
+    """Of each as written and as normalised. It lists the `top` changes and unspelt numbers."""
     normalise, unspelt = Normaliser(settings), UnspeltNumbers(settings)
     before: Counter[str] = Counter()
     after: Counter[str] = Counter()
     changes: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str] | str, str] = {}
     total = changed = emptied = 0
-    for written in filter(str.strip, sentences):
-        normalised = normalise(written)
+    for written, normalised in sentences:
         before.update(written)
         after.update(normalised)
         found = list(_changes(written, normalised))

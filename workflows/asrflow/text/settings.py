@@ -1,6 +1,7 @@
 """The `text` section of the config."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
@@ -8,6 +9,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 from asrflow.base.settings import Auto, Settings
 
 Replacements = list[tuple[Annotated[str, Field(min_length=1)], str]]
+_PRESET_RULES = ("preset_replacements", "preset_regex_replacements")
 
 
 class TextSettings(Settings):
@@ -33,6 +35,17 @@ class TextSettings(Settings):
         # `auto` is true, unless a run has found that its parent writes otherwise.
         settled = {name: bool(getattr(self, name)) for name in ("lower_case", "remove_punctuation")}
         return super().keyed() | settled
+
+    def overridden(self, own: Mapping[str, Any] | None) -> Self:
+        """Under a source's own `text`. Another language loses the words of this one's preset."""
+        if not own:
+            return self
+        values = self.model_dump()
+        if own.get("language", self.language) != self.language:
+            for name in _PRESET_RULES:
+                values[name] = [(old, new) for old, new in values[name] if not new]
+        rules = {name: [*own[name], *values[name]] for name in _PRESET_RULES if name in own}
+        return self.model_validate({**values, **own, **rules})
 
     @field_validator("language", mode="before")
     @classmethod

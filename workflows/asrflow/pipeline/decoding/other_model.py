@@ -13,13 +13,12 @@ from asrflow.io.rows import Row
 from asrflow.pipeline.decoding.models import devices_of
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
-from asrflow.scoring.writing import Rewriter
 
 _VERSION = 1
 
 
 def other_models_texts(run: Run, model: TrainedModel, rows: Sequence[Row], what: str) -> list[str]:
-    """Greedy, and written as the references are."""
+    """Greedy, and as it writes them."""
     config, decoding = run.config, run.config.decoding
     depends_on = [_VERSION, model.digest, asdict(decoding.chunking), config.text.language]
     folder = run.results_dir / "transcripts" / digest_json(depends_on)[:16]
@@ -35,7 +34,7 @@ def other_models_texts(run: Run, model: TrainedModel, rows: Sequence[Row], what:
         known |= found
         with suppress(OSError):  # a workspace that cannot be written to is still read
             write_json(folder / f"{digest_json([*new])[:16]}.json", found)
-    return Rewriter(config.text, has_learnt=False)(rows, [known[_id(row)] for row in rows])
+    return [known[_id(row)] for row in rows]
 
 
 def _id(row: Row) -> str:

@@ -14,7 +14,7 @@ from asrflow.io.rows import merged_manifest
 from asrflow.pipeline.decoding.last_lm import mark_as_asked_for
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.graph import Stage
-from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, rows_left_out
+from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, own_texts, rows_left_out
 from asrflow.pipeline.parents.parent import parent_file
 from asrflow.pipeline.requirements import check_requirements_ahead
 from asrflow.pipeline.run import Run
@@ -59,6 +59,8 @@ def prepare(run: Run, for_export: bool = False) -> Job:
     if domain := domain_merge(run):
         inputs[DOMAIN_MERGE], sets[PARENT_DOMAIN] = domain, (domain, "test")
         content[f"{PARENT_DOMAIN}.test"] = MergeMetrics.of(domain).test.digest
+    if texts := own_texts(merge for merge, _ in sets.values()):
+        settings["source_text"] = texts
     parent, train = None, model.artifact
     if train and config.score_parent and (digest := train.content.get("init_from")):
         # Its file is needed only to build, so a finished evaluation outlasts it.

@@ -21,7 +21,7 @@ from asrflow.io.rows import Row, merged_manifest, read_rows
 from asrflow.pipeline.decoding.models import open_model
 from asrflow.pipeline.decoding.other_model import other_models_texts
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
-from asrflow.pipeline.held_out import HELD_OUT, rows_left_out
+from asrflow.pipeline.held_out import HELD_OUT, own_texts, rows_left_out
 from asrflow.pipeline.parents.parent import training_rows
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
@@ -99,7 +99,7 @@ class Evaluation:
         config, settings = self.run.config, self.run.config.decoding
         tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
         model = open_model(self.run.model, config, tasks)
-        rewrite = Rewriter(config.text, has_learnt=bool(self.run.model.artifact))
+        rewrite = self._rewriter(has_learnt=bool(self.run.model.artifact))
         transcriber = Transcriber(model, settings, self.sources.load(model), rewrite)
         held_out = {split: rows[split] for split in HELD_OUT}
         transcripts = transcriber.transcribe(held_out, dev, by_character, self.sources.phrases)
@@ -112,8 +112,13 @@ class Evaluation:
     def _parents_texts(self, file: Path, rows: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
         train = self.run.need("train")
         parent, every = TrainedModel(file, train.content["init_from"]), [*chain(*rows.values())]
-        texts = iter(other_models_texts(self.run, parent, every, "transcribing with the parent"))
+        found = other_models_texts(self.run, parent, every, "transcribing with the parent")
+        texts = iter(self._rewriter(has_learnt=False)(every, found))
         return {name: [*islice(texts, len(each))] for name, each in rows.items()}
+
+    def _rewriter(self, has_learnt: bool) -> Rewriter:
+        texts = own_texts(merge for merge, _ in self.sets.values())
+        return Rewriter(self.run.config.text, has_learnt, texts)
 
     def _describe_decoding(self, values: SearchValues) -> Decoding:
         settings = self.run.config.decoding

@@ -53,9 +53,9 @@ def summarise(artifact: Artifact) -> None:
     for table in filter(None, (latency_table(metrics), phrase_table(metrics))):
         say_table(*table)
     _summarise_parent(artifact, metrics)
-    if len(last.by_source) > 1:
-        groups = to_builtins(last.by_source)
-        say(format_groups(f"{split} by source", groups, metrics.by_character) + "\n")
+    for name, scores in splits.items():
+        if len(groups := to_builtins(scores.by_source)) > 1:
+            say(format_groups(f"{name} by source", groups, metrics.by_character) + "\n")
     for record in islice(read_json_lines(artifact.path / f"{split}.jsonl"), _SHOWN_TRANSCRIPTS):
         say(f"  ref  {record['text']}\n  hyp  {record['pred_text']}\n")
     for split, scores in splits.items():
