@@ -120,6 +120,12 @@ def test_the_commands_take_a_folder_and_record_it(ctc_folder, whisper_folder, tm
     for model in (f"hf:{ctc_folder}", f"hf:{whisper_folder}"):
         [file] = workspace.transcribe(audio, model=model)["files"]
         assert [word["word"] for word in file["words"]] == file["text"].split() != []
+        (dev := tmp_path / "dev.json").write_text(
+            json.dumps({"audio_filepath": str(audio), "text": "wa wb wc wd"})
+        )
+        scored = workspace.evaluate(f"corpus.dev={dev}", model=model)["evaluate"]
+        [row] = read_json_lines(scored.path / "dev.jsonl")
+        assert row["pred_text"] == file["text"].lower()
         label = workspace.label(audio, model=model)["label"]
         [row] = read_json_lines(label.path / "rejected.jsonl")
         assert (row["teacher"], row["duration"]) == (model, 3)
@@ -135,7 +141,7 @@ def test_the_commands_take_a_folder_and_record_it(ctc_folder, whisper_folder, tm
     [
         ("WhisperForConditionalGeneration", ["align", "."], "needs a CTC model"),
         ("BertForMaskedLM", ["label", "."], "a Whisper or CTC model is needed"),
-        ("Wav2Vec2ForCTC", ["export"], "only align, label, audit and transcribe"),
+        ("Wav2Vec2ForCTC", ["export"], "cannot be exported"),
         ("Wav2Vec2ForCTC", ["label", ".", "decoding=beam_lm"], "is decoded greedily"),
     ],
 )

@@ -57,10 +57,10 @@ class Work:
 
     def model(self, store: Store) -> TrainedModel:
         model = _model_from(store, self.ref or LATEST)
-        if model.path.is_dir() and not self.reads_audio:
+        if model.path.is_dir() and {"lm", "export"} & set(self.targets):
             raise UserError(
-                f"--from {self.ref} is a model that only transformers can run, so only align, "
-                "label, audit and transcribe take it. Name a NeMo model or a Parakeet."
+                f"--from {self.ref} is a model that only transformers can run, so it takes no LM "
+                "and cannot be exported. Name a NeMo model or a Parakeet."
             )
         return model
 
