@@ -8,6 +8,7 @@ import pytest
 
 from asrflow.acoustic.decoding.recogniser import Options
 from asrflow.acoustic.families import open_recogniser
+from asrflow.acoustic.long_audio.clips import LongAudio
 from asrflow.acoustic.long_audio.overlaps import splice
 from asrflow.acoustic.settings import Chunking
 from asrflow.base.files import read_json_lines
@@ -61,7 +62,8 @@ def test_chunks_that_are_cut_inside_speech_lose_no_word_and_double_none(transduc
     [whole] = model.transcribe([audio])
     [found] = model.transcribe_recording(lambda: np.array_split(audio, 5), heard.append)
     errors = count_errors([whole.text], [found.text])
-    assert sum(heard) > 1.5 * whole.seconds
+    assert sum(heard) == pytest.approx(whole.seconds, abs=0.02)
+    assert len([*LongAudio(lambda: [audio]).chunks(model.options.chunking)]) > 8
     assert (errors.insertions, errors.deletions) == (0, 0)
     assert errors.wer < 0.1
     times = [time for word in found.words for time in (word.start, word.end)]

@@ -99,7 +99,12 @@ class Recogniser(ABC):
             spans = list(audio.chunks(options.chunking))
         else:
             spans = audio.spans(self.longest_clip_seconds)
-        clips = list(in_batches(infer, audio.clips(spans), options.batch_seconds, on_progress))
+        in_clips = sum(end - start for start, end in spans) / LEVELS_A_SECOND
+
+        def advance(seconds: float) -> None:
+            on_progress(audio.seconds * seconds / in_clips)
+
+        clips = list(in_batches(infer, audio.clips(spans), options.batch_seconds, advance))
         starts = [start / LEVELS_A_SECOND for start, _ in spans]
         return [
             _joined(zip(starts, (found[index] for found in clips), strict=True), audio.seconds)

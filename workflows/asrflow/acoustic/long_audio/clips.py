@@ -54,12 +54,12 @@ class LongAudio:
         return [part for span in spans for part in _within(span, self.levels, longest)]
 
     def chunks(self, chunking: Chunking) -> Iterator[Span]:
-        """The same, but that they overlap where there is no pause to cut in."""
+        """The same, but that they overlap wherever they are not cut in a long pause."""
         longest = int(chunking.chunk_seconds * LEVELS_A_SECOND)
         reach = int(chunking.overlap_seconds * LEVELS_A_SECOND / 2)
         spans = [(0, math.ceil(self.seconds * LEVELS_A_SECOND))] if self.seconds else []
         if chunking.cut_at_pauses and self.seconds > chunking.chunk_seconds:
-            spans = self._between_pauses(longest)
+            spans = self._between_pauses(len(self.levels))
         for start, end in spans:
             room = longest - 2 * reach if end - start > longest else longest
             for first, last in _within((start, end), self.levels, room):
