@@ -6,8 +6,10 @@ import pytest
 
 from asrflow.base.errors import UserError
 from asrflow.io.nemo_file import CONFIG_FILE, open_nemo, rewrite_nemo
+from asrflow.scoring.errors import count_errors
 from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows
+from tests.support.scoring import join_clips, write_manifest
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])
@@ -35,7 +37,7 @@ def test_weights_that_do_not_fit_the_config_are_refused(tmp_path):
         AcousticModel.restore(tmp_path / "model.nemo")
 
 
-def test_a_large_model_multiplies_in_bf16(monkeypatch):
+def test_a_large_model_multiplies_in_bf16_and_its_scores_say_so(monkeypatch, cli, tmp_path):
     from asrflow.acoustic.model.model import AcousticModel
 
     monkeypatch.setattr("asrflow.acoustic.model.precision._LARGE_WIDTH", 96)
@@ -44,3 +46,11 @@ def test_a_large_model_multiplies_in_bf16(monkeypatch):
     assert (exact.precision, fast.precision) == ("float32", "bfloat16")
     clips = [demo_rows(1)[0].load_audio()]
     assert 0 < (exact.log_probs(clips)[0].exp() - fast.log_probs(clips)[0].exp()).abs().max() < 0.05
+
+    join_clips(audio := tmp_path / "long.wav", rows := demo_rows(12), 0.2)
+    words = ("--from", MODEL, f"root={tmp_path}", "--json")
+    made = cli("evaluate", *words, f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}")
+    assert made.json["evaluate"]["metrics"]["decoding"]["precision"] == "bfloat16"
+    monkeypatch.delattr("asrflow.acoustic.long_audio.chunks._best_cutting")
+    [file] = cli("transcribe", audio, *words, "decoding.chunk_seconds=10").json["files"]
+    assert count_errors([" ".join(row.text for row in rows)], [file["text"]]).cer < 0.1

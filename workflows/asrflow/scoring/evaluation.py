@@ -101,6 +101,8 @@ class Decoding(Struct, omit_defaults=True):
     streaming: bool = False
     lookahead_ms: int | None = None
     lookaheads: list[Latency] = []
+    precision: str = "float32"
+    """Of the model's matrix products, which follows the hardware."""
 
 
 class ParentInfo(Struct, omit_defaults=True):

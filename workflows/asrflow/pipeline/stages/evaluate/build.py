@@ -58,7 +58,7 @@ class Evaluation:
         trained_on = find_trained_on(held_out, training_rows(self.run.store, model))
         dev = [row for row in whole["dev"] if row.fields["audio_id"] not in trained_on]
         with chatter_to(folder / "evaluate.log"):
-            transcripts = self._transcribe(rows, dev or whole["dev"], by_character)
+            transcripts, precision = self._transcribe(rows, dev or whole["dev"], by_character)
             parent = describe_parent(model.artifact, self.parent_file)
             if self.parent_file and parent and not parent.not_scored:
                 for name, texts in self._parents_texts(self.parent_file, rows).items():
@@ -84,7 +84,7 @@ class Evaluation:
         write_json(folder / "analysis.json", analyses)
         return EvaluationMetrics(
             primary_metric="cer" if by_character else "wer",
-            decoding=self._describe_decoding(transcripts.values),
+            decoding=self._describe_decoding(transcripts.values, precision),
             dev=scores.get("dev"),
             test=scores.get("test"),
             parent_domain=scores.get(PARENT_DOMAIN),
@@ -95,7 +95,8 @@ class Evaluation:
 
     def _transcribe(
         self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool
-    ) -> Transcripts:
+    ) -> tuple[Transcripts, str]:
+        """With the precision that the model ran in."""
         config, settings = self.run.config, self.run.config.decoding
         tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
         model = open_model(self.run.model, config, tasks)
@@ -107,7 +108,7 @@ class Evaluation:
             model.set_mode(False, settings.lookahead_ms)
             texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
             transcripts.texts[PARENT_DOMAIN] = {ASKED: rewrite(rows[PARENT_DOMAIN], texts)}
-        return transcripts
+        return transcripts, model.precision
 
     def _parents_texts(self, file: Path, rows: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
         train = self.run.need("train")
@@ -120,7 +121,7 @@ class Evaluation:
         texts = own_texts(merge for merge, _ in self.sets.values())
         return Rewriter(self.run.config.text, has_learnt, texts)
 
-    def _describe_decoding(self, values: SearchValues) -> Decoding:
+    def _describe_decoding(self, values: SearchValues, precision: str) -> Decoding:
         settings = self.run.config.decoding
         described = describe_lookaheads(self.run.model, settings)
         if settings.uses_lm:
@@ -132,6 +133,7 @@ class Evaluation:
         is_auto = any(phrase.is_auto for phrase in self.sources.phrases)
         described["boost_weight"] = values.boost_weight if is_auto else None
         described |= {"strategy": settings.strategy, "streaming": settings.streaming}
+        described["precision"] = precision
         return msgspec.convert(described | {"boosted_phrases": len(self.sources.phrases)}, Decoding)
 
 
