@@ -322,3 +322,10 @@ def test_the_mixed_rate_counts_chinese_characters_and_english_words(cli, write):
     assert scores["mer_interval"] == [0, 0.6]
     assert re.search(r"MER.*\n.* 30.00 %  0.00 to 60.00 %", cli("score", reference, hypothesis).out)
     assert "mer" not in score(write("ref", {"u1": "我想买"}), write("hyp", {"u1": "我 buy"}))
+
+
+def test_the_alternatives_of_a_trn_file_are_not_all_said(tmp_path):
+    (tmp_path / "ref.trn").write_text("we { @ / um } { can't / can not } go (u1)\n")
+    (tmp_path / "hyp.trn").write_text("we can't go (u1)\n")
+    scores = score(tmp_path / "ref.trn", tmp_path / "hyp.trn")
+    assert (scores["errors"], scores["words"]) == (0, 3)

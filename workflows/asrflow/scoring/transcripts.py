@@ -10,6 +10,7 @@ from asrflow.base.errors import UserError
 from asrflow.io.records import BadRecord, Record
 from asrflow.io.records.cues import is_subtitles, spoken_cues
 from asrflow.io.records.json_values import is_json, json_records
+from asrflow.io.records.nist import first_alternatives
 from asrflow.io.records.tables import Table, find_table, table_records
 from asrflow.io.textfile import TextFile, open_text, require_text
 from asrflow.scoring.fields import (
@@ -112,7 +113,7 @@ def _trn_row(path: Path, number: int, line: str) -> _Row:
             f"{path}, line {number}: {line[-40:]!r} does not end in (id), as a line of an sclite "
             "trn file does. Mend the line, or name the format with --format."
         )
-    return number, {"id": found[1], "text": line[: found.start()]}
+    return number, {"id": found[1], "text": first_alternatives(line[: found.start()])}
 
 
 def _kaldi_row(number: int, line: str) -> _Row:

@@ -7,6 +7,7 @@ from pathlib import Path
 from asrflow.corpus.readers.fields import broken, set_segment, whole_text
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Broken, Filtered, RawRow
+from asrflow.io.records.nist import first_alternatives
 from asrflow.io.textfile import excerpt, is_undecoded
 
 FindRecording = Callable[[str], str | None]
@@ -15,7 +16,6 @@ FindRecording = Callable[[str], str | None]
 # As in the label files of Audacity, HTK and TIMIT.
 _STARTS_WITH_TIMES = re.compile(r"\s*(?:\d+[.,]\d+\s+\d+[.,]\d+|0\s+\d{4,})\s")
 _STM_LABEL = re.compile(r"<(?!unk>)[^<>\s]*(?:, [^<>]*)?>(?:\s+|$)", re.IGNORECASE)
-_STM_ALTERNATIVES = re.compile(r"\{([^{}/]*)/[^{}]*\}")
 # The null word, a hesitation, a pronunciation's number, and the utterance's id.
 _STM_NO_WORDS = re.compile(
     r"(?<!\S)\(?(?:@|%hesitation|%bcn?ack)\)?(?!\S)|(?<=\S)\(\d+\)|\((?=\S*[\d_])(?=\S*[^\W\d])\S+\)$",
@@ -62,10 +62,8 @@ def _stm_row(path: Path, line: int, fields: list[str], first_channel: int) -> Ra
     recording, channel, speaker, start, end, text = [*fields, ""][:6]
     if label := _STM_LABEL.match(text):
         text = text[label.end() :]
-    # Any one of `{ a / b }` is right, and each may hold further alternatives.
-    while (chosen := _STM_ALTERNATIVES.sub(r" \1 ", text)) != text:
-        text = chosen
-    row = timed_row(path, line, start, end, _STM_NO_WORDS.sub("", text), speaker)
+    text = _STM_NO_WORDS.sub("", first_alternatives(text))
+    row = timed_row(path, line, start, end, text, speaker)
     row.audio, row.extras = recording, {"label": label[0].strip()} if label else None
     if re.fullmatch("[0-9]{1,3}", channel):
         row.channel = int(channel) - first_channel
