@@ -76,7 +76,7 @@ def test_every_line_of_a_table_is_accounted_for(data, merge):
         write_clip(data / f"{name}.wav")
     lines = [
         *("early,a.wav", "text,path", "# 1 in the charts,a.wav", "// so it goes,b.wav"),
-        *('"open,c.wav', 'shut",#d.wav', "# a note, with a comma", "NaN,a.wav", "#N/A,a.wav"),
+        *('"open,c.wav', 'shut",#d.wav', "# a note, with a comma", "NaN,a.wav", "#DIV/0!,a.wav"),
     ]
     merged = merge(write_lines(data / "t.csv", lines))
     assert merged.texts() == ["1 in the charts", "so it goes", "open", "shut"]

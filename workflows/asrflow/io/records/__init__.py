@@ -22,9 +22,10 @@ TEXT_NAMES = (
 )
 SPEAKER_NAMES = ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name")
 # What pandas, databases and spreadsheets write for no value. "null" and "none" are words.
-_NO_VALUE = frozenset(
-    ("nan", "NaN", "<NA>", "N/A", "\\N", "#N/A", "#NAME?", "#REF!", "#VALUE!", "#ERROR!")
-)
+_NO_VALUE = {
+    *("nan", "NaN", "<NA>", "N/A", "n/a", "\\N"),
+    *("#N/A", "#NAME?", "#REF!", "#VALUE!", "#ERROR!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"),
+}
 
 
 class Flaw(StrEnum):
