@@ -12,6 +12,8 @@ from asrflow.text.scripts import base_language
 _FORMS = regex.compile(
     r"[ĲĳĿŀǄ-ǌǱ-ǳ\u0edc\u0edd\u2f00-\u2fd5\ufb00-\ufdff\ufe70-\ufefc０-９Ａ-Ｚａ-ｚ\uff66-\uffdc]"
 )
+# Most Latin letters and punctuation marks have one encoding.
+_MAY_CHANGE = regex.compile(r"[^\x00-_a-\xb3\xb5-\u0131\u2010-\u2018\u201a-\u2026]").search
 _OTHER_DIGIT = regex.compile(r"[^\D0-9]")
 _APOSTROPHE = r"(?<=[\p{L}\p{M}])[’ʼ´`](?=\p{L})"
 
@@ -82,7 +84,7 @@ def letter_unifier(language: str | None) -> Callable[[str], str]:
     rules = [(regex.compile(pattern), new) for pattern, new in table]
 
     def unify(text: str) -> str:
-        if text.isascii() and "`" not in text and base not in _BY_LANGUAGE:
+        if base not in _BY_LANGUAGE and not _MAY_CHANGE(text):
             return text
         text = _FORMS.sub(lambda form: unicodedata.normalize("NFKC", form[0]).lstrip(), text)
         text = unicodedata.normalize("NFC", text)
