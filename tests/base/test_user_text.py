@@ -158,3 +158,13 @@ def test_a_table_has_a_limit_on_its_columns(tmp_path):
     (tmp_path / "a.csv").write_text("path,text" + "," * 5000 + "x\na.wav,x")
     with pytest.raises(UserError, match="over 4,096 columns"):
         by_lm(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("read", [by_lm, by_tokenizer])
+def test_no_time_name_or_other_column_becomes_a_word(read, tmp_path):
+    cues = "WEBVTT\n\nc1\n00:01.000 --> 00:02.000\n<v Ida>dig here\n\n00:02.000 --> 00:03.000\nno\n"
+    (tmp_path / "a.vtt").write_text(cues)
+    assert read(tmp_path / "a.vtt") == ["dig here", "no"]
+    (tmp_path / "a.csv").write_text("nr,phrase,origine\n1,il pleut,web\n2,il neige,web\n")
+    with pytest.raises(UserError, match="no column is named as its text"):
+        read(tmp_path / "a.csv")

@@ -19,7 +19,7 @@ from asrflow.store.artifact import Artifact, Job
 from asrflow.text.scripts import is_unspaced
 from asrflow.tokenizer.loading import Tokenizer, load_tokenizer, tokenizer_files, write_tokenizer
 
-VERSION = 2
+VERSION = 3
 
 
 def check_files(run: Run) -> None:
