@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrflow.base.console import format_rate, say_table
-from asrflow.base.files import read_json_lines
+from asrflow.base.files import read_json, read_json_lines
+from asrflow.config.schema import typed_config
 from asrflow.io.rows import SAMPLE_RATE, Row
 from asrflow.scoring.errors import count_errors
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
 
@@ -29,16 +31,20 @@ def onnx_asr_texts(folder: Path, clips: Clips) -> list[str]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    model = onnx_asr.load_model("nemo-conformer-ctc", folder, sess_options=options)
+    kind = read_json(folder / "config.json")["model_type"]
+    model = onnx_asr.load_model(kind, folder, sess_options=options)
     return [model.recognize(clip) for clip in clips]
 
 
 def sherpa_texts(folder: Path, clips: Clips) -> list[str]:
     import sherpa_onnx
 
-    recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
-        str(folder / "model.onnx"), str(folder / "tokens.txt")
-    )
+    offline, tokens = sherpa_onnx.OfflineRecognizer, str(folder / "tokens.txt")
+    if (folder / "model.onnx").exists():
+        recognizer = offline.from_nemo_ctc(str(folder / "model.onnx"), tokens)
+    else:
+        graphs = (str(folder / f"{part}.onnx") for part in ("encoder", "decoder", "joiner"))
+        recognizer = offline.from_transducer(*graphs, tokens, model_type="nemo_transducer")
     texts = []
     for clip in clips:
         stream = recognizer.create_stream()
@@ -69,11 +75,13 @@ def sherpa_streaming_texts(folder: Path, clips: Clips, silence_seconds: float = 
 
 def transcripts(export: Artifact, split: str) -> dict[str, list[str]]:
     """The references, NeMo's greedy transcripts and each client's."""
-    scored = Store(export.path.parents[2]).input_of(export, "evaluate").path
-    records = list(read_json_lines(scored / f"{split}.jsonl"))
-    clips = [Row.from_record(record, scored).load_audio() for record in records]
+    evaluation = Store(export.path.parents[2]).input_of(export, "evaluate")
+    records = list(read_json_lines(evaluation.path / f"{split}.jsonl"))
+    rows = [Row.from_record(record, evaluation.path) for record in records]
+    clips = [row.load_audio() for row in rows]
     delayed = [np.pad(clip, (_FRAME_OFFSET, 0)) for clip in clips]
-    clients = {"sherpa-onnx": (sherpa_texts, export.path / "onnx")}
+    own = export.path / "sherpa-onnx"
+    clients = {"sherpa-onnx": (sherpa_texts, own if own.is_dir() else export.path / "onnx")}
     found = {}
     if (export.path / "onnx-streaming").is_dir():
         clients["sherpa-onnx, online"] = (sherpa_streaming_texts, export.path / "onnx-streaming")
@@ -81,6 +89,8 @@ def transcripts(export: Artifact, split: str) -> dict[str, list[str]]:
         found["onnx-asr"] = onnx_asr_texts(export.path / "onnx", clips)
     for name, (client, folder) in clients.items():
         found |= {name: client(folder, clips), f"{name}, delayed": client(folder, delayed)}
+    rewrite = Rewriter(typed_config(evaluation.config).text, "train" in export.inputs)
+    found = {name: rewrite(rows, texts) for name, texts in found.items()}
     return {
         "reference": [record["text"] for record in records],
         "NeMo": [record.get("greedy_text", record["pred_text"]) for record in records],

@@ -1,6 +1,7 @@
 opset: 17            # up to 18 gives IR version 8, which older Riva servers need
 tolerance: 0.01      # the largest difference in a log-probability between ONNX and PyTorch
 check_rows: 200      # dev rows to compare them on
+int8: true           # also write the graphs with 8-bit weights
 
 language_code: auto  # what Riva's clients ask for; auto follows text.language
 decoder: auto        # flashlight where there is a word LM, else greedy

@@ -62,6 +62,6 @@ def test_the_shipped_config_counts_a_vocabulary_that_nemo_left_open(tmp_path):
     (tmp_path / "config").write_text("decoder: {num_classes: -1, vocabulary: [a, '1e3', 'no']}")
     with tarfile.open(tmp_path / "theirs.nemo", "w:gz") as archive:
         archive.add(tmp_path / "config", "./model_config.yaml")
-    copy_nemo(tmp_path / "theirs.nemo", tmp_path / "shipped.nemo")
+    copy_nemo(tmp_path / "theirs.nemo", tmp_path / "shipped.nemo", "ctc")
     decoder = model_config(tmp_path / "shipped.nemo").decoder
     assert decoder == {"num_classes": 3, "vocabulary": ["a", "1e3", "no"]}

@@ -1,5 +1,6 @@
 """Exports of models unlike the demo's."""
 
+import os
 import tarfile
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tests.support.export import (
     needs_riva_tools,
     small_conformer,
     small_convolutional_model,
+    trace_as_past_2_gb,
     traces_in,
 )
 from tests.support.scoring import write_manifest
@@ -66,10 +68,10 @@ def test_a_model_from_elsewhere_with_the_users_dev_set_and_lm(tmp_path, cli, no_
 
     assert (metrics["checked_rows"], metrics["language_code"]) == (5, "de-DE")
     assert (folder / "riva" / "words.txt").read_text() == "brücke\ndie\n"
-    assert "cannot write 1 words, such as 'Café'" in result.err
+    assert "cannot write 1 words, such as 'café'" in result.err
     assert (folder / "README.md").read_text().startswith("# \\<b\\>x\\|y\n")
 
-    (tmp_path / "own.arpa").write_text(ARPA.replace("die", "DIE").replace("brücke", "BRÜCKE"))
+    (tmp_path / "own.arpa").write_text(ARPA.replace("die", "dié").replace("brücke", "brückè"))
     refused = cli(*command)
     assert refused.status == 2
     assert "can write none of the words" in refused.err
@@ -137,14 +139,7 @@ def test_where_fp16_overflows_the_scripts_build_in_fp32(tmp_path, cli, no_tools)
 @needs_riva_tools
 @slow
 def test_a_graph_with_weights_beside_it_is_checked_quantised_and_packed(tmp_path, cli, monkeypatch):
-    from asrflow.acoustic.onnx import trace
-
-    def trace_as_past_2_gb(model, path, opset, trace_graph=trace.trace_graph):
-        trace_graph(model, path, opset)
-        onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
-
-    monkeypatch.setattr(trace, "trace_graph", trace_as_past_2_gb)
-    monkeypatch.setattr(trace, "_EXTERNAL_FROM_BYTES", 0)
+    trace_as_past_2_gb(monkeypatch)
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     small_conformer(tmp_path, **FAST).save_to(tmp_path / "large.nemo")
     command = ("export", "--json", "--from", tmp_path / "large.nemo", f"root={tmp_path}/workspace")
@@ -156,7 +151,7 @@ def test_a_graph_with_weights_beside_it_is_checked_quantised_and_packed(tmp_path
         [member] = (each for each in archive if each.name.endswith("model_graph.onnx"))
         with tarfile.open(fileobj=archive.extractfile(member)) as inner:
             inner.extractall(tmp_path / "unpacked", filter="data")
-    assert len(list((tmp_path / "unpacked").iterdir())) > 10
+    assert {*os.listdir(tmp_path / "unpacked")} == {"model_graph.onnx", "model.onnx.data"}
     unpacked = onnx.load(tmp_path / "unpacked" / "model_graph.onnx")
     assert unpacked == onnx.load(folder / "onnx" / "model.onnx")
     assert not list(folder.glob("riva/*.tar"))

@@ -15,6 +15,7 @@ from asrflow.export.riva.scripts import Pipeline, write_scripts
 from tests.support.export import CACHE_AWARE, FAST, facts_of
 
 FLASHLIGHT = {"lm_weight": 0.35, "word_insertion_score": -0.5, "beam_size": 7}
+TRANSDUCER = facts_of(FAST, pieces=("▁a", ".", ","), head="transducer")
 AWKWARD = r"""it's "ö", [a]=b \' $(touch ran) `touch ran` ${oc.env HOME} \${x}; &"""
 
 
@@ -80,7 +81,7 @@ def test_the_users_settings_reach_riva_alike_in_both_syntaxes(run_script, mode):
     wanted = {f"flashlight_decoder.{name}": str(value) for name, value in FLASHLIGHT.items()}
     wanted |= {"name": f"news-{mode}", "language_code": "de-AT"}
     assert wanted.items() <= flags.items()
-    assert wanted.keys() <= values.keys()
+    assert flags.keys() - values.keys() <= {"offline", "decoder_type", "decoding_lexicon"}
     for name in flags.keys() & values.keys():
         assert (flags[name] or "True") == str(values[name])
 
@@ -104,6 +105,9 @@ def test_the_flags_and_their_fixed_values_are_those_that_the_docs_give_a_source_
         ("streaming", "flashlight", wordpiece, {"precision": "fp32", "written_form": True}),
         ("offline", "greedy", facts_of(), {}),
         ("streaming", "greedy", cache_aware, {}),
+        ("streaming", "greedy", facts_of(FAST), {}),
+        ("streaming", "greedy", TRANSDUCER, {}),
+        ("offline", "greedy", TRANSDUCER, {}),
     ):
         words = run_script(f"build_{mode}.sh", decoder=decoder, facts=facts, settings=more)
         for name, value in as_flags(words).items():
@@ -125,6 +129,25 @@ def test_offline_and_greedy_at_8x_in_both_syntaxes(run_script):
     assert (values["ms_per_timestep"], values["chunk_size"]) == (80, 4.8)
     assert (flags["ms_per_timestep"], flags["chunk_size"]) == ("80", "4.8")
     assert not [name for name in (*flags, *values) if name.startswith(("decoding", "flashlight"))]
+
+
+def test_a_parakeet_ctc_gets_nvidias_streaming_options(run_script):
+    values = as_hydra_reads_them(run_script("build_streaming_hydra.sh", facts=facts_of(FAST)))
+    assert values.items() >= {
+        ("flashlight_decoder.asr_model_delay", -1),
+        ("flashlight_decoder.num_tokenization", 1),
+        ("endpointing.residue_blanks_at_start", -2),
+        ("decoder_chunk_size", 0.96),
+    }
+
+
+def test_a_transducer_goes_to_riva_as_a_checkpoint(run_script, tmp_path):
+    options = {"facts": TRANSDUCER, "decoder": "greedy", "has_riva_file": False}
+    values = as_hydra_reads_them(run_script("build_streaming_hydra.sh", **options))
+    source = {"path": f"{tmp_path}/riva/model.nemo", "nemo2riva": {"format": "nemo"}}
+    assert (values["source_path"], values["decoder"]) == ([source], "nemo")
+    assert values["nemo_decoder.use_stateful_decoding"] is True
+    assert not [name for name in values if name.startswith(("greedy", "flashlight", "decoder_"))]
 
 
 def test_fp32_and_the_grammars_in_both_syntaxes(run_script, tmp_path):

@@ -15,14 +15,13 @@ import pytest
 import soundfile
 import soxr
 
+from asrflow.acoustic.onnx import client
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.console import format_rate
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file, read_json_lines
 from asrflow.config.compose import compose_config
-from asrflow.export import client
 from asrflow.export.nemo_copy import model_config
-from asrflow.export.onnx_folder import external_weights
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.tools import FOLDER_VARIABLE, find_tools
 from asrflow.io.nemo_file import WEIGHTS_FILE, open_nemo
@@ -114,19 +113,20 @@ def test_the_graph_has_dynamic_axes_and_an_old_ir_version(exported, trained):
         "logprobs": [None, None, trained.tokenizer.metrics["vocab_size"] + 1],
     }
     assert (graph.ir_version, graph.opset_import[0].version) == (8, 17)
-    assert not external_weights(path)
+    assert not list(path.parent.glob("*.data"))
 
 
 @pytest.mark.parametrize("change", [0.1, float("nan")])
 def test_a_graph_that_differs_from_the_model_is_refused(exported, change):
     from asrflow.acoustic.model.model import AcousticModel
-    from asrflow.acoustic.onnx.check import check_graph
+    from asrflow.acoustic.onnx.check import Comparison
+    from asrflow.acoustic.onnx.ctc import CtcGraph
 
     folder = exported.need("export").path
     other = AcousticModel.restore(folder / "model.nemo")
     other.ctc_head.decoder_layers[0].bias.data[3] += change
     with pytest.raises(AsrflowError, match=r"differs from PyTorch.*export.tolerance=0.01"):
-        check_graph(other, folder / "onnx" / "model.onnx", [], tolerance=0.01)
+        Comparison(CtcGraph(other, folder), tolerance=0.01).on_rows([])
 
 
 def test_the_clients_transcribe_as_nemo_does(exported):

@@ -6,15 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import soundfile
 
 from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx import check
-from asrflow.acoustic.onnx.check import check_chunk_graph
-from asrflow.acoustic.onnx.streaming import trace_chunk_graph
+from asrflow.acoustic.onnx.streaming import ChunkGraph
 from asrflow.base.errors import AsrflowError
 from asrflow.export.nemo_copy import model_config
 from asrflow.scoring.errors import count_errors
@@ -63,14 +61,12 @@ def test_the_export_at_another_lookahead_runs_in_sherpa(
 
 
 def test_the_check_passes_a_fastconformer_and_refuses_other_caches(make_cache_aware, tmp_path):
-    model, path = AcousticModel(make_cache_aware(**FAST)), tmp_path / "model.onnx"
-    sizes = trace_chunk_graph(model, path, opset=17)
-    graph = onnx.load(path)
-    onnx.helper.set_model_props(graph, {name: str(size) for name, size in sizes.items()})
-    onnx.save(graph, path)
-    assert check_chunk_graph(model, path, demo_rows(3), 1e-3)[0] < 1e-3
+    model = AcousticModel(make_cache_aware(**FAST))
+    ChunkGraph.write(model, tmp_path, opset=17)
+    comparison = check.Comparison(ChunkGraph(model, tmp_path), 1e-3)
+    assert len(comparison.in_chunks(demo_rows(3))) == 3
 
     model.encoder.att_context_size = [4, 3]
     model.lookaheads = [replace(model.lookaheads[0], left=4)]
-    with pytest.raises(AsrflowError, match="for streaming differs from PyTorch"):
-        check_chunk_graph(model, path, [], 1e-3)
+    with pytest.raises(AsrflowError, match=r"streaming/model\.onnx differs from PyTorch"):
+        comparison.in_chunks([])

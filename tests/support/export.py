@@ -114,13 +114,13 @@ def traces_in(folder, *places):
     return found
 
 
-def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁a", "b")):
+def facts_of(encoder=(), preprocessor=(), tokenizer="bpe", pieces=("<unk>", "▁a", "b"), head="ctc"):
     config = {
         "encoder": ENCODER | dict(encoder),
         "preprocessor": PREPROCESSOR | dict(preprocessor),
     }
     factor = config["encoder"]["subsampling_factor"]
-    info = ModelInfo(config, "decoder", list(pieces), tokenizer, "ctc", 0.0)
+    info = ModelInfo(config, "decoder", list(pieces), tokenizer, head, 0.0)
     return ModelFacts("EncDecCTCModelBPE", info, pieces, factor, 1000, 200.0)
 
 
@@ -214,6 +214,19 @@ def hybrid_of(ctc, tokenizer_folder):
     hybrid.encoder.load_state_dict(ctc.encoder.state_dict())
     hybrid.ctc_decoder.load_state_dict(ctc.decoder.state_dict())
     return hybrid
+
+
+def trace_as_past_2_gb(monkeypatch):
+    """PyTorch then writes each weight to a file of its own."""
+    import onnx
+    import torch
+
+    def export(module, example, path, export=torch.onnx.export, **options):
+        export(module, example, path, **options)
+        onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
+
+    monkeypatch.setattr(torch.onnx, "export", export)
+    monkeypatch.setattr("asrflow.acoustic.onnx.trace._MOST_BYTES_IN_A_GRAPH", 0)
 
 
 def learn_by_heart(model, rows, steps=200):

@@ -46,6 +46,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        try:
+            os.link(source.resolve(), scratch)
+        except OSError:  # another file system, or one without hard links
+            shutil.copyfile(source, scratch)
+
+
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in it, once it has been made itself."""
     return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)

@@ -66,7 +66,12 @@ ADDED: dict[str, Json] = {
         "max_seconds": None,
         "workers": "auto",
     },
-    "export": {"precision": "auto", "streaming_seconds": 60.0, "written_form": "auto"},
+    "export": {
+        "int8": True,
+        "precision": "auto",
+        "streaming_seconds": 60.0,
+        "written_form": "auto",
+    },
     "slurm": {"srun_args": []},
 }
 # Before there was `auto`, these stood in every config, chosen or not.

@@ -1,34 +1,28 @@
 """An export's work: trace the graph, check it, and write the files around it."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx import check, fp16, streaming, trace
+from asrflow.acoustic.onnx import check, client, fp16, int8, trace
+from asrflow.acoustic.onnx.ctc import CtcGraph
+from asrflow.acoustic.onnx.graph import Graphs
+from asrflow.acoustic.onnx.streaming import ChunkGraph
+from asrflow.acoustic.onnx.transducer import TransducerGraphs
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
-from asrflow.base.files import digest_file, write_json
-from asrflow.export.card import Card
+from asrflow.base.files import digest_file, link_or_copy, read_json, write_json
+from asrflow.export.card import Card, Credit
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.facts import ModelFacts
 from asrflow.export.metrics import FP16_LARGEST, ChunkGraphCheck, ExportMetrics, Fp16Check
 from asrflow.export.nemo_copy import copy_nemo
-from asrflow.export.onnx_folder import (
-    FEATURES_NAME,
-    GRAPH_NAME,
-    INT8_NAME,
-    STREAMING_FOLDER,
-    complete_onnx_folder,
-    complete_streaming_folder,
-    external_weights,
-    graph_bytes,
-)
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.lexicon import BOOST_NAME, VALUES_NAME, Lexicon, write_decoder_files
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
@@ -36,10 +30,13 @@ from asrflow.export.riva.tools import RivaTools
 from asrflow.export.served import Served
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.rows import Row
+from asrflow.scoring.errors import count_errors
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
 from asrflow.text.boost import Phrase, words_of
 from asrflow.text.written import WrittenForm
 
+_GRAPHS: dict[str, type[Graphs]] = {"ctc": CtcGraph, "transducer": TransducerGraphs}
 _MODEL, _CLIENT = "model.nemo", "transcribe.py"
 _FP16_ROWS = 16
 # Other audio may give larger values than the checked rows did.
@@ -53,9 +50,11 @@ class Export:
     folder: Path
     name: str
     model: Path
+    head: str
     served: Served
     lookahead: Lookahead | None
     dev: Sequence[Row]
+    rewrite: Rewriter
     arpa: Path | None
     phrases: Sequence[Phrase]
     written_form: WrittenForm | None
@@ -65,42 +64,45 @@ class Export:
     merge: Artifact | None
     tokenizer: Artifact | None
     lineage: Sequence[Artifact]
+    credits: Sequence[Credit]
     left_out: Sequence[str]
     """This and the next begin with what is known before the work."""
     warnings: Sequence[str]
 
     def build(self) -> ExportMetrics:
-        folder, settings = self.folder, self.served.settings
-        for name in ("onnx", "riva"):
-            (folder / name).mkdir()
-        copy_nemo(self.model, folder / _MODEL, self.lookahead)
-        note("Writing the ONNX graph and checking it against PyTorch.")
-        facts, lexicon, ir_version = self._trace()
+        folder, settings, graphs = self.folder, self.served.settings, _GRAPHS[self.head]
+        (folder / "riva").mkdir()
+        copy_nemo(self.model, folder / _MODEL, self.head, self.lookahead)
+        note("Writing the ONNX graphs and checking them against PyTorch.")
+        facts, lexicon = self._trace()
+        trace.release_memory()
+        for graph in [*folder.glob("onnx/*.onnx")] if settings.int8 else ():
+            int8.write_int8(graph)
+        for source, target in graphs.shared_files(folder).items():
+            link_or_copy(source, target)
 
         # Tracing has changed the first model.
-        model = AcousticModel.restore(folder / _MODEL)
-        graph, small = folder / "onnx" / GRAPH_NAME, folder / "onnx" / INT8_NAME
+        model = self._restore()
         short_enough = [row for row in self.dev if row.duration <= check.LONGEST_SECONDS]
         rows = _evenly_spread(short_enough, settings.check_rows)
-        checked = check.check_graph(model, graph, rows, settings.tolerance)
-        chunked = self._check_chunk_graph(model, rows)
-        note("Checking the graph's range for fp16, and writing it with 8-bit weights.")
-        in_fp16 = _check_fp16(model, graph, _evenly_spread(rows, _FP16_ROWS))
-        trace.write_int8(graph, small, graph_bytes(graph))
-
+        checked = self._check(model, rows)
+        trace.release_memory()
+        in_fp16 = _check_fp16(model, folder / graphs.MAIN, _evenly_spread(rows, _FP16_ROWS))
         precision = settings.precision
         if precision == "auto":
             precision = "fp16" if in_fp16.fits else "fp32"
+        int8_bytes = _bytes_of(folder, "onnx/*.int8.onnx*")
         metrics = ExportMetrics(
             **checked,
+            graph=graphs.MAIN,
             opset=settings.opset,
-            ir_version=ir_version,
+            ir_version=trace.ir_version(settings.opset),
             longest_seconds=facts.longest_seconds,
             client=_CLIENT if (folder / _CLIENT).exists() else None,
-            onnx_bytes=graph_bytes(graph),
-            int8_bytes=graph_bytes(small),
-            int8_wer=check.greedy_wer(model, small, rows),
-            onnx_streaming=chunked,
+            onnx_bytes=_bytes_of(folder, "onnx/*.onnx*") - int8_bytes,
+            int8_bytes=int8_bytes or None,
+            int8_wer=self._int8_wer(model, rows) if settings.int8 else None,
+            onnx_streaming=self._check_chunk_graph(model, rows) if facts.head.streams else None,
             fp16=in_fp16,
             precision=precision,
             riva_file=self._write_for_riva(facts, precision),
@@ -120,16 +122,21 @@ class Export:
             warnings=[*compatibility_warnings(facts, settings.opset), *self.warnings],
             model_file=None if self.train else str(self.model),
         )
-        metrics.left_out += self._left_out(metrics)
+        metrics.left_out += self._left_out(facts, metrics)
         metrics.warnings += self._warnings(metrics, lexicon)
-        origin = (self.train, self.merge, self.tokenizer, self.lineage)
-        card = Card(self.name, facts, digest_file(folder / _MODEL), metrics, self.served, *origin)
+        origin = (self.train, self.merge, self.tokenizer, self.lineage, self.credits)
+        kind = read_json(folder / "onnx/config.json")["model_type"]
+        digest = digest_file(folder / _MODEL)
+        card = Card(self.name, facts, kind, digest, metrics, self.served, *origin)
         (folder / "README.md").write_text(card.text(), encoding="utf-8")
         return metrics
 
-    def _trace(self) -> tuple[ModelFacts, Lexicon | None, int]:
-        folder, settings = self.folder, self.served.settings
-        model, onnx = AcousticModel.restore(folder / _MODEL), folder / "onnx"
+    def _restore(self) -> AcousticModel:
+        trace.release_memory()
+        return AcousticModel.restore(self.folder / _MODEL)
+
+    def _trace(self) -> tuple[ModelFacts, Lexicon | None]:
+        folder, settings, model = self.folder, self.served.settings, self._restore()
         facts = prepare_for_tracing(model, folder / _MODEL, check.LONGEST_SECONDS)
         lexicon = None
         if self.arpa:
@@ -142,39 +149,60 @@ class Export:
                     f"{_some(lexicon.left_out)}. Give lm.arpa= a word-level ARPA file in the "
                     "model's language and case, or use export.decoder=greedy."
                 )
+        _GRAPHS[self.head].write(model, folder, settings.opset)
+        if self.lookahead and facts.head.streams:
+            ChunkGraph.write(model, folder, settings.opset)
         if arrays := trace.feature_arrays(model):
-            np.savez(onnx / FEATURES_NAME, **arrays)
-            shutil.copyfile(Path(__file__).with_name("client.py"), folder / _CLIENT)
-        trace.trace_graph(model, onnx / GRAPH_NAME, settings.opset)
-        ir_version = complete_onnx_folder(onnx, facts)
-        if self.lookahead:
-            (chunked := folder / STREAMING_FOLDER).mkdir()
-            sizes = streaming.trace_chunk_graph(model, chunked / GRAPH_NAME, settings.opset)
-            complete_streaming_folder(chunked, facts, sizes)
-        return facts, lexicon, ir_version
+            np.savez(folder / "onnx/features.npz", **arrays)
+            shutil.copyfile(client.__file__, folder / _CLIENT)
+        return facts, lexicon
+
+    def _check(self, model: AcousticModel, rows: Sequence[Row]) -> dict[str, Any]:
+        graphs = _GRAPHS[self.head](model, self.folder)
+        comparison = check.Comparison(graphs, self.served.settings.tolerance)
+        expected, found = comparison.on_rows(rows)
+        return {
+            "max_logit_difference": comparison.largest,
+            "pytorch_wer": self._wer(rows, expected),
+            "onnx_wer": self._wer(rows, found),
+            "checked_rows": len(rows),
+            "differing_transcripts": sum(a != b for a, b in zip(expected, found, strict=True)),
+            "checked_batch_sizes": sorted(comparison.batch_sizes),
+            "checked_seconds": comparison.probed_seconds,
+        }
 
     def _check_chunk_graph(
         self, model: AcousticModel, rows: Sequence[Row]
     ) -> ChunkGraphCheck | None:
-        if self.lookahead is None:
+        if (lookahead := self.lookahead) is None:
             return None
-        graph = self.folder / STREAMING_FOLDER / GRAPH_NAME
-        found = check.check_chunk_graph(model, graph, rows, self.served.settings.tolerance)
-        return ChunkGraphCheck(
-            self.lookahead.ms, self.lookahead.chunk_ms, graph_bytes(graph), *found
+        comparison = check.Comparison(
+            ChunkGraph(model, self.folder), self.served.settings.tolerance
         )
+        wer = self._wer(rows, comparison.in_chunks(rows))
+        size = _bytes_of(self.folder, f"{ChunkGraph.MAIN}*")
+        return ChunkGraphCheck(lookahead.ms, lookahead.chunk_ms, size, comparison.largest, wer)
+
+    def _int8_wer(self, model: AcousticModel, rows: Sequence[Row]) -> float | None:
+        graphs = _GRAPHS[self.head](model, self.folder, int8=True)
+        return self._wer(rows, [check.greedy_text(graphs, row.load_audio()) for row in rows])
+
+    def _wer(self, rows: Sequence[Row], texts: Sequence[str]) -> float | None:
+        references = [row.text for row in rows]
+        return count_errors(references, self.rewrite(rows, texts)).wer if rows else None
 
     def _write_for_riva(self, facts: ModelFacts, precision: str) -> str | None:
         """Returns the place of the `.riva` file, if one is written."""
-        riva, graph = self.folder / "riva", self.folder / "onnx" / GRAPH_NAME
+        riva = self.folder / "riva"
         # This folder is handed on by itself, and the file holds the weights unencrypted.
         if not self.key:
-            _link_or_copy(self.folder / _MODEL, riva / _MODEL)
+            link_or_copy(self.folder / _MODEL, riva / _MODEL)
         riva_file = None
         if self.tools:
             riva_file = f"riva/{file_stem(self.name)}.riva"
+            graph, *weights = trace.graph_files(self.folder / _GRAPHS[self.head].MAIN)
             sources = (self.folder / riva_file, self.folder / _MODEL, graph, facts.model_class)
-            write_riva_file(self.tools, *sources, self.key, external_weights(graph))
+            write_riva_file(self.tools, *sources, self.key, weights)
         if values := self.served.flashlight:
             write_json(riva / VALUES_NAME, values)
         if self.phrases:
@@ -187,15 +215,22 @@ class Export:
         write_scripts(riva, pipeline)
         return riva_file
 
-    def _left_out(self, metrics: ExportMetrics) -> Iterator[str]:
-        if not self.tools:
+    def _left_out(self, facts: ModelFacts, metrics: ExportMetrics) -> Iterator[str]:
+        head = facts.head
+        if head.riva_format != "onnx":
+            yield f"the .riva file: the Hydra scripts take a {head.name} as model.nemo."
+        elif not self.tools:
             yield (
                 "the .riva file, which needs NVIDIA's packages. Run `asrflow riva-tools` and "
                 "export again; `make riva` does both."
             )
         if not metrics.client:
             yield f"{_CLIENT}, which cannot compute this model's kind of features."
-        if not self.arpa:
+        if self.lookahead and not head.streams:
+            yield f"the graph of one chunk, which asrflow cannot write for a {head.name}."
+        if "flashlight" not in head.decoders:
+            yield f"an LM: a {head.name} is exported for greedy decoding."
+        elif not self.arpa:
             yield "the word LM and lexicon. Give lm.arpa= or lm.text= to have them."
         if not metrics.checked_rows:
             yield (
@@ -223,8 +258,8 @@ class Export:
         int8_wer, onnx_wer = metrics.int8_wer, metrics.onnx_wer
         if int8_wer is not None and onnx_wer is not None and int8_wer > onnx_wer + _NOTABLE_LOSS:
             yield (
-                f"{INT8_NAME} has a WER of {format_rate(int8_wer)} on the checked rows, and "
-                f"{GRAPH_NAME} {format_rate(onnx_wer)}."
+                f"with 8-bit weights the WER on the checked rows is {format_rate(int8_wer)}, and "
+                f"without {format_rate(onnx_wer)}."
             )
         if metrics.encrypted:
             yield "hand on only riva/: model.nemo and onnx/ hold the same weights unencrypted."
@@ -263,8 +298,5 @@ def _some(words: Sequence[str]) -> str:
     return ", ".join(map(repr, words[:3]))
 
 
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+def _bytes_of(folder: Path, pattern: str) -> int:
+    return sum(path.stat().st_size for path in folder.glob(pattern))

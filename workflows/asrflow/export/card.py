@@ -23,9 +23,29 @@ _THROUGH_CACHES = "with the model run through its caches, where Riva reads the p
 
 
 @dataclass(frozen=True)
+class Credit:
+    """Another model that this one owes something to."""
+
+    roles: list[str]
+    name: str
+    licence: str
+    error_rates: dict[str, float]
+
+    def row(self) -> tuple[str, ...]:
+        licence = self.licence
+        if found := re.fullmatch(r"cc-(by.*)-(\d\.\d)", licence):
+            licence = (
+                f"{licence.upper()}, https://creativecommons.org/licenses/{found[1]}/{found[2]}/"
+            )
+        rates = (format_rate(self.error_rates.get(split)) for split in ("dev", "test"))
+        return ", ".join(self.roles), self.name, licence, *rates
+
+
+@dataclass(frozen=True)
 class Card:
     name: str
     facts: ModelFacts
+    onnx_asr_kind: str
     model_digest: str
     export: ExportMetrics
     served: Served
@@ -33,23 +53,25 @@ class Card:
     merge: Artifact | None
     tokenizer: Artifact | None
     lineage: Sequence[Artifact]
+    credits: Sequence[Credit]
 
     def text(self) -> str:
         sections = {
             "Scores": self._scores(),
+            "Credits": self._credits(),
             "Data": self._data(),
             "Model and tokenizer": self._model(),
             "Recipe": self._recipe(),
             "ONNX check": self._check(),
             "Limits": self._limits(),
-            "Loading": loading(self.facts, self.export),
+            "Loading": loading(self.facts, self.export, self.onnx_asr_kind),
             "Requests to Riva": requests(self.export),
             "Lineage": self._lineage(),
         }
         blocks = [
             f"# {plain(self.name)}",
-            f"A CTC speech recogniser with {self.facts.parameters:,} parameters, "
-            "exported by asrflow.",
+            f"A {self.facts.head.name} speech recogniser with {self.facts.parameters:,} "
+            "parameters, exported by asrflow.",
         ]
         for title, paragraphs in sections.items():
             if written := list(paragraphs):
@@ -63,11 +85,14 @@ class Card:
         yield table(*self.export.served_table())
         yield (
             "No Riva server was asked: asrflow computed these scores itself. Offline is the "
-            f"scripts' {self.export.decoder} decoder on each whole row. Streaming is that "
-            f"decoder {_THROUGH_CACHES if self.facts.lookahead else _IN_WINDOWS}. "
-            "Streaming is slow to score, so it has a bounded part of a set "
-            "(`export.streaming_seconds`), and the other two are given for the same rows."
+            f"scripts' {self.export.decoder} decoder on each whole row."
         )
+        if self.served.streaming:
+            how = _THROUGH_CACHES if self.facts.lookahead else _IN_WINDOWS
+            yield (
+                f"Streaming is that decoder {how}. It is slow to score, so it has a part of a set "
+                "(`export.streaming_seconds`), and the other two are given for the same rows."
+            )
         if values := self.export.flashlight:
             listed = ", ".join(f"`{name}={value:g}`" for name, value in values.items())
             yield f"The scripts carry the values that were scored: {listed}."
@@ -88,6 +113,20 @@ class Card:
                     f"The model was trained on {seen:,} of the {split} rows. The scores leave them "
                     "out, unless the set has no others."
                 )
+
+    def _credits(self) -> Iterator[str]:
+        if not self.credits:
+            return
+        metric = (self.export.primary_metric or "wer").upper()
+        header = ("role", "model", "licence", f"dev {metric}", f"test {metric}")
+        yield table(header, (each.row() for each in self.credits))
+        yield (
+            "Their licences may bind this model too. Keep this section when you pass it on: CC BY "
+            "demands credit, and a note of changes. The weights were "
+            f"{'trained as below, and then ' if self.train else ''}converted to the formats here. "
+            "The scores are greedy, on this card's sets. For one that is missing, run `asrflow "
+            "evaluate --from MODEL` on those sets, and export again."
+        )
 
     def _data(self) -> Iterator[str]:
         if self.merge is None:
@@ -136,7 +175,7 @@ class Card:
     def _check(self) -> Iterator[str]:
         export = self.export
         yield (
-            f"`onnx/model.onnx` has opset {export.opset} and IR version {export.ir_version}. "
+            f"`{export.graph}` has opset {export.opset} and IR version {export.ir_version}. "
             f"In onnxruntime, in batches of up to {max(export.checked_batch_sizes)} and on "
             f"audio of {export.checked_seconds[0]:g} to {export.checked_seconds[-1]:g} s, "
             f"its log-probabilities were within {export.max_logit_difference:.1e} of PyTorch's."

@@ -9,10 +9,10 @@ from asrflow.export.metrics import ExportMetrics
 _TAIL_MS = 100
 
 _CLIENT = """\
-With no NeMo, by the script in this folder (`--int8` takes the smaller graph):
+With no NeMo, by the script in this folder{int8}:
 
 ```sh
-pip install onnxruntime flashlight-text numpy soundfile
+pip install onnxruntime numpy soundfile{flashlight}
 python transcribe.py speech.wav
 ```"""
 
@@ -31,7 +31,7 @@ onnx-asr:
 ```python
 import onnx_asr
 
-print(onnx_asr.load_model("nemo-conformer-ctc", "onnx").recognize("speech.wav"))
+print(onnx_asr.load_model("{kind}", "onnx").recognize("speech.wav"))
 ```"""
 
 _SHERPA_STREAMING = """\
@@ -64,8 +64,7 @@ import numpy
 import sherpa_onnx
 import soundfile
 
-recognizer = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(
-    "onnx/model.onnx", "onnx/tokens.txt", feature_dim={bands}
+recognizer = sherpa_onnx.OfflineRecognizer.{loader} feature_dim={bands}
 )
 audio, rate = soundfile.read("speech.wav", dtype="float32")
 stream = recognizer.create_stream()
@@ -107,17 +106,20 @@ The scripts give `riva-build` the grammars that write numbers, dates and amounts
 request with `verbatim_transcripts=True` goes without them, as the scores above do."""
 
 
-def loading(facts: ModelFacts, export: ExportMetrics) -> Iterator[str]:
+def loading(facts: ModelFacts, export: ExportMetrics, onnx_asr_kind: str) -> Iterator[str]:
     yield "From this folder, with 16 kHz mono audio in `speech.wav`."
     if export.client:
-        yield _CLIENT
+        yield _CLIENT.format(
+            int8=" (`--int8` takes the smaller graph)" if export.int8_bytes else "",
+            flashlight=" flashlight-text" if export.flashlight else "",
+        )
     yield _NEMO
     bands = facts.features["features"]
-    if lookahead := facts.lookahead:
-        yield _SHERPA_STREAMING.format(bands=bands, tail=16 * (lookahead.chunk_ms + _TAIL_MS))
-    else:
-        yield _ONNX_ASR
-    yield _LOADING.format(bands=bands)
+    if chunked := export.onnx_streaming:
+        yield _SHERPA_STREAMING.format(bands=bands, tail=16 * (chunked.latency_ms + _TAIL_MS))
+    elif not facts.lookahead:
+        yield _ONNX_ASR.format(kind=onnx_asr_kind)
+    yield _LOADING.format(loader=facts.head.sherpa_loader, bands=bands)
     if facts.info.tokenizer_type == "wpe":
         yield _WORDPIECE_NOTE
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from asrflow.acoustic.heads import transducer
+from asrflow.acoustic.model.info import ModelInfo
 from asrflow.export.facts import ModelFacts
 
 _RIVA_ENCODERS = ("ConformerEncoder", "ConvASREncoder")
-_RIVA_MODELS = ("EncDecCTCModelBPE", "EncDecCTCModel")
+_RIVA_MODELS = ("EncDecCTCModelBPE", "EncDecCTCModel", "EncDecRNNTBPEModel")
 _RIVA_SUBSAMPLING = (("striding", 4), ("dw_striding", 8))
 _RIVA_CONFORMER = {
     "self_attention_model": "rel_pos",
@@ -27,6 +29,17 @@ def export_obstacle(encoder: Mapping[str, Any]) -> str | None:
     )
 
 
+def head_obstacle(info: ModelInfo, head: str) -> str | None:
+    """The clients know only NeMo's usual transducer, and take a duration's index for its length."""
+    durations = info.transducer.get("decoding", {}).get("durations") or []
+    if head == "ctc" or (transducer.is_in(info) and durations == [*range(len(durations))]):
+        return None
+    return (
+        "its transducer is stateless or a HAT, or has other durations than 0, 1, 2 and so on. "
+        "Fine-tune it with model.head=ctc."
+    )
+
+
 def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
     if reasons := list(_undocumented_for_riva(facts)):
         yield (
@@ -35,9 +48,9 @@ def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
         )
     if facts.lookahead:
         yield (
-            "Riva documents caches only for transducers, so its scripts give this CTC model each "
-            "chunk with the audio before it, and set featurizer.norm_per_feature=False. Check the "
-            "server's transcripts: the model fails on normalised features."
+            "the Riva scripts use no caches: they give this model each chunk with the audio before "
+            "it, and set featurizer.norm_per_feature=False. Check the server's transcripts: the "
+            "model fails on normalised features."
         )
     if opset > _NEWEST_RIVA_OPSET:
         yield f"export.opset={opset} is newer than the {_NEWEST_RIVA_OPSET} that Riva documents."
@@ -51,7 +64,7 @@ def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
 
 def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
     if facts.model_class not in _RIVA_MODELS:
-        yield f"the class {facts.model_class}, which is no plain CTC model"
+        yield f"the class {facts.model_class}, which is no plain {facts.head.name} model"
     if facts.info.encoder_class not in _RIVA_ENCODERS:
         yield f"the encoder {facts.info.encoder_class}"
     if facts.info.encoder_class == "ConformerEncoder":

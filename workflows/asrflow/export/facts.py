@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asrflow.acoustic.model.info import ModelInfo
+from asrflow.export.heads import HEADS, Head
 from asrflow.io.lookaheads import Lookahead
 
 # NeMo's defaults, which are also the features that the ONNX clients compute.
@@ -34,6 +35,10 @@ class ModelFacts:
     parameters: int
     longest_seconds: float | None
     """The longest audio that the graph's table of positions covers, if it has one."""
+
+    @property
+    def head(self) -> Head:
+        return HEADS[str(self.info.decoder)]
 
     @property
     def features(self) -> dict[str, Any]:

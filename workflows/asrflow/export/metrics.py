@@ -55,7 +55,7 @@ class ExportMetrics(GraphCheck, kw_only=True):
     longest_seconds: float | None
     client: str | None
     onnx_bytes: int
-    int8_bytes: int
+    int8_bytes: int | None
     int8_wer: float | None
     onnx_streaming: ChunkGraphCheck | None
     fp16: Fp16Check
@@ -75,13 +75,16 @@ class ExportMetrics(GraphCheck, kw_only=True):
     written_form: bool
     left_out: list[str]
     warnings: list[str]
+    graph: str = "onnx/model.onnx"
+    """The one that reads the features."""
     model_file: str | None = None
 
     def graph_table(self) -> TextTable:
-        graphs = [
-            ("onnx/model.onnx", self.onnx_bytes, self.onnx_wer),
-            ("onnx/model.int8.onnx", self.int8_bytes, self.int8_wer),
-        ]
+        graphs = [(self.graph, self.onnx_bytes, self.onnx_wer)]
+        if self.int8_bytes:
+            graphs.append(
+                (self.graph.replace(".onnx", ".int8.onnx"), self.int8_bytes, self.int8_wer)
+            )
         if chunked := self.onnx_streaming:
             graphs.append(("onnx-streaming/model.onnx", chunked.bytes, chunked.wer))
         rows = [(name, f"{size / 1e6:,.1f} MB", format_rate(wer)) for name, size, wer in graphs]

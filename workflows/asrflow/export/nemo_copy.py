@@ -1,4 +1,4 @@
-"""The `.nemo` file as an export ships it: a plain CTC model, which is the form that Riva takes."""
+"""The `.nemo` file as an export ships it: a model with one head, as Riva takes it."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.console import note
+from asrflow.export.heads import HEADS
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE, open_nemo, rewrite_nemo
 from asrflow.tokenizer.loading import parse_model
@@ -23,17 +24,17 @@ def model_config(nemo: Path) -> Any:
         return OmegaConf.create(archive.read(CONFIG_FILE).decode())
 
 
-def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) -> None:
+def copy_nemo(source: Path, target: Path, head: str, lookahead: Lookahead | None = None) -> None:
     """The same weights and tokenizer. The config loses every folder that it names.
 
     `lookahead` becomes the first of the model's, which NeMo and Riva take as its default.
     """
     config, replaced = model_config(source), dict(_tokenizers_without_paths(source))
     if ModelInfo.of_file(source).is_hybrid:
-        from asrflow.acoustic.model.weights import ctc_side_of
+        from asrflow.acoustic.model.weights import one_side_of
 
-        note("The model is a hybrid. Its encoder and CTC head are exported as a CTC model.")
-        config, replaced[WEIGHTS_FILE] = _without_transducer(config), ctc_side_of(source)
+        note(f"The model is a hybrid. Its {HEADS[head].name} head is exported (decoding.head).")
+        config, replaced[WEIGHTS_FILE] = _with_one_head(config, head), one_side_of(source, head)
     config = OmegaConf.create(_without_folders(OmegaConf.to_container(config)))
     # Riva, unlike NeMo, does not count the vocabulary where the number is left open.
     if OmegaConf.select(config, "decoder.num_classes") == -1 and config.decoder.get("vocabulary"):
@@ -43,12 +44,14 @@ def copy_nemo(source: Path, target: Path, lookahead: Lookahead | None = None) ->
     rewrite_nemo(source, target, {CONFIG_FILE: OmegaConf.to_yaml(config).encode(), **replaced})
 
 
-def _without_transducer(hybrid: Any) -> Any:
+def _with_one_head(hybrid: Any, head: str) -> Any:
     config: Any = OmegaConf.to_container(hybrid, resolve=True)
-    ctc = config.pop("aux_ctc")
-    config = {name: value for name, value in config.items() if name not in _OF_THE_TRANSDUCER}
-    config |= {name: ctc[name] for name in ("decoder", "decoding") if name in ctc}
-    config["target"] = f"{_MODELS}.EncDecCTCModel{'BPE' if 'tokenizer' in config else ''}"
+    ctc, model_class = config.pop("aux_ctc"), "EncDecRNNT{}Model"
+    if head == "ctc":
+        config = {name: value for name, value in config.items() if name not in _OF_THE_TRANSDUCER}
+        config |= {name: ctc[name] for name in ("decoder", "decoding") if name in ctc}
+        model_class = "EncDecCTCModel{}"
+    config["target"] = f"{_MODELS}.{model_class}".format("BPE" if "tokenizer" in config else "")
     return OmegaConf.create(config)
 
 

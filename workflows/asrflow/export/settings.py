@@ -28,6 +28,7 @@ class ExportSettings(Settings):
     opset: Annotated[int, Field(strict=True, ge=14, le=20)]
     tolerance: NonNegative
     check_rows: PositiveInt
+    int8: StrictBool
     language_code: str
     decoder: Literal["auto", "flashlight", "greedy"]
     flashlight: FlashlightSettings

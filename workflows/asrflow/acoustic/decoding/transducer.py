@@ -93,30 +93,34 @@ class TransducerSearch(Search):
         paths = []
         for each in found:
             ids, frames = torch.as_tensor(each.y_sequence), torch.as_tensor(each.timestamp)
-            durations = torch.as_tensor(each.token_duration) if self._durations else ids * 0
+            durations = torch.as_tensor(each.token_duration) if self.durations else ids * 0
             paths.append(Hypothesis(torch.stack([ids, frames, durations], 1).long()))
         return paths
 
     def _decode(self, encoded: Tensor, lengths: Tensor) -> Iterable[Any]:
-        if self._durations:
+        if self.durations:
             decode = GreedyBatchedTDTLabelLoopingComputer(**self._parts, include_duration=True)
         else:
             decode = GreedyBatchedRNNTLabelLoopingComputer(**self._parts)
         return batched_hyps_to_hypotheses(decode(encoded, lengths)[0])
 
     @property
-    def _durations(self) -> list[int]:
+    def durations(self) -> list[int]:
         return list(self.model.nemo.decoding.durations or ())
+
+    @property
+    def max_symbols(self) -> int:
+        own = self.model.nemo.decoding.cfg.get("greedy", {}).get("max_symbols")
+        return own or _MOST_TOKENS_IN_A_FRAME
 
     @property
     def _parts(self) -> dict[str, Any]:
         """The arguments that all of NeMo's decoders take."""
         nemo = self.model.nemo
-        most = nemo.decoding.cfg.get("greedy", {}).get("max_symbols")
         return {
             "decoder": nemo.decoder,
             "joint": nemo.joint,
             "blank_index": self.model.blank,
-            "max_symbols_per_step": most or _MOST_TOKENS_IN_A_FRAME,
+            "max_symbols_per_step": self.max_symbols,
             "allow_cuda_graphs": False,
-        } | ({"durations": self._durations} if self._durations else {})
+        } | ({"durations": self.durations} if self.durations else {})

@@ -35,12 +35,13 @@ def weights_in(nemo_path: Path) -> dict[str, Any]:
             raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error
 
 
-def ctc_side_of(hybrid: Path) -> bytes:
-    """The weights file of the plain CTC model that has this hybrid's encoder and CTC head."""
+def one_side_of(hybrid: Path, head: str) -> bytes:
+    """The weights file of the plain model that has this hybrid's encoder and one of its heads."""
+    modules = ("ctc_decoder.",) if head == "ctc" else ("decoder.", "joint.")
     weights = {
         name.removeprefix("ctc_"): weight
         for name, weight in weights_in(hybrid).items()
-        if name.startswith(("preprocessor.", "encoder.", "ctc_decoder."))
+        if name.startswith(("preprocessor.", "encoder.", *modules))
     }
     torch.save(weights, content := io.BytesIO())
     return content.getvalue()

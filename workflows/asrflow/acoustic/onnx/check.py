@@ -3,54 +3,89 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import torch
 
 from asrflow.acoustic.decoding.batching import batches
-from asrflow.acoustic.decoding.ctc import CtcRecogniser
-from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx.graph import Graph
-from asrflow.acoustic.onnx.streaming import ChunkGraph
+from asrflow.acoustic.onnx.graph import Graphs
 from asrflow.base.console import progress
 from asrflow.base.errors import AsrflowError
 from asrflow.io.rows import SAMPLE_RATE, Audio, Row
-from asrflow.scoring.errors import count_errors
 
 LONGEST_SECONDS = 60.0
 _BATCH_SIZES = (1, 3, 8, 16)
-_BATCH_SECONDS = 120.0
-_CHUNKED_BATCH_SECONDS = 60.0
+_BATCH_SECONDS = LONGEST_SECONDS
+# No search keeps a less likely token, and rounding errors grow with the magnitude.
+_LEAST_LOG_PROB = -30.0
 # One batch a tuple, in seconds.
 _PROBES = ((0.05,), (0.33,), (11.7, 0.1, 1.01, 4.3), (LONGEST_SECONDS,))
 
 
-class _Comparison:
-    def __init__(self, graph: Graph, tolerance: float, subject: str) -> None:
-        self._graph, self._tolerance, self._subject = graph, tolerance, subject
+class Comparison:
+    """Of graphs and their model, which get the same features. It raises where they differ."""
+
+    def __init__(self, graphs: Graphs, tolerance: float) -> None:
+        self._graphs, self._tolerance = graphs, tolerance
         self.largest = 0.0
         self.batch_sizes: set[int] = set()
+        self.probed_seconds = sorted(itertools.chain(*_PROBES))
+
+    def on_rows(self, rows: Sequence[Row]) -> tuple[list[str], list[str]]:
+        """Each side's transcripts. Their audio, or else noise, is also cut to other lengths."""
+        expected, found = [], []
+        total = sum(row.duration for row in rows) + sum(self.probed_seconds)
+        with progress("checking the graph", round(total), "s") as bar:
+            source = _longest_probe(rows)
+            for seconds in _PROBES:
+                self._run([source[-round(length * SAMPLE_RATE) :] for length in seconds])
+                bar.advance(int(sum(seconds)))
+            for batch in _batches(rows):
+                in_pytorch, in_onnx = self._run([row.load_audio() for row in batch])
+                expected += in_pytorch
+                found += in_onnx
+                bar.advance(int(sum(row.duration for row in batch)))
+        return expected, found
+
+    def in_chunks(self, rows: Sequence[Row]) -> list[str]:
+        """The transcripts of a graph of one chunk, against PyTorch's one pass over each row."""
+        model, texts = self._graphs.model, [""] * len(rows)
+        assert model.lookahead is not None
+        left, frames = model.lookahead.left, model.lookahead.chunk_frames
+        chunk = frames * model.samples_per_frame
+
+        def texts_of(clips: Sequence[Audio]) -> list[str]:
+            """As from a client, silence follows each clip."""
+            chunks = math.ceil(max(map(len, clips)) / chunk) + 1
+            padded = [np.pad(clip, (0, chunks * chunk - len(clip))) for clip in clips]
+            return self._run(padded, chunks * frames)[1]
+
+        texts_of([noise((2 * left + frames) * model.frame_seconds)])  # it outlasts the caches
+        for batch in batches(rows, _BATCH_SECONDS):
+            found = texts_of([rows[index].load_audio() for index in batch])
+            for index, text in zip(batch, found, strict=True):
+                texts[index] = text
+        return texts
 
     @torch.no_grad()
-    def run(
+    def _run(
         self, clips: Sequence[Audio], most_frames: int | None = None
     ) -> tuple[list[str], list[str]]:
-        """The transcripts of PyTorch and of the graph, which get the same features."""
-        model = self._graph.model
+        graphs, model = self._graphs, self._graphs.model
         features, lengths = model.features(clips)
         encoded, frames = model.encoder(audio_signal=features, length=lengths)[:2]
-        expected = model.ctc_log_probs(encoded)[:, :most_frames]
+        expected, texts = graphs.expected(encoded[..., :most_frames], frames)
         batch = f"a batch of {len(clips)} with up to {max(map(len, clips)) / SAMPLE_RATE:g} s"
         try:
-            found = self._graph.run(features, lengths)
+            found = graphs.log_probs(outputs := graphs.run(features, lengths))
         except Exception as error:  # onnxruntime's errors share no narrower base
             self._refuse(f"fails on {batch}: {error}")
         if found.shape != expected.shape:
             self._refuse(f"gives the shape {[*found.shape]}, not {[*expected.shape]}, on {batch}")
         is_speech = torch.arange(found.shape[1]) < frames[:, None]
-        difference = float(torch.where(is_speech[..., None], found - expected, 0).abs().max())
+        gaps = found.clamp(min=_LEAST_LOG_PROB) - expected.clamp(min=_LEAST_LOG_PROB)
+        difference = float(gaps.abs().amax(-1)[is_speech].max())
         if not difference <= self._tolerance:  # NaN fails too
             self._refuse(
                 f"differs from PyTorch by {difference:.2g} in a log-probability on {batch} "
@@ -58,76 +93,19 @@ class _Comparison:
             )
         self.largest = max(self.largest, difference)
         self.batch_sizes.add(len(clips))
-        return self._texts(expected, frames), self._texts(found, frames)
-
-    def _texts(self, batch: torch.Tensor, frames: torch.Tensor) -> list[str]:
-        rows = zip(batch, frames, strict=True)
-        return CtcRecogniser(self._graph).texts([row[:count] for row, count in rows])
+        return texts, [graphs.text(row[:n]) for row, n in zip(outputs, frames, strict=True)]
 
     def _refuse(self, problem: str) -> NoReturn:
         raise AsrflowError(
-            f"{self._subject} {problem}. Nothing was exported. "
+            f"{self._graphs.MAIN} {problem}. Nothing was exported. "
             "Try another export.opset, or raise export.tolerance if the difference is small."
         )
 
 
-def check_graph(
-    model: AcousticModel, graph: Path, rows: Sequence[Row], tolerance: float
-) -> dict[str, Any]:
-    """Compare on `rows` and on their audio cut or joined to other lengths; else on noise."""
-    comparison = _Comparison(Graph(model, graph), tolerance, "the ONNX graph")
-    texts: dict[str, list[str]] = {"pytorch": [], "onnx": []}
-    total = sum(row.duration for row in rows) + sum(map(sum, _PROBES))
-    with progress("checking the graph", round(total), "s") as bar:
-        source = _longest_probe(rows)
-        for seconds in _PROBES:
-            comparison.run([source[-round(length * SAMPLE_RATE) :] for length in seconds])
-            bar.advance(int(sum(seconds)))
-        for batch in _batches(rows):
-            expected, found = comparison.run([row.load_audio() for row in batch])
-            texts["pytorch"] += expected
-            texts["onnx"] += found
-            bar.advance(int(sum(row.duration for row in batch)))
-    return {
-        "max_logit_difference": comparison.largest,
-        **{f"{side}_wer": _wer(rows, hypotheses) for side, hypotheses in texts.items()},
-        "checked_rows": len(rows),
-        "differing_transcripts": sum(a != b for a, b in zip(*texts.values(), strict=True)),
-        "checked_batch_sizes": sorted(comparison.batch_sizes),
-        "checked_seconds": sorted(itertools.chain(*_PROBES)),
-    }
-
-
-def check_chunk_graph(
-    model: AcousticModel, graph: Path, rows: Sequence[Row], tolerance: float
-) -> tuple[float, float | None]:
-    """Its largest difference from PyTorch's one pass over each row, and its WER."""
-    lookahead = model.lookahead
-    assert lookahead is not None
-    comparison = _Comparison(ChunkGraph(model, graph), tolerance, "the ONNX graph for streaming")
-    chunk = lookahead.chunk_frames * model.samples_per_frame
-
-    def texts_of(clips: Sequence[Audio]) -> list[str]:
-        """As from a client, silence follows each clip."""
-        chunks = math.ceil(max(map(len, clips)) / chunk) + 1
-        padded = [np.pad(clip, (0, chunks * chunk - len(clip))) for clip in clips]
-        return comparison.run(padded, chunks * lookahead.chunk_frames)[1]
-
-    # Noise that outlasts the caches.
-    texts_of([noise((2 * lookahead.left + lookahead.chunk_frames) * model.frame_seconds)])
-    batched = [[rows[index] for index in batch] for batch in batches(rows, _CHUNKED_BATCH_SECONDS)]
-    texts = [text for batch in batched for text in texts_of([row.load_audio() for row in batch])]
-    return comparison.largest, _wer([*itertools.chain(*batched)], texts)
-
-
-def greedy_wer(model: AcousticModel, graph: Path, rows: Sequence[Row]) -> float | None:
-    recogniser = CtcRecogniser(running := Graph(model, graph))
-    log_probs = (running.log_probs([row.load_audio()]) for row in rows)
-    return _wer(rows, [recogniser.texts(each)[0] for each in log_probs])
-
-
-def _wer(rows: Sequence[Row], texts: Sequence[str]) -> float | None:
-    return count_errors([row.text for row in rows], texts).wer if rows else None
+def greedy_text(graphs: Graphs, clip: Audio) -> str:
+    """One clip at a time, since 8-bit activations are scaled by the batch."""
+    features, lengths = graphs.model.features([clip])
+    return graphs.text(graphs.run(features[..., : lengths[0]], lengths)[0])
 
 
 def noise(seconds: float) -> Audio:

@@ -8,7 +8,7 @@ import onnx
 from onnx.helper import make_node, make_tensor_value_info
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx.graph import Graph
+from asrflow.acoustic.onnx.graph import open_graph, run_on_features
 from asrflow.io.rows import Audio
 
 # Other operators only move, pick or shrink values.
@@ -27,11 +27,11 @@ def largest_activation(
     watched = graph.with_suffix(".watched")
     try:
         nodes = _watch(graph, watched)
-        running = Graph(model, watched, as_written=True)
+        running = open_graph(watched, as_written=True)
     finally:
         watched.unlink(missing_ok=True)
     batches = (model.features([clip]) for clip in clips)
-    peaks = np.max([running.run(mel, lengths, _PEAKS).numpy() for mel, lengths in batches], axis=0)
+    peaks = np.max([run_on_features(running, *batch)[-1].numpy() for batch in batches], axis=0)
     return float(peaks.max()), nodes[int(peaks.argmax())]
 
 

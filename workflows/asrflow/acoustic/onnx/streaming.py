@@ -8,13 +8,14 @@ those of one pass over all audio.
 import math
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.acoustic.onnx.graph import Graph
+from asrflow.acoustic.onnx.ctc import CtcGraph
+from asrflow.acoustic.onnx.graph import run_graph, sherpa_metadata, write_symbols
+from asrflow.acoustic.onnx.trace import writing_graph
 
 _CACHES = ("cache_last_channel", "cache_last_time", "cache_last_channel_len")
 _INPUTS = ("audio_signal", "length", *_CACHES)
@@ -80,50 +81,50 @@ def _is_strided(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Conv2d) and layer.stride[0] > 1
 
 
-@torch.no_grad()
-def trace_chunk_graph(model: AcousticModel, path: Path, opset: int) -> dict[str, int]:
-    """Returns the sizes that a client needs, under sherpa-onnx's names. It changes `model`."""
-    assert model.lookahead is not None
-    step, frames = _ChunkStep(model).eval(), model.lookahead.chunk_frames
-    window = frames * model.subsampling_factor
-    # The table of positions goes into the graph, and a chunk needs little of it.
-    del model.encoder.pos_enc.pe
-    model.encoder.set_max_audio_length(model.lookahead.left + frames)
-    example = (
-        torch.zeros(2, model.nemo.cfg.encoder.feat_in, window),
-        torch.tensor([window, window]),
-        *(torch.zeros(2, *shape) for shape in step.cache_shapes.values()),
-        torch.tensor([0, frames]),
-    )
-    torch.onnx.export(
-        step,
-        example,
-        str(path),
-        input_names=_INPUTS,
-        output_names=_OUTPUTS,
-        dynamic_axes={name: {0: "batch"} for name in (*_INPUTS, *_OUTPUTS)},
-        opset_version=opset,
-        dynamo=False,
-    )
-    return {"window_size": window, "chunk_shift": window} | {
-        f"{name}_dim{axis}": size
-        for name, shape in step.cache_shapes.items()
-        for axis, size in enumerate(shape, 1)
-    }
+class ChunkGraph(CtcGraph):
+    MAIN = "onnx-streaming/model.onnx"
 
+    @classmethod
+    @torch.no_grad()
+    def write(cls, model: AcousticModel, folder: Path, opset: int) -> None:
+        assert model.lookahead is not None
+        step, frames = _ChunkStep(model).eval(), model.lookahead.chunk_frames
+        window = frames * model.subsampling_factor
+        metadata = sherpa_metadata(model, window_size=window, chunk_shift=window)
+        for name, shape in step.cache_shapes.items():
+            metadata |= {f"{name}_dim{axis}": size for axis, size in enumerate(shape, 1)}
+        # The table of positions goes into the graph, and a chunk needs little of it.
+        del model.encoder.pos_enc.pe
+        model.encoder.set_max_audio_length(model.lookahead.left + frames)
+        example = (
+            torch.zeros(2, model.nemo.cfg.encoder.feat_in, window),
+            torch.tensor([window, window]),
+            *(torch.zeros(2, *shape) for shape in step.cache_shapes.values()),
+            torch.tensor([0, frames]),
+        )
+        with writing_graph(folder / cls.MAIN, opset, metadata) as traced:
+            torch.onnx.export(
+                step,
+                example,
+                traced,
+                input_names=_INPUTS,
+                output_names=_OUTPUTS,
+                dynamic_axes={name: {0: "batch"} for name in (*_INPUTS, *_OUTPUTS)},
+                opset_version=opset,
+                dynamo=False,
+            )
+        write_symbols(model, (folder / cls.MAIN).with_name("tokens.txt"))
 
-class ChunkGraph(Graph):
-    def run(self, features: Tensor, lengths: Tensor, output: str = "logprobs") -> Tensor:
+    def run(self, features: Tensor, lengths: Tensor) -> Tensor:
         """The whole chunks of the features, with the sizes that a client finds in the metadata."""
-        sizes, count = self._session.get_modelmeta().custom_metadata_map, len(features)
+        sizes, count = self._main.get_modelmeta().custom_metadata_map, len(features)
         window, parts = int(sizes["window_size"]), []
         caches = [
-            np.zeros([count, *(int(sizes[f"{name}_dim{axis}"]) for axis in (1, 2, 3))], np.float32)
+            torch.zeros(count, *(int(sizes[f"{name}_dim{axis}"]) for axis in (1, 2, 3)))
             for name in _CACHES[:2]
-        ] + [np.zeros(count, np.int64)]
-        for start in range(0, features.shape[-1] - window + 1, window):
-            chunk = features[..., start : start + window].numpy()
-            inputs = (chunk, np.full(count, window, np.int64), *caches)
-            log_probs, _, *caches = self._session.run(None, dict(zip(_INPUTS, inputs, strict=True)))
-            parts.append(torch.from_numpy(log_probs))
+        ] + [torch.zeros(count, dtype=torch.int64)]
+        for chunk in features.unfold(-1, window, window).unbind(2):
+            inputs = (chunk, torch.full([count], window), *caches)
+            log_probs, _, *caches = run_graph(self._main, *inputs)
+            parts.append(log_probs)
         return torch.cat(parts, dim=1)

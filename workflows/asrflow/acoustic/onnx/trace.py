@@ -1,19 +1,25 @@
 """Tracing a model into an ONNX graph with dynamic batch and time."""
 
+import ctypes
+import gc
 import math
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
-from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from asrflow.acoustic.model.model import AcousticModel
-from asrflow.base.errors import UserError
+from asrflow.base.errors import UserError, first_line
 
 _TRACED_LENGTHS = (256, 181)
-# From here the 8-bit graph, too, may be past protobuf's limit of 2 GB.
-_EXTERNAL_FROM_BYTES = 5 * 10**9
+# Protobuf's limit, less room for the nodes.
+_MOST_BYTES_IN_A_GRAPH = 2 * 10**9
 
 
 def cover_seconds(model: AcousticModel, seconds: float) -> float | None:
@@ -28,31 +34,64 @@ def cover_seconds(model: AcousticModel, seconds: float) -> float | None:
     return round(positions * model.frame_seconds, 2)
 
 
-def trace_graph(model: AcousticModel, path: Path, opset: int) -> None:
-    """NeMo swaps modules in place for this, so `model` is no reference for the graph afterwards."""
+def example_features(model: AcousticModel) -> tuple[torch.Tensor, torch.Tensor]:
     shape = (len(_TRACED_LENGTHS), model.nemo.cfg.encoder.feat_in, max(_TRACED_LENGTHS))
     features = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    example = (features, torch.tensor(_TRACED_LENGTHS))
-    try:
-        model.nemo.export(str(path), input_example=example, onnx_opset_version=opset)
-    except torch.onnx.OnnxExporterError as error:
-        raise UserError(
-            f"PyTorch cannot write this model with export.opset={opset}; try another. "
-            f"It says: {str(error).splitlines()[0]}"
-        ) from error
+    return features, torch.tensor(_TRACED_LENGTHS)
 
 
-def write_int8(graph: Path, target: Path, graph_bytes: int) -> None:
-    """Only matrix products: onnxruntime's 8-bit convolutions are slower than its float ones."""
-    quantize_dynamic(
-        graph,
-        target,
-        op_types_to_quantize=["MatMul"],
-        per_channel=True,
-        # Signed weights can saturate on processors without VNNI.
-        weight_type=QuantType.QUInt8,
-        use_external_data_format=graph_bytes > _EXTERNAL_FROM_BYTES,
-    )
+def trace_graph(
+    module: Any, example: Any, path: Path, opset: int, metadata: Mapping[str, object] | None = None
+) -> None:
+    """`module` is a NeMo model, or a part of one."""
+    with writing_graph(path, opset, metadata or {}) as traced:
+        module.export(traced, input_example=example, onnx_opset_version=opset)
+
+
+@contextmanager
+def writing_graph(path: Path, opset: int, metadata: Mapping[str, object]) -> Iterator[str]:
+    """Yields where to trace it. Past 2 GB PyTorch writes a file a weight, which become one."""
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        try:
+            yield (traced := f"{scratch}/{path.name}")
+        except torch.onnx.OnnxExporterError as error:
+            raise UserError(
+                f"PyTorch cannot write this model with export.opset={opset}; try another. "
+                f"It says: {first_line(error)}"
+            ) from error
+        release_memory()
+        graph = onnx.load(traced)
+    onnx.helper.set_model_props(graph, {name: str(value) for name, value in metadata.items()})
+    graph.ir_version = ir_version(opset)
+    save_graph(graph, path)
+
+
+def save_graph(graph: onnx.ModelProto, path: Path) -> None:
+    size = sum(len(weight.raw_data) for weight in graph.graph.initializer)
+    is_large, weights = size > _MOST_BYTES_IN_A_GRAPH, f"{path.name}.data"
+    with chdir(path.parent):  # onnx refuses a name that the current folder has
+        onnx.save(graph, path.name, save_as_external_data=is_large, location=weights)
+        if is_large:
+            shutil.copymode(path.name, weights)  # it lets only their owner read them
+    onnx.checker.check_model(path)
+
+
+def release_memory() -> None:
+    """Models and the tracer hold cycles, and glibc keeps the gigabytes that they free."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def ir_version(opset: int) -> int:
+    """A runtime refuses any that is newer than itself, whatever the graph uses."""
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+
+
+def graph_files(graph: Path) -> list[Path]:
+    """The graph, and its file of weights if it has one."""
+    return sorted(graph.parent.glob(f"{graph.name}*"))
 
 
 def feature_arrays(model: AcousticModel) -> dict[str, Any] | None:

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import shutil
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +18,7 @@ from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.published import parakeet
 from asrflow.base.console import note
 from asrflow.base.errors import UserError, first_line
-from asrflow.base.files import digest_file, digest_json, replacing
+from asrflow.base.files import digest_file, digest_json, link_or_copy, replacing
 from asrflow.base.settings import absolute
 from asrflow.io.nemo_file import CONFIG_FILE
 
@@ -48,7 +47,7 @@ def fetch_model(ref: str, cache_dir: Path, check: Check) -> Path:
             return found
         if not tarfile.is_tarfile(found):
             raise UserError(f"{found}, the download of {name}, is no .nemo file. Delete it.")
-        _link_or_copy(found, own)
+        link_or_copy(found, own)
     return own
 
 
@@ -88,6 +87,31 @@ def source_of(path: Path) -> parakeet.Source | None:
     return None
 
 
+def repository_and_licence(ref: str, cache_dir: Path) -> tuple[str | None, str | None]:
+    """Of a file, a folder or a published name, as far as they are known without the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name = ref.removeprefix(HUGGING_FACE)
+    is_name = PUBLISHED_NAME.fullmatch(name) and not os.path.exists(name)
+    path = fetched_path(ref, cache_dir) if is_name else Path(name)
+    if source := source_of(path):
+        return source.repository, source.license
+    if path.parent != cache_dir / "hub":
+        return None, _licence_in(path)
+    name = path.stem.replace("--", "/")
+    repository = name if "/" in name else f"nvidia/{name}"
+    if isinstance(card := try_to_load_from_cache(repository, "README.md"), str):
+        return repository, _licence_in(Path(card).parent)
+    return name if "/" in name else None, None
+
+
+def _licence_in(folder: Path) -> str | None:
+    from huggingface_hub import metadata_load
+
+    card = metadata_load(folder / "README.md") if (folder / "README.md").is_file() else None
+    return (card or {}).get("license")
+
+
 def _model_in(folder: Path, ref: str) -> Path:
     if nemo_files := [path.name for path in sorted(folder.glob("*.nemo"))]:
         return folder / _only_model(nemo_files, str(folder))
@@ -109,25 +133,16 @@ def _only_model(nemo_files: Sequence[str], repository: str) -> str:
 
 def _converted(folder: Path, repository: str | None, log: Path) -> Path:
     """Beside the Hub's own cache, so that workspaces share it."""
-    from huggingface_hub import cached_assets_path, metadata_load
+    from huggingface_hub import cached_assets_path
 
-    card = metadata_load(folder / "README.md") if (folder / "README.md").is_file() else None
     digest = digest_json([parakeet.VERSION, transformers_files.digest_folder(folder)])
-    source = parakeet.Source(digest, repository, (card or {}).get("license"))
+    source = parakeet.Source(digest, repository, _licence_in(folder))
     path = cached_assets_path("asrflow", "converted") / f"{digest_json(vars(source))[:32]}.nemo"
     if not path.exists():
         note(f"Converting {repository or folder} to a .nemo file, once.")
         with replacing(path) as scratch:
             parakeet.convert(folder, source, scratch, log)
     return path
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        try:
-            os.link(source.resolve(), scratch)
-        except OSError:  # another file system
-            shutil.copyfile(source, scratch)
 
 
 def _download(name: str, log: Path, check: Check) -> Path:
@@ -149,7 +164,7 @@ def _download(name: str, log: Path, check: Check) -> Path:
             file = _only_model(nemo_files, repository)
             if is_online:
                 _check_start(hf_hub_url(repository, file), build_hf_headers(), check)
-            return fetch([file])[0]
+            return fetch([file, *{"README.md"} & {*listed}])[0]
         patterns = (*transformers_files.SMALL_FILES, "README.md")
         small = [f for f in listed if "/" not in f and any(fnmatch(f, p) for p in patterns)]
         if "config.json" not in small:

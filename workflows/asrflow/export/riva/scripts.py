@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrflow.export.facts import ModelFacts
+from asrflow.export.heads import SWITCH
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.export.riva.lexicon import ARPA_NAME, LEXICON_NAME, WORD_LIST_NAME
 from asrflow.export.settings import ExportSettings
 from asrflow.text.written import TAGGER_NAME, VERBALIZER_NAME
 
-# NVIDIA's chunk and padding for Conformer-CTC, in milliseconds.
-WINDOWS = {"streaming": (160, 1920), "offline": (4800, 1600)}
+_DECODER_CHUNK_MS = 960
 _PRECISIONS = {"fp16": "nn.fp16_needs_obey_precision_pass", "fp32": "nn.use_trt_fp32"}
 _GRAMMARS = {"wfst_tokenizer_model": TAGGER_NAME, "wfst_verbalizer_model": VERBALIZER_NAME}
 
@@ -47,7 +47,7 @@ def file_stem(name: str) -> str:
 
 
 def write_scripts(folder: Path, pipeline: Pipeline) -> None:
-    for mode in WINDOWS:
+    for mode in pipeline.facts.head.modes:
         scripts = {
             f"build_{mode}.sh": _classic_build(pipeline, mode),
             f"build_{mode}_hydra.sh": _hydra_build(pipeline, mode),
@@ -60,7 +60,7 @@ def write_scripts(folder: Path, pipeline: Pipeline) -> None:
 
 def window_ms(facts: ModelFacts, mode: str) -> tuple[int, int, int]:
     """The chunk, and the padding to its left and right. Riva needs whole timesteps."""
-    (chunk, padding), lookahead = WINDOWS[mode], facts.lookahead
+    (chunk, padding), lookahead = facts.head.windows[mode], facts.lookahead
     step, sizes = facts.ms_per_timestep, (chunk, padding, padding)
     if lookahead:
         # The model counts its own chunks from the window's start, and reads nothing past one.
@@ -72,27 +72,16 @@ def window_ms(facts: ModelFacts, mode: str) -> tuple[int, int, int]:
 
 def _classic_build(pipeline: Pipeline, mode: str) -> str:
     words = ['"$rmir$key"', '"$source$key"', shlex.quote(f"--name={pipeline.name}-{mode}")]
-    if mode == "offline":
-        words += ["--offline", "--max_batch_size=16"]
-    words += [f"--{name}={value}" for name, value in _shared_options(pipeline, mode)]
-    words += [
-        f"--{_PRECISIONS[pipeline.settings.precision]}",
-        "--endpointing.start_history=200",
-        "--endpointing.residue_blanks_at_start=-2",
-        f"--decoder_type={pipeline.settings.decoder}",
-    ]
-    if pipeline.settings.decoder == "flashlight":
-        words += [
-            "--flashlight_decoder.asr_model_delay=-1",
-            f'--decoding_language_model_arpa="$here/{ARPA_NAME}"',
-            # NVIDIA documents the lexicon's form for SentencePiece alone.
-            f'--decoding_lexicon="$here/{LEXICON_NAME}"'
-            if pipeline.facts.info.tokenizer_type == "bpe"
-            else f'--decoding_vocab="$here/{WORD_LIST_NAME}"',
-        ]
-    if pipeline.settings.written_form:
-        words += [f'--{option}="$here/{file}"' for option, file in _GRAMMARS.items()]
+    words += ["--offline"] if mode == "offline" else []
+    for name, value in _options(pipeline, mode):
+        flag = "--decoder_type" if name == "decoder" else f"--{name}"
+        words.append(flag if value == SWITCH else f"{flag}={value}")
+    # NVIDIA documents the lexicon's form in this syntax, and for SentencePiece, alone.
+    files = _files(pipeline, has_lexicon=pipeline.facts.info.tokenizer_type == "bpe")
+    words += [f'--{name}="$here/{file}"' for name, file in files.items()]
     hint = "It is written by asrflow riva-tools, then asrflow export."
+    if (form := pipeline.facts.head.riva_format) != "onnx":
+        hint = f"nemo2riva --format {form} makes it from model.nemo."
     return (
         _build_preamble(pipeline, mode, "flag", f"{file_stem(pipeline.name)}.riva")
         + f'[ -f "$source" ] || echo "$source is missing. {hint}" >&2\n'
@@ -104,9 +93,10 @@ def _hydra_build(pipeline: Pipeline, mode: str) -> str:
     if pipeline.has_riva_file:
         source_name, source = f"{file_stem(pipeline.name)}.riva", '$(hydra_text "$source$key")'
     else:
-        conversion = f"{{format:onnx,onnx_opset:{pipeline.settings.opset},max_dim:1000}}"
-        source_name = "model.nemo"
-        source = f'{{path:$(hydra_text "$source"),nemo2riva:{conversion}}}'
+        source_name, form = "model.nemo", pipeline.facts.head.riva_format
+        if form == "onnx":
+            form += f",onnx_opset:{pipeline.settings.opset},max_dim:1000"
+        source = f'{{path:$(hydra_text "$source"),nemo2riva:{{format:{form}}}}}'
     name = shlex.quote(f"{pipeline.name}-{mode}")
     is_plain = re.fullmatch(r"[A-Za-z0-9_.-]+", name)
     words = [
@@ -114,17 +104,11 @@ def _hydra_build(pipeline: Pipeline, mode: str) -> str:
         f'"source_path=[{source}]"',
         "force=true",
         f"name={name}" if is_plain else f'"name=$(hydra_text {name})"',
-        *(f"{option}={value}" for option, value in _shared_options(pipeline, mode)),
-        f"{_PRECISIONS[pipeline.settings.precision]}=True",
-        f"decoder={pipeline.settings.decoder}",
     ]
-    if pipeline.settings.decoder == "flashlight":
-        words += [
-            f'"decoding_language_model_arpa=$(hydra_text "$here/{ARPA_NAME}")"',
-            f'"decoding_vocab=$(hydra_text "$here/{WORD_LIST_NAME}")"',
-        ]
-    if pipeline.settings.written_form:
-        words += [f'"{option}=$(hydra_text "$here/{file}")"' for option, file in _GRAMMARS.items()]
+    for name, value in _options(pipeline, mode):
+        words.append(f"{name}={True if value == SWITCH else value}")
+    files = _files(pipeline, has_lexicon=False)
+    words += [f'"{name}=$(hydra_text "$here/{file}")"' for name, file in files.items()]
     command = f"riva-build --config-path=pkg://servicemaker.configs.asr --config-name={mode}"
     preamble = _build_preamble(pipeline, mode, "Hydra", source_name)
     return preamble + _HYDRA_TEXT + _command(command, words)
@@ -139,9 +123,21 @@ def _deploy(pipeline: Pipeline, mode: str) -> str:
     return _preamble(pipeline, mode, purpose) + _command("riva-deploy -f", words)
 
 
-def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object]]:
-    """Options that both syntaxes name alike. No value here needs quoting."""
-    settings, facts = pipeline.settings, pipeline.facts
+def _files(pipeline: Pipeline, has_lexicon: bool) -> dict[str, str]:
+    files = dict(_GRAMMARS) if pipeline.settings.written_form else {}
+    if pipeline.flashlight:
+        words = (
+            {"decoding_lexicon": LEXICON_NAME}
+            if has_lexicon
+            else {"decoding_vocab": WORD_LIST_NAME}
+        )
+        files |= {"decoding_language_model_arpa": ARPA_NAME, **words}
+    return files
+
+
+def _options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object]]:
+    """Under Hydra's names. No value here needs quoting."""
+    settings, facts, head = pipeline.settings, pipeline.facts, pipeline.facts.head
     chunk, left, right = (ms / 1000 for ms in window_ms(facts, mode))
     yield "language_code", settings.language_code
     yield "ms_per_timestep", facts.ms_per_timestep
@@ -155,10 +151,16 @@ def _shared_options(pipeline: Pipeline, mode: str) -> Iterator[tuple[str, object
         yield "featurizer.norm_per_feature", False
     if mode == "offline":
         yield "return_separate_utterances", True
-        yield "featurizer.max_batch_size", 512
-        yield "featurizer.max_execution_batch_size", 512
-    if settings.decoder == "greedy":
-        yield "greedy_decoder.asr_model_delay", -1
+    yield _PRECISIONS[settings.precision], SWITCH
+    yield from head.modes[mode].items()
+    yield from head.decoders[settings.decoder].items()
+    # NVIDIA's commands differ by family: Conformer-CTC, Parakeet-CTC, a punctuating transducer.
+    if head.riva_format == "onnx" and facts.subsampling_factor < 8:
+        yield "endpointing.start_history", 200
+    elif head.riva_format == "onnx" and mode == "streaming" and not facts.lookahead:
+        yield "decoder_chunk_size", _DECODER_CHUNK_MS / 1000
+    if {".", ","} <= {*facts.pieces}:
+        yield "unified_acoustic_model", SWITCH
     for name, value in (pipeline.flashlight or {}).items():
         yield f"flashlight_decoder.{name}", value
 

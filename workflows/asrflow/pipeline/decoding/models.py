@@ -8,7 +8,7 @@ from asrflow.acoustic.training.distributed.placement import asked_devices
 from asrflow.base.errors import UserError
 from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
-from asrflow.export.riva.scripts import WINDOWS
+from asrflow.export.heads import CTC
 from asrflow.pipeline.refs import TrainedModel
 
 
@@ -39,7 +39,7 @@ def open_model(model: TrainedModel, config: Config, tasks: int = 1) -> Recognise
         config.text.language,
         1 if searches_on_gpu else workers,
         settings.streaming,
-        Window(*WINDOWS["streaming"]),
+        Window(*CTC.windows["streaming"]),
         settings.lookahead_ms,
     )
     return open_recogniser(model.path, devices, options)

@@ -14,7 +14,8 @@ from asrflow.base.files import digest_json
 from asrflow.base.settings import Choice
 from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
-from asrflow.export.compatibility import export_obstacle
+from asrflow.export.compatibility import export_obstacle, head_obstacle
+from asrflow.export.heads import HEADS, Head
 from asrflow.export.metrics import ExportMetrics, GraphCheck
 from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
 from asrflow.export.riva.lexicon import ARPA_NAME
@@ -30,15 +31,18 @@ from asrflow.export.settings import (
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.io.rows import merged_manifest, read_rows
 from asrflow.lm.metrics import LmMetrics
+from asrflow.pipeline.decoding.models import model_family
 from asrflow.pipeline.decoding.searches import boost_phrases
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs
+from asrflow.pipeline.parents.credits import find_credits
 from asrflow.pipeline.parents.worse import why_withheld
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.served import served_evaluations
 from asrflow.scoring.evaluation import EvaluationMetrics
+from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact, Job
 from asrflow.text.boost import untuned_weight, weighted
 from asrflow.text.scripts import is_unspaced
@@ -59,7 +63,7 @@ _UNTUNED = "NVIDIA's value, as there is no dev set to tune on"
 def check_before_training(run: Run) -> None:
     if run.config.init_from:
         subject = f"a model from init_from={run.config.init_from}"
-        _require_exportable(subject, run.parent.info)
+        _refuse_for(export_obstacle(run.parent.info.encoder), subject)
     if run.config.export.written_form is True:
         _written_form(run)
     boost_phrases(run.config)
@@ -67,27 +71,31 @@ def check_before_training(run: Run) -> None:
 
 def prepare(run: Run) -> Job:
     config, model = run.config, run.model
-    _require_exportable(str(model.path), info := ModelInfo.of_file(model.path))
+    info, head_name = ModelInfo.of_file(model.path), str(model_family(model, config).head)
+    _refuse_for(export_obstacle(info.encoder) or head_obstacle(info, head_name), model.ref)
+    head = HEADS[head_name]
     lookahead = choose_lookahead(info.lookaheads, config.decoding.lookahead_ms)
     written_form, phrases = _written_form(run), boost_phrases(config)
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
     if info.is_hybrid:
-        content["part of the model"] = "encoder and CTC head"
+        content["part of the model"] = f"encoder and {head.name} head"
     if merges := run.held_out(*HELD_OUT):
         inputs |= merge_inputs(merges)
         content["dev"] = MergeMetrics.of(merges["dev"]).dev.digest
 
-    if model.artifact or config.lm.text or config.corpus.train or config.lm.arpa:
+    has_text = model.artifact or config.lm.text or config.corpus.train or config.lm.arpa
+    if has_text and "flashlight" in head.decoders:
         inputs["lm"] = run.need("lm")
         content["word LM"] = inputs["lm"].digest(ARPA_NAME)
-    choices = _choices(run, model, has_lm="lm" in inputs)
+    choices = _choices(run, model, head, has_lm="lm" in inputs)
     resolved = {choice.key.removeprefix("export."): choice.value for choice in choices}
+    resolved |= {} if head.streams else {"streaming_seconds": 0.0}
     settings = config.export.model_copy(update=resolved | {"written_form": bool(written_form)})
     if written_form:
         content["grammars"] = f"{written_form.language} {written_form.version}"
     if phrases and settings.decoder != "flashlight":
-        warn("Riva's greedy decoder cannot boost phrases, so decoding.boost is left out.")
+        warn("decoding.boost is left out, since it is exported only for the flashlight decoder.")
         phrases = []
     if phrases:
         content["decoding.boost"] = digest_json([*map(asdict, phrases)])
@@ -107,13 +115,17 @@ def prepare(run: Run) -> Job:
     content |= {_SCORES[label]: each.key for label, each in evaluations.items()}
     choices += tuned
 
-    tools, key = find_tools(), EncryptionKey.from_environment()
+    if credits := find_credits(run.store, model, evaluations.get("evaluate")):
+        content["credits"] = digest_json([*map(asdict, credits)])
+
+    tools = find_tools() if head.riva_format == "onnx" else None
+    key = EncryptionKey.from_environment()
     if tools:
         content["Riva tools"] = tools.version
         if key:
             content["encryption"] = key.fingerprint(salt=model.digest)
     elif key:
-        warn(f"{KEY_VARIABLE} is set, but without the Riva tools nothing is encrypted.")
+        warn(f"{KEY_VARIABLE} is set, but without a .riva file nothing is encrypted.")
 
     def build(folder: Path) -> ExportMetrics:
         lineage = [inputs[name] for name in (*_SCORES, "lm") if name in inputs]
@@ -126,9 +138,11 @@ def prepare(run: Run) -> Job:
                 folder=folder,
                 name=config.name,
                 model=model.path,
+                head=head_name,
                 served=Served(settings, **scores),
                 lookahead=lookahead,
                 dev=[*read_rows(merged_manifest(merges["dev"].path, "dev"))] if merges else [],
+                rewrite=Rewriter(config.text, has_learnt=bool(model.artifact)),
                 arpa=inputs["lm"].path / ARPA_NAME if "lm" in inputs else None,
                 phrases=phrases,
                 written_form=written_form,
@@ -138,6 +152,7 @@ def prepare(run: Run) -> Job:
                 merge=model.merge,
                 tokenizer=model.tokenizer,
                 lineage=list({each.label: each for each in lineage}.values()),
+                credits=credits,
                 left_out=[*_grammars_left_out(config)],
                 warnings=[*_warnings(choices)],
             ).build()
@@ -151,8 +166,8 @@ def prepare(run: Run) -> Job:
     return Job("export", VERSION, keyed, content, build, inputs, choices, is_shared=True)
 
 
-def _require_exportable(subject: str, info: ModelInfo) -> None:
-    if obstacle := export_obstacle(info.encoder):
+def _refuse_for(obstacle: str | None, subject: str) -> None:
+    if obstacle:
         raise UserError(f"{subject} cannot be exported: {obstacle}")
 
 
@@ -168,20 +183,26 @@ def _written_form(run: Run) -> WrittenForm | None:
     return WrittenForm(language, run.cache_dir)
 
 
-def _choices(run: Run, model: TrainedModel, has_lm: bool) -> list[Choice]:
+def _choices(run: Run, model: TrainedModel, head: Head, has_lm: bool) -> list[Choice]:
     config, choices = run.config, []
     language = config.text.language
     if config.export.language_code == "auto":
         choices.append(choose_language_code(language))
     if config.export.decoder == "auto":
         alphabet = MergeMetrics.of(model.merge).train.alphabet if model.merge else ""
-        if not has_lm:
+        if len(head.decoders) == 1:
+            decoder, reason = "greedy", f"a {head.name} is exported with no other"
+        elif not has_lm:
             decoder, reason = "greedy", "there is no word LM"
         elif is_unspaced(language, alphabet) and not config.lm.arpa:
             decoder, reason = "greedy", "the text has no spaces, so the LM's words are characters"
         else:
             decoder, reason = "flashlight", "there is a word LM"
         choices.append(Choice("export.decoder", decoder, reason))
+    elif config.export.decoder not in head.decoders:
+        raise UserError(
+            f"export.decoder={config.export.decoder} cannot decode a {head.name}. Use auto."
+        )
     elif config.export.decoder == "flashlight" and not has_lm:
         raise UserError(
             f"export.decoder=flashlight needs a word LM, and {model.path} brings no training "

@@ -1,12 +1,12 @@
-"""Transcribes audio files with the export in this folder, as Riva's decoder would.
+"""Transcribes audio files with the export in this folder.
 
-pip install onnxruntime flashlight-text numpy soundfile
+pip install onnxruntime numpy soundfile    # and flashlight-text, for a language model
 python transcribe.py [--greedy] [--int8] speech.wav ...
 """
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -56,14 +56,44 @@ def features(audio: Array, settings: dict[str, Array]) -> Array:
     return mel.astype(np.float32)
 
 
-def greedy_decoder() -> Callable[[Array], str]:
-    pieces = [line.rpartition(" ")[0] for line in lines("onnx/tokens.txt")[:-1]] + [""]
+def open_graph(name: str, int8: bool) -> onnxruntime.InferenceSession:
+    path = FOLDER / "onnx" / f"{name}{'.int8' if int8 else ''}.onnx"
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
-    def decode(log_probs: Array) -> str:
-        text = "".join(pieces[label] for label, _ in groupby(log_probs.argmax(axis=1)))
-        return " ".join(text.replace("▁", " ").split())
 
-    return decode
+def transducer_ids(
+    step: onnxruntime.InferenceSession, frames: Array, blank: int, most_in_a_frame: int
+) -> list[int]:
+    """Greedy search. After the blank's score, a TDT has one for each count of frames to skip."""
+    names, (layers, _, width) = (
+        [each.name for each in step.get_inputs()],
+        step.get_inputs()[3].shape,
+    )
+    ids, state, time, in_frame = [blank], [np.zeros((layers, 1, width), np.float32)] * 2, 0, 0
+    while time < len(frames):
+        inputs = (frames[time][None, :, None], [ids[-1:]], [1], *state)
+        scores, _, *next_state = step.run(None, dict(zip(names, inputs, strict=True)))
+        tokens, durations = np.split(scores.ravel(), [blank + 1])
+        token, skip = int(tokens.argmax()), int(durations.argmax()) if len(durations) else 0
+        if token != blank:
+            ids.append(token)
+            state, in_frame = next_state, in_frame + 1
+        if skip or token == blank or in_frame == most_in_a_frame:
+            time, in_frame = time + max(1, skip), 0
+    return ids[1:]
+
+
+def greedy_decoder(most_in_a_frame: int | None, int8: bool) -> Callable[[Array], str]:
+    """Only a transducer has that limit."""
+    pieces = [line.rpartition(" ")[0] for line in lines("onnx/vocab.txt")[:-1]] + [""]
+
+    def text(ids: Iterable[int]) -> str:
+        return " ".join("".join(pieces[index] for index in ids).replace("▁", " ").split())
+
+    if most_in_a_frame is None:
+        return lambda log_probs: text(label for label, _ in groupby(log_probs.argmax(axis=1)))
+    step, blank = open_graph("decoder_joint-model", int8), len(pieces) - 1
+    return lambda encoded: text(transducer_ids(step, encoded.T, blank, most_in_a_frame))
 
 
 def flashlight_decoder() -> Callable[[Array], str]:
@@ -99,11 +129,14 @@ def main() -> None:
     parser.add_argument("--greedy", action="store_true", help="without the language model")
     parser.add_argument("--int8", action="store_true", help="with the smaller graph")
     arguments = parser.parse_args()
-    graph = FOLDER / "onnx" / ("model.int8.onnx" if arguments.int8 else "model.onnx")
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    if arguments.int8 and not any(FOLDER.glob("onnx/*.int8.onnx")):
+        parser.error("This export was made with export.int8=false.")
+    most = json.loads((FOLDER / "onnx/config.json").read_bytes()).get("max_tokens_per_step")
+    session = open_graph("encoder-model" if most else "model", arguments.int8)
     settings = dict(np.load(FOLDER / "onnx/features.npz"))
     uses_lm = (FOLDER / "riva/flashlight.json").exists() and not arguments.greedy
-    decode, rate = flashlight_decoder() if uses_lm else greedy_decoder(), int(settings["rate"])
+    decode = flashlight_decoder() if uses_lm else greedy_decoder(most, arguments.int8)
+    rate = int(settings["rate"])
     for path in arguments.audio:
         try:
             audio = read_audio(path, rate)
@@ -114,7 +147,7 @@ def main() -> None:
             mel = features(part, settings)
             offered = {"audio_signal": mel[None], "length": np.array([mel.shape[1]], np.int64)}
             inputs = {node.name: offered[node.name] for node in session.get_inputs()}
-            texts.append(decode(np.ascontiguousarray(session.run(["logprobs"], inputs)[0][0])))
+            texts.append(decode(np.ascontiguousarray(session.run(None, inputs)[0][0])))
         print(" ".join(filter(None, texts)), flush=True)
 
 
