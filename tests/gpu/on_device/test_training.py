@@ -1,11 +1,14 @@
 """The training step through its `cuda` branches."""
 
+import json
 import os
 from collections import Counter
 
 import pytest
 import torch
+from nemo.collections.asr.parts.submodules.transducer_decoding import label_looping_base
 
+from asrflow.acoustic.heads import transducer
 from asrflow.acoustic.model.weights import weights_in
 from asrflow.acoustic.training.checkpoints import load
 from asrflow.acoustic.training.run_folder import RunFolder
@@ -14,6 +17,9 @@ from tests.gpu.on_device.steps import WITH_NO_CHANCE, history, operators_by_step
 from tests.support.training import are_identical, result_of, signal_during, train_stage
 
 FP16 = ("trainer.precision=16-mixed", "trainer.max_steps=14", "trainer.val_check_interval=99")
+# At torch's own first scale a step would overflow, and be skipped.
+SMALL_LOSS_SCALE = ("cuda", 16.0, 2, 0.5, 99, True)
+CHECK_FOR_CUDA_GRAPHS = "check_cuda_python_cuda_graphs_conditional_nodes_supported"
 RECIPES = {
     "bf16": (
         *("optim.name=muon", "trainer.interctc_weight=0.3", "augment.distortion=1"),
@@ -72,10 +78,7 @@ def test_fp16s_optimiser_gets_the_gradient_without_the_loss_scale(job_with, monk
         [optimiser] = load(RunFolder(job.run_folder).checkpoint(1))["optimizer_states"]
         return torch.cat([state["exp_avg"].flatten() for state in optimiser["state"].values()])
 
-    # At torch's own first scale the step would overflow, and be skipped.
-    monkeypatch.setattr(
-        torch.amp.GradScaler.__init__, "__defaults__", ("cuda", 16.0, 2, 0.5, 99, True)
-    )
+    monkeypatch.setattr(torch.amp.GradScaler.__init__, "__defaults__", SMALL_LOSS_SCALE)
     exact, half = first_gradient("32-true"), first_gradient("16-mixed")
     assert 0 < (half - exact).norm() < 0.02 * exact.norm()
 
@@ -103,6 +106,21 @@ def test_a_gpu_follows_the_losses_of_a_cpu(job_with, monkeypatch):
     assert os.environ["PYTORCH_CUDA_ALLOC_CONF"] == "expandable_segments:True"
 
 
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_a_transducer_follows_the_losses_of_a_cpu(small, job_with, monkeypatch, precision):
+    head = transducer.sections(small.network["encoder"], None)
+    head["decoder"]["prednet"]["dropout"] = head["joint"]["jointnet"]["dropout"] = 0
+    changes = (*WITH_NO_CHANCE, f"network={json.dumps(head)}", "trainer.interctc_weight=0")
+    changes += ("trainer.max_steps=3",)
+    monkeypatch.setattr(torch.amp.GradScaler.__init__, "__defaults__", SMALL_LOSS_SCALE)
+    # NeMo would ask the driver whether it has CUDA graphs. Validation must take none, even so.
+    monkeypatch.setattr(label_looping_base, CHECK_FOR_CUDA_GRAPHS, lambda: None)
+    on_cpu = job_with(*changes, "trainer.accelerator=cpu")
+    on_gpu = job_with(*changes, f"trainer.precision={precision}")
+    assert [result_of(job)["accelerator"] for job in (on_cpu, on_gpu)] == ["cpu", "cuda"]
+    assert history(on_gpu, "loss") == pytest.approx(history(on_cpu, "loss"), rel=0.01)
+
+
 def test_fine_tuning_keeps_what_the_parent_knows(trained, trained_copy, small):
     corpus = [f"corpus.{name}={small.workspace.parent / name}.json" for name in ("train", "dev")]
     tuned = train_stage(
@@ -112,6 +130,7 @@ def test_fine_tuning_keeps_what_the_parent_knows(trained, trained_copy, small):
         "trainer.devices=1",
         "trainer.max_steps=2",
         "trainer.freeze_encoder_steps=1",
+        "trainer.compare_with_start=false",
         "model.optim.lr=1e-5",
         "batch.seconds=6",
         "batch.buckets=2",

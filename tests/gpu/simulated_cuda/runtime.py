@@ -32,6 +32,8 @@ def install():
     threading.Thread.run = _prepared(threading.Thread.run)
     # A weight stays the same object when its module is moved, as it does with a real GPU.
     torch.__future__.set_swap_module_params_on_conversion(True)
+    torch.nn.Module.load_state_dict = _without_swapping()(torch.nn.Module.load_state_dict)
+    torch._VF.lstm = _lstm
     for module in (optimizer, _foreach_utils):
         module._foreach_supported_types.append(CudaTensor)
     torch.serialization.register_package(0, lambda _: None, _loaded_storage)
@@ -39,6 +41,23 @@ def install():
     dist.init_process_group = _with_gloo_for_nccl(dist.init_process_group)
     for name in ("all_reduce", "broadcast"):
         setattr(dist, name, _as_nccl_would(getattr(dist, name)))
+
+
+@contextmanager
+def _without_swapping():
+    """An LSTM's weights could not be swapped as they are loaded."""
+    torch.__future__.set_swap_module_params_on_conversion(False)
+    try:
+        yield
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(True)
+
+
+def _lstm(inputs, state, weights, *options):
+    """CUDA's fused cell has no kernel for a CPU."""
+    assert {each.device for each in (*state, *weights)} == {inputs.device}
+    state, weights = ([each.cpu() for each in group] for group in (state, weights))
+    return [each.to(inputs.device) for each in torch.lstm(inputs.cpu(), state, weights, *options)]
 
 
 def _prepare_thread():
