@@ -37,7 +37,9 @@ def written_as_by(pieces: Sequence[str], config: Config) -> Config:
     may_keep_case &= written != written.lower()
     # One stray full stop among lower-case pieces is from an abbreviation.
     may_keep_marks = text.remove_punctuation == "auto" and len(marks) + _is_cased(written) > 1
-    may_keep_digits = bool(text.numbers_to_words == "auto" and text.language)
+    # With no language they stay anyway.
+    languages = (source.language(text.language) for source in config.corpus.train)
+    may_keep_digits = text.numbers_to_words == "auto" and any(languages)
     may_keep_digits &= set(string.digits) <= set(written)
     samples = [*_samples(config)] if may_keep_case or may_keep_marks or may_keep_digits else []
     known = [texts for texts in samples if _is_in_the_script_of(written, texts)]
