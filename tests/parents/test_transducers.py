@@ -1,11 +1,13 @@
 """A transducer as the head: which runs get one, and what it takes from its parent."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from asrflow.acoustic.heads import head_of
 from asrflow.acoustic.model.info import ModelInfo
+from asrflow.api import Workspace
 from asrflow.base.errors import UserError
 from asrflow.tokenizer.extending import extended
 from asrflow.tokenizer.loading import tokenizer_files, write_tokenizer
@@ -77,3 +79,21 @@ def test_a_tdt_from_scratch_goes_on_and_is_a_stock_model(cli, tmp_path):
     stock = ASRModel.restore_from(str(second))
     assert stock.cfg.decoding.durations == [0, 1, 2, 3, 4]
     assert len(stock.transcribe([demo_rows(1)[0].load_audio()], verbose=False)) == 1
+
+
+@pytest.mark.slow
+def test_a_tdt_is_adapted_in_bf16_and_continued(parent_file, few_clips, tmp_path):
+    from asrflow.acoustic.model.weights import weights_in
+
+    root, parent = f"root={tmp_path}", parent_file("tdt")
+    short = ("trainer.max_steps=2", "batch.workers=0", "trainer.compare_with_start=false")
+    start = (f"init_from={parent}", "trainer.lora_rank=2", "trainer.precision=bf16")
+    corpus = [word for word in few_clips.overrides if word.startswith("corpus.")]
+    first = train_stage(root, *corpus, *start, *short)
+    second = Workspace(tmp_path).train(f"continue_from={first.label}", *short)["train"]
+    assert second.settings["trainer"]["lora_rank"] == 2
+    files = parent, first.path / "model.nemo", second.path / "model.nemo"
+    for old, new in pairwise(map(weights_in, files)):
+        changed = {name for name in old if not old[name].equal(new[name])}
+        assert {"encoder.layers.0.feed_forward1.linear1.weight", "joint.enc.weight"} <= changed
+        assert not [name for name in changed if "conv" in name]

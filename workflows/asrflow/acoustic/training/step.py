@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -133,8 +134,16 @@ class Learner:
         return StepResult(mean_loss, lr, not is_finite, votes)
 
     def validate(self, validator: Validator) -> Validation:
-        """In float32, unless the frozen weights are held in bf16."""
-        with self.fabric.autocast() if self.frozen.rounded else nullcontext():
+        """In float32, but for an encoder whose frozen weights are held in bf16."""
+        encoder, encode = self.model.encoder, self.model.encoder.forward
+
+        def in_bf16(**inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            with self.fabric.autocast():
+                encoded, *others = encode(**inputs)
+            return encoded.float(), *others
+
+        rounding = mock.patch.object(encoder, "forward", in_bf16)
+        with rounding if self.frozen.rounded else nullcontext():
             result = validator.validate(self.model)
         # It has left every layer in training mode.
         choose_trained_weights(self.model, self.job.trainer, self.steps_done)
