@@ -6,7 +6,7 @@ plan says `maybe` where their result decides.
 """
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +37,7 @@ class Step:
     reasons: list[str] = field(default_factory=list)
     compared_with: str | None = None
     choices: Sequence[Choice] = ()
+    needs: Mapping[str, int] = field(default_factory=dict)
 
 
 def make_plan(work: Work, asked: Config, exact: bool = False) -> list[Step]:
@@ -73,7 +74,7 @@ class _Planner:
         if checkpoints := RunFolder(runs_folder(self._run.config.root) / job.key).checkpoints():
             action, reasons = "resume", [f"unfinished; it goes on from {checkpoints[-1]}"]
         compared_with = earlier.label if earlier else None
-        return Step(job.stage, action, job.key, reasons, compared_with, job.choices)
+        return Step(job.stage, action, job.key, reasons, compared_with, job.choices, job.needs)
 
     def _reasons(self, earlier: Artifact, job: Job) -> list[str]:
         reasons = reasons_against(earlier, job)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from asrflow.acoustic.training.distributed.launch import run_training
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.resources import expected_needs
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.console import warn
 from asrflow.base.files import read_json, write_json
@@ -54,7 +55,10 @@ def training_job(
         return read_json(folder.result_file) | {"unalignable_rows": left_out}
 
     settings, content = job.keyed["settings"], job.keyed["content"]
-    return Job("train", version, settings, content, build, inputs, choices, folder.remove)
+    needs = expected_needs(job)
+    return Job(
+        "train", version, settings, content, build, inputs, choices, folder.remove, needs=needs
+    )
 
 
 def _mention_unfinished_runs(root: Path, job: TrainJob) -> None:

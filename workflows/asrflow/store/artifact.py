@@ -144,6 +144,8 @@ class Job:
     """Tidies up. It is called again on reuse, since the builder may have been killed first."""
     is_shared: bool = False
     """Whether its folder is meant to be handed on, so that its record may not name this machine."""
+    needs: Mapping[str, int] = field(default_factory=dict)
+    """Its expected `memory_bytes` and `disk_bytes`, where the stage can tell."""
 
     @cached_property
     def key(self) -> str:

@@ -10,15 +10,12 @@ from asrflow.acoustic.training.data.loader import MicroBatch
 from asrflow.acoustic.training.data.sampler import Sampler
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.resources import cpu_device_seconds
 from asrflow.acoustic.training.transforms.runner import LayerRunner
 from asrflow.base.console import note, progress
 from asrflow.base.errors import UserError
 from asrflow.io.rows import SAMPLE_RATE
 
-# Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
-_CPU_DEVICE_SECONDS = 120.0
-# Seconds, times the encoder's width and depth: a minute for a 0.6B Parakeet.
-_CPU_ACTIVATIONS = 60 * 1024 * 24
 _SHRINK = 0.8
 # AdamW's two moments, the ranks' exchange, and gradients that accumulate in a later micro-batch.
 RESERVED_COPIES_OF_THE_WEIGHTS = 4
@@ -95,11 +92,6 @@ def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatc
     )
 
 
-def cpu_device_seconds(job: TrainJob) -> float:
-    encoder = job.network["encoder"]
-    return min(_CPU_DEVICE_SECONDS, _CPU_ACTIVATIONS / (encoder["d_model"] * encoder["n_layers"]))
-
-
 def probe(
     objective: torch.nn.Module,
     add_gradient: Callable[[MicroBatch], torch.Tensor],
@@ -164,8 +156,7 @@ def explaining_lack_of_memory(job: TrainJob) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        asked = job.batch.device_seconds
-        seconds = min(job.batch.seconds, cpu_device_seconds(job) if asked == "auto" else asked)
+        seconds = min(job.batch.seconds, cpu_device_seconds(job))
         raise UserError(
             f"training ran out of memory. Set batch.device_seconds={seconds / 4:.3g} or lower, "
             "which splits each batch further and keeps the run. If single rows do not fit, lower "

@@ -9,7 +9,14 @@ from typing import Any
 
 import yaml
 
-from asrflow.base.console import format_rate, format_seconds, say, say_table, short_path
+from asrflow.base.console import (
+    format_bytes,
+    format_rate,
+    format_seconds,
+    say,
+    say_table,
+    short_path,
+)
 from asrflow.base.errors import UserError
 from asrflow.cli.commands import (
     Outcome,
@@ -116,6 +123,12 @@ def plan_command(arguments: argparse.Namespace) -> Outcome:
         say_table(
             ("auto", "value", "why"), [(c.key, format_value(c.value), c.reason) for c in choices]
         )
+    for step in steps:
+        if step.needs:
+            memory, disk = map(format_bytes, (step.needs["memory_bytes"], step.needs["disk_bytes"]))
+            say(f"{step.stage} takes about {memory} of memory on a CPU, and up to {disk} of disk.")
+        elif step.stage == "train" and not step.key and not arguments.exact:
+            say("--exact gives the memory and the disk that training takes.")
     if earlier := [step.compared_with for step in steps if step.compared_with]:
         say(f"Compared with {', '.join(earlier)}.")
     if not arguments.exact and any(step.action == "maybe" for step in steps):

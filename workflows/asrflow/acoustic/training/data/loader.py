@@ -17,6 +17,7 @@ from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_i
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
+from asrflow.base.parallel import usable_memory
 from asrflow.base.signals import STOP_SIGNALS
 from asrflow.corpus.shards import ShardReader
 from asrflow.io.rows import SAMPLE_RATE, Audio
@@ -62,7 +63,7 @@ def _padded(sequences: Sequence[Any], dtype: torch.dtype) -> tuple[torch.Tensor,
 
 
 def _fits_in_memory(index: RowIndex, rank: Rank) -> bool:
-    share = _SHARE_OF_MEMORY_FOR_KEPT_ROWS * psutil.virtual_memory().available
+    share = _SHARE_OF_MEMORY_FOR_KEPT_ROWS * min(psutil.virtual_memory().available, usable_memory())
     needed = index["duration"].sum() * SAMPLE_RATE * np.float32().nbytes
     return bool(needed <= min(_MOST_BYTES_KEPT, share / rank.local_world_size))
 

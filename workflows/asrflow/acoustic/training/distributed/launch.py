@@ -20,6 +20,7 @@ from asrflow.acoustic.training.distributed.placement import ranks_for_each_proce
 from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.distributed.supervise import NoAnswer, supervise
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.resources import require_room
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.errors import AsrflowError, UserError
 from asrflow.base.signals import Stalled, describe_exit
@@ -54,7 +55,9 @@ def run_training(job: TrainJob) -> None:
         )
     calls_srun = not launched and nodes > 1 and "SLURM_JOB_ID" in os.environ and not in_slurm_step()
     place = Place(count=nodes, nodes=nodes) if calls_srun else launched or Place()
-    each = ranks_for_each_process(job, place, usable_gpus(job.trainer.accelerator))
+    gpus = usable_gpus(job.trainer.accelerator)
+    each = ranks_for_each_process(job, place, gpus)
+    require_room(job, on_gpu=bool(gpus))
     if each * place.count == 1:
         if "WORLD_SIZE" in os.environ:  # as in a container's shell within a job of many tasks
             os.environ.update(RANK="0", WORLD_SIZE="1")
