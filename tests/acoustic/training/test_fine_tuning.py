@@ -34,7 +34,7 @@ def test_a_nemo_file_with_its_own_tokenizer_and_a_frozen_encoder(trained, traine
 
     parent = trained.train.path / "model.nemo"
     overrides = [f"root={trained_copy}", f"init_from={parent}", f"tokenizer.dir={parent}"]
-    job = [*overrides, "trainer.max_steps=2"]
+    job = [*overrides, "trainer.max_steps=2", "trainer.compare_with_start=false"]
 
     def changed_parts(frozen_steps):
         tuned = train_stage(*job, f"trainer.freeze_encoder_steps={frozen_steps}")
