@@ -21,13 +21,12 @@ from asrflow.base.files import digest_file, link_or_copy, read_json, write_json
 from asrflow.export.card import Card, Credit
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.facts import ModelFacts
-from asrflow.export.metrics import FP16_LARGEST, ChunkGraphCheck, ExportMetrics, Fp16Check
+from asrflow.export.metrics import FP16_LARGEST, ChunkGraphCheck, ExportMetrics, Fp16Check, Served
 from asrflow.export.nemo_copy import copy_nemo
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.lexicon import BOOST_NAME, VALUES_NAME, Lexicon, write_decoder_files
 from asrflow.export.riva.scripts import Pipeline, file_stem, write_scripts
 from asrflow.export.riva.tools import RivaTools
-from asrflow.export.served import Served
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.rows import Row
 from asrflow.scoring.errors import count_errors
@@ -60,9 +59,8 @@ class Export:
     written_form: WrittenForm | None
     tools: RivaTools | None
     key: EncryptionKey | None
-    train: Artifact | None
-    merge: Artifact | None
-    tokenizer: Artifact | None
+    is_own: bool
+    """Whether the model was trained in this workspace."""
     lineage: Sequence[Artifact]
     credits: Sequence[Credit]
     left_out: Sequence[str]
@@ -120,14 +118,15 @@ class Export:
             written_form=bool(self.written_form),
             left_out=[*self.left_out],
             warnings=[*compatibility_warnings(facts, settings.opset), *self.warnings],
-            model_file=None if self.train else str(self.model),
+            model_file=None if self.is_own else str(self.model),
         )
         metrics.left_out += self._left_out(facts, metrics)
         metrics.warnings += self._warnings(metrics, lexicon)
-        origin = (self.train, self.merge, self.tokenizer, self.lineage, self.credits)
         kind = read_json(folder / "onnx/config.json")["model_type"]
         digest = digest_file(folder / _MODEL)
-        card = Card(self.name, facts, kind, digest, metrics, self.served, *origin)
+        card = Card(
+            self.name, facts, kind, digest, metrics, self.served, self.lineage, self.credits
+        )
         (folder / "README.md").write_text(card.text(), encoding="utf-8")
         return metrics
 
@@ -237,7 +236,7 @@ class Export:
                 "the check on speech; the graph was checked on noise. Give corpus.dev= with rows "
                 "of up to a minute for it."
             )
-        if not self.train:
+        if not self.is_own:
             yield "the card's data, recipe and lineage, since the model was trained elsewhere."
 
     def _warnings(self, metrics: ExportMetrics, lexicon: Lexicon | None) -> Iterator[str]:

@@ -9,8 +9,7 @@ from asrflow.base.settings import dotted_items
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.card_usage import loading, requests
 from asrflow.export.facts import ModelFacts
-from asrflow.export.metrics import ExportMetrics
-from asrflow.export.served import Served
+from asrflow.export.metrics import ExportMetrics, Served
 from asrflow.scoring.evaluation import Scores
 from asrflow.store.artifact import Artifact
 from asrflow.tokenizer.metrics import TokenizerMetrics
@@ -49,10 +48,8 @@ class Card:
     model_digest: str
     export: ExportMetrics
     served: Served
-    train: Artifact | None
-    merge: Artifact | None
-    tokenizer: Artifact | None
     lineage: Sequence[Artifact]
+    """The nearest first."""
     credits: Sequence[Credit]
 
     def text(self) -> str:
@@ -77,6 +74,13 @@ class Card:
             if written := list(paragraphs):
                 blocks += [f"## {title}", *written]
         return "\n\n".join(blocks) + "\n"
+
+    def _made(self, stage: str) -> Artifact | None:
+        """The model's own training, or its input of this stage."""
+        train = next((each for each in self.lineage if each.stage == "train"), None)
+        if train is None or stage == "train":
+            return train
+        return next(each for each in self.lineage if each.label == train.inputs[stage].label)
 
     def _scores(self) -> Iterator[str]:
         if not (served := self.export.served):
@@ -120,19 +124,20 @@ class Card:
         metric = (self.export.primary_metric or "wer").upper()
         header = ("role", "model", "licence", f"dev {metric}", f"test {metric}")
         yield table(header, (each.row() for each in self.credits))
+        changes = "trained as below, and then " if self._made("train") else ""
         yield (
             "Their licences may bind this model too. Keep this section when you pass it on: CC BY "
             "demands credit, and a note of changes. The weights were "
-            f"{'trained as below, and then ' if self.train else ''}converted to the formats here. "
+            f"{changes}converted to the formats here. "
             "The scores are greedy, on this card's sets. For one that is missing, run `asrflow "
             "evaluate --from MODEL` on those sets, and export again."
         )
 
     def _data(self) -> Iterator[str]:
-        if self.merge is None:
+        if (merge := self._made("merge")) is None:
             yield _NOT_RECORDED
             return
-        metrics = MergeMetrics.of(self.merge)
+        metrics = MergeMetrics.of(merge)
         rows = []
         for split, whole in metrics.splits.items():
             sizes = [(each.name, each.rows, each.hours) for each in metrics.sources_of(split)]
@@ -140,16 +145,13 @@ class Card:
             rows += [(split, name, f"{count:,}", f"{hours:,.3f}") for name, count, hours in sizes]
         yield table(("set", "source", "rows", "hours"), rows)
         yield f"Alphabet of the training text: {plain(metrics.train.alphabet[:200])}"
-        if not self.merge.config["corpus"]["train"]:
+        if not merge.config["corpus"]["train"]:
             yield "This is asrflow's demo corpus: synthetic German, spoken by espeak-ng."
 
     def _model(self) -> Iterator[str]:
         facts, encoder = self.facts, self.facts.info.encoder
-        kind = (
-            TokenizerMetrics.of(self.tokenizer).kind
-            if self.tokenizer
-            else facts.info.tokenizer_type or "char"
-        )
+        made = self._made("tokenizer")
+        kind = TokenizerMetrics.of(made).kind if made else facts.info.tokenizer_type or "char"
         rows = [
             ("class", facts.model_class),
             ("encoder", facts.info.encoder_class),
@@ -163,10 +165,10 @@ class Card:
         yield table(("property", "value"), rows)
 
     def _recipe(self) -> Iterator[str]:
-        if self.train is None:
+        if (train := self._made("train")) is None:
             yield _NOT_RECORDED
             return
-        settings, metrics = self.train.settings, self.train.metrics
+        settings, metrics = train.settings, train.metrics
         yield f"{metrics['steps']:,} steps. The weights are {plain(metrics['final_model'])}."
         training = {name: settings["model"].get(name) for name in ("optim", "spec_augment")}
         items = dotted_items({**settings, "model": training})

@@ -5,7 +5,7 @@ from typing import Any
 
 from asrflow.acoustic.heads import transducer
 from asrflow.acoustic.model.info import ModelInfo
-from asrflow.export.facts import ModelFacts
+from asrflow.export.facts import STANDARD_FEATURES, ModelFacts
 
 _RIVA_ENCODERS = ("ConformerEncoder", "ConvASREncoder")
 _RIVA_MODELS = ("EncDecCTCModelBPE", "EncDecCTCModel", "EncDecRNNTBPEModel")
@@ -57,7 +57,7 @@ def compatibility_warnings(facts: ModelFacts, opset: int) -> Iterator[str]:
     if unusual := _unusual_features(facts):
         yield (
             "onnx-asr and sherpa-onnx compute NeMo's standard features, so from raw audio they may "
-            f"not give this model's transcripts: it has {_listed(unusual)}. "
+            f"not give this model's transcripts: it has {unusual}. "
             "Feed the graph features from NeMo's preprocessor."
         )
 
@@ -74,7 +74,7 @@ def _undocumented_for_riva(facts: ModelFacts) -> Iterator[str]:
     if facts.info.tokenizer_type == "agg":
         yield "one tokenizer for each language, which Riva does not support"
     if unusual := _unusual_features(facts):
-        yield f"features unlike those of NVIDIA's Conformers ({_listed(unusual)})"
+        yield f"features unlike those of NVIDIA's Conformers ({unusual})"
 
 
 def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
@@ -93,13 +93,11 @@ def _unlike_published_conformers(facts: ModelFacts) -> Iterator[str]:
             yield f"{name}={encoder[name]}, where NVIDIA's have {usual}"
 
 
-def _unusual_features(facts: ModelFacts) -> dict[str, Any]:
-    bands, unusual = facts.features["features"], facts.unusual_features
+def _unusual_features(facts: ModelFacts) -> str:
+    features = facts.features
+    usual = STANDARD_FEATURES | {"features": 128 if features["features"] == 128 else 80}
     if facts.lookahead:
         # No cache-aware model normalises, and its card names only the clients that need not.
-        del unusual["normalize"]
-    return unusual | ({} if bands in (80, 128) else {"features": bands})
-
-
-def _listed(settings: dict[str, Any]) -> str:
-    return ", ".join(f"preprocessor.{name}={value}" for name, value in settings.items())
+        del usual["normalize"]
+    unusual = (name for name in usual if features[name] != usual[name])
+    return ", ".join(f"preprocessor.{name}={features[name]}" for name in unusual)

@@ -52,15 +52,6 @@ class ModelFacts:
         return features
 
     @property
-    def unusual_features(self) -> dict[str, Any]:
-        features = self.features
-        return {
-            name: features[name]
-            for name, usual in STANDARD_FEATURES.items()
-            if features[name] != usual
-        }
-
-    @property
     def ms_per_timestep(self) -> int:
         return round(1000 * self.features["window_stride"] * self.subsampling_factor)
 

@@ -154,19 +154,9 @@ def _environment_commands(environment: Path, pythons: list[str]) -> Iterator[lis
         yield [python, "-I", "-m", "venv", environment]
     # Shell functions stand in for these programs, which then need not be on the path.
     managers = ("micromamba", "mamba", "conda", os.getenv("MAMBA_EXE"), os.getenv("CONDA_EXE"))
-    for manager in dict.fromkeys(shutil.which(name) for name in managers if name):
-        if manager:
-            channel = ["--override-channels", "--channel", "conda-forge"]
-            yield [
-                manager,
-                "create",
-                "--yes",
-                "--prefix",
-                environment,
-                *channel,
-                "python=3.12",
-                "pip",
-            ]
+    packages = ["--override-channels", "--channel", "conda-forge", "python=3.12", "pip"]
+    for manager in filter(None, dict.fromkeys(shutil.which(name) for name in managers if name)):
+        yield [manager, "create", "--yes", "--prefix", environment, *packages]
 
 
 def _make_environment(environment: Path, pythons: list[str]) -> None:

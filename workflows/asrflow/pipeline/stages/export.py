@@ -12,15 +12,13 @@ from asrflow.base.console import format_rate, say, say_table, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json
 from asrflow.base.settings import Choice
-from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.export.compatibility import export_obstacle, head_obstacle
 from asrflow.export.heads import HEADS, Head
-from asrflow.export.metrics import ExportMetrics, GraphCheck
+from asrflow.export.metrics import ExportMetrics, GraphCheck, Served
 from asrflow.export.riva.archive import KEY_VARIABLE, EncryptionKey
 from asrflow.export.riva.lexicon import ARPA_NAME
 from asrflow.export.riva.tools import find_tools
-from asrflow.export.served import Served
 from asrflow.export.settings import (
     UNKNOWN_LANGUAGE,
     UNTUNED,
@@ -64,8 +62,7 @@ def check_before_training(run: Run) -> None:
     if run.config.init_from:
         subject = f"a model from init_from={run.config.init_from}"
         _refuse_for(export_obstacle(run.parent.info.encoder), subject)
-    if run.config.export.written_form is True:
-        _written_form(run)
+    _written_form(run)
     boost_phrases(run.config)
 
 
@@ -75,7 +72,7 @@ def prepare(run: Run) -> Job:
     _refuse_for(export_obstacle(info.encoder) or head_obstacle(info, head_name), model.ref)
     head = HEADS[head_name]
     lookahead = choose_lookahead(info.lookaheads, config.decoding.lookahead_ms)
-    written_form, phrases = _written_form(run), boost_phrases(config)
+    (written_form, left_out), phrases = _written_form(run), boost_phrases(config)
     inputs = {"train": model.artifact} if model.artifact else {}
     content = {"model": model.digest}
     if info.is_hybrid:
@@ -148,12 +145,10 @@ def prepare(run: Run) -> Job:
                 written_form=written_form,
                 tools=tools,
                 key=key if tools else None,
-                train=model.artifact,
-                merge=model.merge,
-                tokenizer=model.tokenizer,
+                is_own=bool(model.artifact),
                 lineage=list({each.label: each for each in lineage}.values()),
                 credits=credits,
-                left_out=[*_grammars_left_out(config)],
+                left_out=left_out,
                 warnings=[*_warnings(choices)],
             ).build()
         # It is full of this machine's paths, and of use only after a failure.
@@ -171,16 +166,13 @@ def _refuse_for(obstacle: str | None, subject: str) -> None:
         raise UserError(f"{subject} cannot be exported: {obstacle}")
 
 
-def _spoken_language(config: Config) -> str | None:
-    code = config.export.language_code
-    return config.text.language or (None if code == "auto" else code)
-
-
-def _written_form(run: Run) -> WrittenForm | None:
-    wanted, language = run.config.export.written_form, _spoken_language(run.config)
-    if wanted is False or (wanted == "auto" and written_form_obstacle(language)):
-        return None
-    return WrittenForm(language, run.cache_dir)
+def _written_form(run: Run) -> tuple[WrittenForm | None, list[str]]:
+    """The grammars, or else why they are left out."""
+    wanted, code = run.config.export.written_form, run.config.export.language_code
+    language = run.config.text.language or (None if code == "auto" else code)
+    if wanted == "auto" and (obstacle := written_form_obstacle(language)):
+        return None, [f"the grammars with which Riva writes digits: {obstacle}"]
+    return WrittenForm(language, run.cache_dir) if wanted else None, []
 
 
 def _choices(run: Run, model: TrainedModel, head: Head, has_lm: bool) -> list[Choice]:
@@ -265,12 +257,6 @@ def _own_evaluation(run: Run) -> Artifact | None:
     if run.config.decoding.strategy == "beam_lm" and not LmMetrics.of(run.need("lm")).tokens:
         return None
     return run.need("evaluate")
-
-
-def _grammars_left_out(config: Config) -> Iterator[str]:
-    obstacle = written_form_obstacle(_spoken_language(config))
-    if obstacle and config.export.written_form == "auto":
-        yield f"the grammars with which Riva writes digits: {obstacle}"
 
 
 def _warnings(choices: list[Choice]) -> Iterator[str]:
