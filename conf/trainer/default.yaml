@@ -14,7 +14,7 @@ trainer:
   interctc_weight: auto          # the share of the loss that comes from the middle layer
   feature_mean: null             # the usual value of features that are not normalised
   fast_cpu_layers: true          # false: a CPU trains through NeMo's own layers, as a GPU does
-  compile: auto                  # torch.compile for the encoder's layers: in long runs on a GPU
+  compile: auto                  # torch.compile for the encoder's layers; auto leaves it off
   recompute_activations: auto    # saves memory: where a single row would not fit without it
   accelerator: auto
   devices: auto                  # on each node: the GPUs that the batch can feed, or one CPU process

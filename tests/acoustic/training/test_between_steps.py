@@ -212,6 +212,40 @@ def test_loggers_are_told_of_a_crash(job_with, monkeypatch):
     assert told == ["failed", "success"]
 
 
+def test_weights_and_biases_cannot_end_a_run(job_with, monkeypatch, capfd):
+    import wandb
+
+    ids = []
+
+    def refuse(**asked):
+        ids.append(asked["id"])
+        raise wandb.errors.UsageError("No API key configured")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    crash_then_finish(job := job_with(*FOUR_VALIDATIONS, "trainer.wandb_project=speech"))
+    assert "without Weights & Biases (No API key configured)" in capfd.readouterr().err
+    RunFolder(job.run_folder).wandb_id.unlink()
+    result_of(job)
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_the_loaders_forkserver_outlives_the_signals():
+    from multiprocessing import forkserver, get_context
+
+    from asrflow.acoustic.training.data.loader import start_forkserver
+
+    server = forkserver._forkserver
+    server._stop()
+    start_forkserver([])
+    started = server._forkserver_pid
+    for number in STOP_SIGNALS:
+        os.kill(started, number)
+    (worker := get_context("forkserver").Process(target=int)).start()
+    worker.join()
+    assert (worker.exitcode, server._forkserver_pid) == (0, started)
+    server._stop()
+
+
 @pytest.mark.slow
 def test_weights_and_biases_gets_the_curves_and_the_exit_status(job_with, tmp_path, monkeypatch):
     import wandb

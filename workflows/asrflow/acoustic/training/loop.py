@@ -32,9 +32,6 @@ from asrflow.acoustic.training.validation import Validator
 from asrflow.base.console import note
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, StopRequest
 
-# Compiling takes a minute or two, and may save some 30 ms a step.
-_STEPS_WORTH_COMPILING = 5000
-
 
 def train(job: TrainJob, stop: StopRequest) -> None:
     rank, folder = Rank.from_environment(job), RunFolder(job.run_folder)
@@ -57,7 +54,9 @@ def train(job: TrainJob, stop: StopRequest) -> None:
                 )
             fresh = RunState(owes_validation=job.trainer.compare_with_start)
             state = checkpoints.resume(saved, learner) if saved else fresh
-            _compile_where_it_pays(learner)
+            # Not for `auto`: Inductor makes a graph for each length, and gives up after eight.
+            if job.trainer.compile is True:
+                _compile(learner)
             dataset = StepDataset(job, index, sampler, rank, device_seconds)
             validator = Validator(job.dev_manifest, dataset, rank, device_seconds)
             reporter = None
@@ -145,11 +144,8 @@ def _take_steps(
         )
 
 
-def _compile_where_it_pays(learner: Learner) -> None:
+def _compile(learner: Learner) -> None:
     settings, on_gpu = learner.job.trainer, learner.rank.device.type == "cuda"
-    pays = on_gpu and settings.max_steps - learner.steps_done >= _STEPS_WORTH_COMPILING
-    if not (pays if settings.compile == "auto" else settings.compile):
-        return
     cpu_obstacle = "it takes trainer.fast_cpu_layers=false" if settings.fast_cpu_layers else None
     obstacle = triton_obstacle() if on_gpu else cpu_obstacle
     if learner.rank.is_first:

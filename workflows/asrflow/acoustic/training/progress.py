@@ -1,6 +1,7 @@
 """What the first rank tells of a run: terminal, history, TensorBoard, `asrflow status`, result."""
 
 import math
+import secrets
 import time
 from typing import Any
 
@@ -12,7 +13,8 @@ from asrflow.acoustic.training.state import RunState
 from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.validation import Validation
 from asrflow.base.console import Progress, format_rate, format_seconds, note, warn
-from asrflow.base.files import write_json
+from asrflow.base.errors import first_line
+from asrflow.base.files import cached_json, write_json
 
 _SECONDS_BETWEEN_STATUS_FILES = 5.0
 _MOSTLY_BLANK = 0.9
@@ -23,10 +25,15 @@ def _make_loggers(job: TrainJob) -> list[Logger]:
     folder = RunFolder(job.run_folder)
     loggers = [TensorBoardLogger(folder.tensorboard, name="", version="", default_hp_metric=False)]
     if project := job.trainer.wandb_project:
-        # In the workspace, since an offline run is uploaded after the run folder is gone.
-        loggers.append(
-            WandbLogger(job.name, job.workspace, project=project, id=folder.key, config=job.keyed)
-        )
+        # W&B refuses the id of a deleted run for good, so it cannot be the run's key.
+        run_id = cached_json(folder.wandb_id, lambda: secrets.token_hex(8))
+        try:
+            # In the workspace, since an offline run is uploaded after the run folder is gone.
+            wandb = WandbLogger(job.name, job.workspace, project=project, id=run_id)
+            wandb.log_hyperparams(job.keyed)
+            loggers.append(wandb)
+        except Exception as error:  # no login, no network, no such project
+            warn(f"training goes on without Weights & Biases ({first_line(error)}).")
     return loggers
 
 

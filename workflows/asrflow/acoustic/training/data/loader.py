@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 from collections.abc import Generator, Iterator, Sequence
+from multiprocessing import forkserver, resource_tracker
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,6 +143,18 @@ def _leave_signals_to_the_rank(_worker: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def start_forkserver(preload: list[str]) -> None:
+    """Workers leave when their parent dies, so it too must outlive the signals."""
+    multiprocessing.set_forkserver_preload(preload)
+    for helper in (resource_tracker, forkserver):
+        # The mask is inherited, and a signal that comes meanwhile is not lost.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            helper.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _as_it_is(batch: StepBatch) -> StepBatch:
     return batch
 
@@ -151,7 +164,7 @@ def serve(dataset: StepDataset, steps: range, rank: Rank) -> Generator[StepBatch
     # NCCL's threads and memory do not bear a fork.
     start = "forkserver" if rank.device.type == "cuda" and rank.world_size > 1 else "fork"
     if start == "forkserver":
-        multiprocessing.set_forkserver_preload([__name__])
+        start_forkserver([__name__])
     loader = DataLoader(
         dataset,
         batch_size=None,

@@ -42,7 +42,11 @@ def supervise(
                     break
         signals = [number for number in (cause.number, *store.posted("signals")) if number]
     who = f"rank {cause.rank} on {cause.host}"
+    # Pre-emption sends SIGTERM first; the warning is what asks for a requeue.
+    warning = next((number for number in signals if number in WARNING_SIGNALS), None)
     match cause.outcome:
+        case "crash" if warning:
+            raise Interrupted(f"{who} failed while stopping:\n{cause.text.rstrip()}", warning)
         case "died":
             raise AsrflowError(f"{who} {cause.text}. The same command carries on.")
         case "error":
@@ -55,9 +59,7 @@ def supervise(
         case "cut off":
             raise NoAnswer(f"{who} got no answer from the other ranks ({cause.text}).")
     if signals:
-        # Pre-emption sends SIGTERM first; the warning is what asks for a requeue.
-        warnings = (number for number in signals if number in WARNING_SIGNALS)
-        raise Interrupted(cause.text, next(warnings, signals[0]))
+        raise Interrupted(cause.text, warning or signals[0])
 
 
 def _cause_of_the_end(store: LaunchStore) -> Report | None:

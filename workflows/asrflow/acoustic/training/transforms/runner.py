@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
+from torch._functorch import config as autograd_config
 from torch.utils.checkpoint import checkpoint
 
 from asrflow.acoustic.training.transforms.forwards import Forward, replaced_in_training
@@ -24,6 +25,9 @@ class LayerRunner:
 
     def compile(self, backend: str | Callable[..., Any] = "inductor") -> None:
         """The layer is an argument of the graph, so that one graph serves all layers."""
+        # Otherwise what the forward pass keeps out of fp16 would get its gradient in fp16.
+        if hasattr(autograd_config, "backward_pass_autocast"):
+            autograd_config.backward_pass_autocast = "off"
         self.compiled = torch.compile(type(self._layers[0]).forward, dynamic=True, backend=backend)
 
     def start_recomputing(self) -> bool:
