@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -86,6 +87,21 @@ def test_an_overlap_is_joined_at_a_word_that_both_clips_have(earlier, later, joi
     )
     splice(words, more, 4, 6)
     assert " ".join(word.word for word in words) == joined
+
+
+def test_short_recordings_share_a_batch_and_a_bad_one_fails_alone(cli, transducer, tmp_path):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    paths = [row.audio_filepath for row in demo_rows(3)]
+    (bad := tmp_path / "bad.wav").write_text("no audio")
+    words = ("--from", transducer("tdt"), f"root={tmp_path}")
+    with patch.object(
+        AcousticModel, "encoded", autospec=True, side_effect=AcousticModel.encoded
+    ) as spy:
+        together = cli("transcribe", *paths, *words).out.splitlines()
+    assert len(spy.call_args_list[0].args[1]) == 3
+    apart = cli("transcribe", paths[0], bad, *paths[1:], *words)
+    assert (apart.status, apart.out.splitlines()) == (2, [together[0], "", *together[1:]])
 
 
 def test_the_commands_take_one(cli, transducer, tmp_path):

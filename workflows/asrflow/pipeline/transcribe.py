@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.chatter import chatter_to
-from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
+from asrflow.acoustic.decoding.batching import in_groups
+from asrflow.acoustic.decoding.recogniser import Recogniser, Transcript, audio_progress
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
@@ -22,6 +24,9 @@ from asrflow.pipeline.decoding.searches import chosen_search
 from asrflow.pipeline.run import Run
 from asrflow.text.subtitles import Word, as_srt, join_texts
 from asrflow.text.written import WrittenForm
+
+# Short recordings are sorted into batches, and their lines wait for one another.
+_BATCHES_IN_A_GROUP = 3
 
 
 @dataclass(frozen=True)
@@ -120,29 +125,38 @@ def _transcribing(
     run: Run, listed: Sequence[ListedRecording]
 ) -> Iterator[Iterator[TranscribedFile | FailedFile]]:
     chosen = chosen_search(run)
-    seconds = sum(each.recording.stated_seconds() for each in listed)
+    seconds = {id(each): each.recording.stated_seconds() for each in listed}
     with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
         model = open_model(run.model, run.config, len(listed))
         search = chosen.load(model)
 
-        def transcribe_one(
-            replica: Recogniser, each: ListedRecording
-        ) -> TranscribedFile | FailedFile:
-            recording, name = each.recording, _name(each.recording)
-            if each.problem:
-                return FailedFile(name, recording.path, each.why_not)
+        def transcribe_group(
+            replica: Recogniser, group: list[ListedRecording]
+        ) -> Sequence[TranscribedFile | FailedFile]:
+            recordings = [each.recording for each in group]
             try:
-                [found] = replica.transcribe_recording(recording.blocks, advance, [search])
+                if not (reason := next((each.why_not for each in group if each.problem), "")):
+                    reads = [each.blocks for each in recordings]
+                    found = replica.transcribe_recordings(reads, advance, [search])
+                    return [*map(_transcribed, recordings, chain(*found))]
             except UnreadableAudioError as error:
-                return FailedFile(name, recording.path, str(error))
-            place = os.path.abspath(recording.path), recording.offset, recording.channel
-            return TranscribedFile(name, *place, round(found.seconds, 4), found.text, found.words)
+                reason = str(error)
+            if group[1:]:
+                return [file for each in group for file in transcribe_group(replica, [each])]
+            return [FailedFile(_name(recordings[0]), recordings[0].path, reason)]
 
+        enough = _BATCHES_IN_A_GROUP * model.options.batch_seconds * model.batches_recordings
+        groups = in_groups(listed, lambda each: max(seconds[id(each)], 1), enough)
         with (
-            audio_progress("transcribing", seconds) as advance,
-            closing(model.share(transcribe_one, listed)) as files,
+            audio_progress("transcribing", sum(seconds.values())) as advance,
+            closing(model.share(transcribe_group, groups)) as done,
         ):
-            yield files
+            yield chain.from_iterable(done)
+
+
+def _transcribed(recording: Recording, found: Transcript) -> TranscribedFile:
+    place = _name(recording), os.path.abspath(recording.path), recording.offset, recording.channel
+    return TranscribedFile(*place, round(found.seconds, 4), found.text, found.words)
 
 
 def written_form_for(run: Run, language: str | None) -> WrittenForm:

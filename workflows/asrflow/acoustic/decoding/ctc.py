@@ -49,12 +49,21 @@ class CtcRecogniser(SearchedRecogniser):
         words = timed_words(self.model, 0.0, found, _probabilities(output, found))
         return Transcript(self._text(found, search), words, len(clip) / SAMPLE_RATE, confidence)
 
-    def transcribe_recording(
-        self, read: Read, on_progress: OnProgress, searches: Sequence[Search] = (GREEDY,)
+    @property
+    def batches_recordings(self) -> bool:
+        """A large model does well on any clip, and is too slow to try several cuttings on."""
+        return self.model.is_large and not self.options.streaming
+
+    def transcribe_recordings(
+        self, reads: Sequence[Read], on_progress: OnProgress, searches: Sequence[Search]
+    ) -> list[list[Transcript]]:
+        if self.batches_recordings:
+            return super().transcribe_recordings(reads, on_progress, searches)
+        return [self._by_segments(read, on_progress, searches) for read in reads]
+
+    def _by_segments(
+        self, read: Read, on_progress: OnProgress, searches: Sequence[Search]
     ) -> list[Transcript]:
-        if self.model.is_large and not self.options.streaming:
-            # It does well on clips of any length, and is too slow to try several cuttings on.
-            return super().transcribe_recording(read, on_progress, searches)
         audio, options = LongAudio(read), self.options
         if options.streaming and options.window:
             part_seconds = options.chunking.chunk_seconds

@@ -90,26 +90,39 @@ class Recogniser(ABC):
         self, read: Read, on_progress: OnProgress, searches: Sequence[Search] = (GREEDY,)
     ) -> list[Transcript]:
         """Of any length. For each search, one transcript."""
+        return self.transcribe_recordings([read], on_progress, searches)[0]
+
+    def transcribe_recordings(
+        self, reads: Sequence[Read], on_progress: OnProgress, searches: Sequence[Search]
+    ) -> list[list[Transcript]]:
+        """Their clips share batches."""
+        options, recordings = self.options, [*map(LongAudio, reads)]
+        spans = [
+            [*each.chunks(options.chunking)]
+            if self.times_words
+            else each.spans(self.longest_clip_seconds)
+            for each in recordings
+        ]
+        in_clips = sum(end - start for start, end in chain(*spans)) / LEVELS_A_SECOND
+
+        def advance(seconds: float) -> None:
+            on_progress(sum(each.seconds for each in recordings) * seconds / in_clips)
 
         def infer(clips: Sequence[Audio]) -> list[tuple[Transcript, ...]]:
             return [*zip(*self._by_each(clips, searches), strict=True)]
 
-        audio, options = LongAudio(read), self.options
-        if self.times_words:
-            spans = list(audio.chunks(options.chunking))
-        else:
-            spans = audio.spans(self.longest_clip_seconds)
-        in_clips = sum(end - start for start, end in spans) / LEVELS_A_SECOND
+        clips = chain.from_iterable(map(LongAudio.clips, recordings, spans))
+        found, transcripts = in_batches(infer, clips, options.batch_seconds, advance), []
+        for audio, own in zip(recordings, spans, strict=True):
+            parts = [(start / LEVELS_A_SECOND, next(found)) for start, _ in own]
+            by_search = ([(start, by[n]) for start, by in parts] for n in range(len(searches)))
+            transcripts.append([_joined(each, audio.seconds) for each in by_search])
+        return transcripts
 
-        def advance(seconds: float) -> None:
-            on_progress(audio.seconds * seconds / in_clips)
-
-        clips = list(in_batches(infer, audio.clips(spans), options.batch_seconds, advance))
-        starts = [start / LEVELS_A_SECOND for start, _ in spans]
-        return [
-            _joined(zip(starts, (found[index] for found in clips), strict=True), audio.seconds)
-            for index in range(len(searches))
-        ]
+    @property
+    def batches_recordings(self) -> bool:
+        """Whether it gains from being given several at once."""
+        return True
 
     def _by_each(
         self, clips: Sequence[Audio], searches: Sequence[Search]

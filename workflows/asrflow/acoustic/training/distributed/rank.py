@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from asrflow.acoustic.diagnostics import require_working_gpu, usable_gpus
+from asrflow.acoustic.model.precision import has_bf16
 from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError, UserError
@@ -27,13 +28,8 @@ _LEAST_WIDTH_FOR_BF16_ON_A_CPU = 128
 
 
 def fastest_precision(device: torch.device, d_model: int) -> str:
-    """bf16 where the device has instructions for it. Emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        gains = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        # Older releases of torch have no public name for it.
-        gains = d_model >= _LEAST_WIDTH_FOR_BF16_ON_A_CPU and torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if gains else "32-true"
+    gains = device.type == "cuda" or d_model >= _LEAST_WIDTH_FOR_BF16_ON_A_CPU
+    return "bf16-mixed" if gains and has_bf16(device) else "32-true"
 
 
 @dataclass(frozen=True)
