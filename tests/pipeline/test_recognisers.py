@@ -35,4 +35,4 @@ def test_a_new_recogniser_is_one_file(levels_model, cli, tmp_path):
     assert [row["text"] for row in read_json_lines(labelled)] == ["shout", "whisper", "speech"]
 
     assert "needs a CTC model" in cli("align", long, *words).err
-    assert "is decoded greedily" in cli("transcribe", long, *words, "decoding.streaming=true").err
+    assert "is decoded greedily" in cli("transcribe", long, *words, f"decoding.boost={long}").err

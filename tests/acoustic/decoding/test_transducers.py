@@ -15,6 +15,7 @@ from asrflow.acoustic.settings import Chunking
 from asrflow.base.files import read_json_lines
 from asrflow.scoring.errors import count_errors
 from asrflow.text.subtitles import Word
+from tests.parents.stand_ins import demo_texts, in_a_higher_voice
 from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows
 from tests.support.scoring import join_clips, write_manifest
@@ -120,3 +121,32 @@ def test_the_commands_take_one(cli, transducer, tmp_path):
 
     for command in (("align", audio), ("audit", tmp_path / "dev.json")):
         assert "such as nvidia/parakeet-ctc-0.6b" in cli(*command, *words).err
+    for setting in ("decoding=riva", "decoding.streaming=true"):
+        assert "needs a CTC model" in cli("evaluate", *words, dev, setting).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["tdt", "rnnt"])
+def test_an_lm_and_boosting_mend_errors(cli, transducer, tmp_path, monkeypatch, kind):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    encode, clips = AcousticModel.encoded, []
+    monkeypatch.setattr(AcousticModel, "encoded", lambda m, c: clips.extend(c) or encode(m, c))
+    dev = in_a_higher_voice(tmp_path, "dev", rows := demo_rows(8))
+    (text := tmp_path / "text.txt").write_text("\n".join(demo_texts()))
+    words = ("--from", transducer(kind), f"root={tmp_path}", "--json")
+    grid = ("decoding.lm_weight=[0.3,0.6]", "decoding.insertion_bonus=[0,1]")
+    made = cli("evaluate", *words, f"corpus.dev={dev}", f"lm.text={text}", "decoding=beam_lm", *grid)
+    metrics = made.json["evaluate"]["metrics"]
+    assert metrics["dev"]["errors"] < metrics["dev"]["greedy"]["errors"]
+    assert metrics["decoding"]["beam_size"] in (4, 12, 32)
+    assert len(clips) == len(rows)
+
+    [scored, *_] = read_json_lines(Path(made.json["evaluate"]["path"], "dev.jsonl"))
+    [file] = cli("transcribe", *words, tmp_path / "dev0.wav").json["files"]
+    assert [word["word"] for word in file["words"]] == scored["pred_text"].split()
+
+    text.write_text("\n".join(w for row in rows for w in row.text.split() if len(w) > 4))
+    boosted = cli("evaluate", *words, f"corpus.dev={dev}", f"decoding.boost={text}")
+    scores = boosted.json["evaluate"]["metrics"]["dev"]
+    assert scores["boost"]["recall"] > scores["unboosted"]["boost"]["recall"]

@@ -1,6 +1,6 @@
 """NeMo's batched CTC beam search, with a subword n-gram, a boosting tree or both."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -30,8 +30,16 @@ _BOOST, _BOOST_FOR_LM_WEIGHT = 2.0, 1.5
 class BeamSearches:
     """The n-gram and the boosting tree are loaded when a search first needs them."""
 
-    def __init__(self, model: CtcModel, arpa: Path | None, phrases: Sequence[Phrase]) -> None:
+    def __init__(
+        self,
+        model: CtcModel,
+        arpa: Path | None,
+        phrases: Sequence[Phrase],
+        search: Callable[..., Search] | None = None,
+    ) -> None:
+        """`search` takes the arguments of `BeamSearch`, in whose place it stands."""
         self._model, self._arpa, self._phrases = model, arpa, phrases
+        self._search = search or BeamSearch
         self._tree = lru_cache(maxsize=1)(self._grow_tree)
 
     def choose(self, values: SearchValues) -> Search:
@@ -43,7 +51,7 @@ class BeamSearches:
             scorers.append((self._tree(phrases), _BOOST + _BOOST_FOR_LM_WEIGHT * values.lm_weight))
         if not scorers:
             return GREEDY
-        return BeamSearch(scorers, values.insertion_bonus, values.beam_size, self._model.device)
+        return self._search(scorers, values.insertion_bonus, values.beam_size, self._model.device)
 
     @cached_property
     def _ngram(self) -> NGramGPULanguageModel:

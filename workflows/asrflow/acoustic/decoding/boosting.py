@@ -1,6 +1,7 @@
 """NeMo's boosting tree over the phrases to favour."""
 
 from collections.abc import Iterator, Sequence
+from string import capwords
 
 import torch
 from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
@@ -43,11 +44,17 @@ def boosting_tree(model: CtcModel, phrases: Sequence[Phrase]) -> GPUBoostingTree
 
 
 def _spellings(model: CtcModel, text: str) -> Iterator[list[int]]:
-    # A model of characters spells the spaces too; a tokenizer is asked for one word at a time.
-    ids = model.spell(text) or [index for word in text.split() for index in model.spell(word) or ()]
-    yield ids
+    yield (ids := _spelled(model, text))
+    # Phrases are often normalised to lower case, and a model that has capitals gives names one.
+    if text.islower() and all(map(model.spell, capwords(text).split())):
+        yield _spelled(model, capwords(text))
     # Without spaces, only a sentence's first token has the word mark.
     if is_unspaced(None, text) and (first := model.pieces[ids[0]]).startswith(_WORD_MARK):
         bare = first.removeprefix(_WORD_MARK)
         if not bare or bare in model.pieces:
             yield [model.pieces.index(bare), *ids[1:]] if bare else ids[1:]
+
+
+def _spelled(model: CtcModel, text: str) -> list[int]:
+    # A model of characters spells the spaces too; a tokenizer is asked for one word at a time.
+    return model.spell(text) or [id_ for word in text.split() for id_ in model.spell(word) or ()]

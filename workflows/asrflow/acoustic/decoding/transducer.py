@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,11 +16,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrflow.acoustic.decoding.recogniser import Options, Transcript
-from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
+from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, Searches
 from asrflow.acoustic.decoding.searched import SearchedRecogniser
 from asrflow.acoustic.long_audio.words import Token, words_of_tokens
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.io.rows import SAMPLE_RATE, Audio
+from asrflow.text.boost import Phrase
 from asrflow.text.subtitles import within
 
 _MOST_TOKENS_IN_A_FRAME = 10
@@ -34,6 +37,12 @@ class TransducerRecogniser(SearchedRecogniser):
     def __init__(self, model: AcousticModel, options: Options | None = None) -> None:
         super().__init__(model, options)
         self._greedy = TransducerSearch(model)
+
+    def searches(self, arpa: Path | None, phrases: Sequence[Phrase]) -> Searches:
+        from asrflow.acoustic.decoding.beam import BeamSearches
+        from asrflow.acoustic.decoding.transducer_beam import TransducerBeamSearch
+
+        return BeamSearches(self.model, arpa, phrases, partial(TransducerBeamSearch, self.model))
 
     def _outputs(self, clips: Sequence[Audio]) -> list[Tensor]:
         return self.model.encoded(clips)

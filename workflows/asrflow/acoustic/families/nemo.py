@@ -42,5 +42,5 @@ def _load_transducer(path: Path, device: str, options: Options) -> Recogniser:
 
 FAMILIES = (
     Family(_is_ctc, _load_ctc, "ctc", has_searches=True, streams=True),
-    Family(_is_transducer, _load_transducer, "transducer", sure=0.9),
+    Family(_is_transducer, _load_transducer, "transducer", has_searches=True, sure=0.9),
 )

@@ -14,7 +14,7 @@ from asrflow.base.files import digest_json
 from asrflow.config.schema import Config
 from asrflow.export.riva.lexicon import ARPA_NAME
 from asrflow.io.lookaheads import choose_lookahead
-from asrflow.pipeline.decoding.models import model_family
+from asrflow.pipeline.decoding.models import model_family, require_frames
 from asrflow.pipeline.evaluations import tuned_values
 from asrflow.pipeline.held_out import HELD_OUT
 from asrflow.pipeline.refs import TrainedModel
@@ -27,13 +27,16 @@ from asrflow.text.normalise import Normaliser
 _ARPA_OF = {"beam_lm": "tokens.arpa", "riva": ARPA_NAME}
 _NAMED_PHRASES = 5
 _HIGH_WEIGHT = 5
+# It runs its prediction network for each hypothesis at each step.
+_TRANSDUCERS_BEAMS_NARROWER = 4
 
 
 @dataclass(frozen=True)
 class SearchSources:
     """What a search adds to the model's own scores."""
 
-    strategy: str
+    settings: DecodingSettings
+    """With the beams that `auto` stands for with this model."""
     lm: Artifact | None
     phrases: list[Phrase]
 
@@ -47,7 +50,11 @@ class SearchSources:
                 f"decoding={settings.strategy} needs a subword LM, and {lm.label} has only a word "
                 "LM. Use decoding=riva, or give lm.text= in place of lm.arpa=."
             )
-        return cls(settings.strategy, lm, phrases)
+        is_auto = (lm or phrases) and settings.beam_size == "auto"
+        if is_auto and model_family(run.model, run.config).head == "transducer":
+            beams = [size // _TRANSDUCERS_BEAMS_NARROWER for size in settings.beam_sizes]
+            settings = settings.model_copy(update={"beam_size": beams})
+        return cls(settings, lm, phrases)
 
     @property
     def inputs(self) -> dict[str, Artifact]:
@@ -55,7 +62,9 @@ class SearchSources:
 
     @property
     def content(self) -> dict[str, str]:
-        content = {"language model": self.lm.digest(_ARPA_OF[self.strategy])} if self.lm else {}
+        content = {}
+        if self.lm:
+            content["language model"] = self.lm.digest(_ARPA_OF[self.settings.strategy])
         if self.phrases:
             content["decoding.boost"] = digest_json([*map(asdict, self.phrases)])
         return content
@@ -64,8 +73,8 @@ class SearchSources:
         if not self.lm and not self.phrases:
             return GREEDY
         phrases = self._phrases_for(model)
-        arpa = self.lm.path / _ARPA_OF[self.strategy] if self.lm else None
-        if arpa and self.strategy == "riva":
+        arpa = self.lm.path / _ARPA_OF[self.settings.strategy] if self.lm else None
+        if arpa and self.settings.strategy == "riva":
             from asrflow.acoustic.decoding.flashlight import FlashlightSearches
 
             note("Loading the language model and spelling its lexicon.")
@@ -97,7 +106,11 @@ class SearchSources:
 def _refuse_what_the_model_cannot(run: Run) -> None:
     settings = run.config.decoding
     if (is_searched := settings.uses_lm or settings.boost) or settings.streaming:
-        family = model_family(run.model)
+        if settings.strategy == "riva":
+            require_frames(run.model, run.config, "decoding=riva")
+        if settings.streaming:
+            require_frames(run.model, run.config, "decoding.streaming=true")
+        family = model_family(run.model, run.config)
         if (is_searched and not family.has_searches) or (settings.streaming and not family.streams):
             raise UserError(
                 f"{run.model.ref} is decoded greedily: an LM, boosting and streaming are for NeMo "
@@ -131,7 +144,7 @@ def chosen_search(run: Run) -> ChosenSearch:
     _refuse_what_the_model_cannot(run)
     describe_lookaheads(run.model, settings)
     sources = SearchSources.of(run)
-    values = settings.weight_grid[0]
+    values = sources.settings.weight_grid[0]
     if settings.is_tuned:
         # None of these changes the choice, so the model's plain evaluation serves.
         plain = {"boost": None, "streaming": False, "max_seconds": None}

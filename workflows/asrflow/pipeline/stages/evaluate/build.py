@@ -97,7 +97,7 @@ class Evaluation:
         self, rows: Mapping[str, Sequence[Row]], dev: Sequence[Row], by_character: bool
     ) -> tuple[Transcripts, str]:
         """With the precision that the model ran in."""
-        config, settings = self.run.config, self.run.config.decoding
+        config, settings = self.run.config, self.sources.settings
         tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
         model = open_model(self.run.model, config, tasks)
         rewrite = self._rewriter(has_learnt=bool(self.run.model.artifact))
