@@ -7,7 +7,7 @@ trainer:
   precision: auto                # bf16-mixed on GPUs and CPUs that gain by it, else 32-true
   early_stopping_patience: null  # stop after this many validations with no new best
   freeze_encoder_steps: auto     # train the decoder alone for the first steps
-  freeze_layers: 0               # leave the subsampling and this many layers as they are
+  freeze_layers: auto            # leave the subsampling and this many layers as they are; auto: none
   lora_rank: auto                # train low-rank weights in place of the encoder's own; 0: none
   freeze_batch_norm: auto        # keep batch norm's statistics: true with init_from
   compare_with_start: auto       # the starting model, or a blend with it, may be the final one

@@ -116,3 +116,11 @@ def test_steps_that_learn_nothing_leave_the_parent_as_it_was(adapting, parent, i
     old, new = weights(parent), weights(RunFolder(job.run_folder).model)
     moved = {name.rpartition(".")[2] for name in old if not old[name].allclose(new[name])}
     assert moved == (set() if is_frozen else {"running_mean", "running_var"})
+
+
+def test_a_child_may_keep_only_the_lower_layers(adapting, parent):
+    result_of(job := adapting("network.encoder.n_layers=1", "trainer.max_steps=1"))
+    old, new = weights(parent), weights(RunFolder(job.run_folder).model)
+    assert set(new) == {name for name in old if not name.startswith("encoder.layers.1.")}
+    kept = "encoder.layers.0.conv.depthwise_conv.weight"
+    assert new[kept].equal(old[kept])

@@ -150,7 +150,7 @@ class TrainerSettings(Settings):
     lora_rank: Count | Auto
     freeze_batch_norm: StrictBool | Auto
     compare_with_start: StrictBool | Auto
-    freeze_layers: Count
+    freeze_layers: Count | Auto
     interctc_weight: BelowOne | Auto
     feature_mean: Number | None
     fast_cpu_layers: StrictBool

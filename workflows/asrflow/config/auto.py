@@ -9,7 +9,7 @@ from asrflow.acoustic.model.config import network_config
 from asrflow.acoustic.settings import ModelSettings
 from asrflow.base.errors import UserError
 from asrflow.base.settings import Choice
-from asrflow.config import recipe
+from asrflow.config import adapting, recipe
 from asrflow.config.compose import shipped_values
 from asrflow.config.schema import Config, typed_config
 
@@ -25,7 +25,12 @@ _FREE_WHEN_STREAMING = (
     "normalize",
 )
 # What `auto` comes to, unsaid, where no rule for a parent applies.
-_FROM_SCRATCH = {"lora_rank": 0, "freeze_batch_norm": False, "compare_with_start": False}
+_WITHOUT_A_RULE = {
+    "freeze_layers": 0,
+    "lora_rank": 0,
+    "freeze_batch_norm": False,
+    "compare_with_start": False,
+}
 
 
 @dataclass(frozen=True)
@@ -60,31 +65,31 @@ def resolve_training(
         if section in ("preprocessor", "encoder")
     }
     encoder = inherited.get("encoder", raw["model"]["encoder"])
-    is_converted = parent and parent["encoder"].get("att_context_style") != "chunked_limited"
-    if is_converted and _streams(config):
+    is_offline = parent and parent["encoder"].get("att_context_style") != "chunked_limited"
+    if is_converted := bool(is_offline and _streams(config)):
         _require_convertible(config, encoder)
         if model.encoder.att_context_size == "auto":
             choices.append(lookaheads := recipe.choose_lookaheads(encoder))
             encoder["att_context_size"] = lookaheads.value
             encoder.pop("att_context_probs", None)
-    if config.trainer.freeze_layers >= encoder["n_layers"]:
-        raise UserError(
-            f"trainer.freeze_layers={config.trainer.freeze_layers} leaves none of the encoder's "
-            f"{encoder['n_layers']} layers to train. Lower it, or use trainer.freeze_encoder_steps."
-        )
-    if config.trainer.lora_rank not in ("auto", 0) and not parent:
-        raise UserError(
-            f"trainer.lora_rank={config.trainer.lora_rank} adapts a trained model, and there is "
-            "none. Give init_from, or leave it at auto."
-        )
-    # A model that is made to stream has other activations than its parent.
-    if parent and not start.earlier_steps and not (is_converted and _streams(config)):
-        settle(Choice("trainer.freeze_batch_norm", True, "small batches would spoil the parent's"))
-    if parent and not (start.has_new_head or start.is_new_language):
+    is_low_rank = False
+    if parent and not start.earlier_steps:
+        is_low_rank = bool(settle(adapting.choose_lora_rank(encoder, facts, is_converted)))
+        # A model that is made to stream has other activations than its parent.
+        if not is_converted:
+            settle(Choice("trainer.freeze_batch_norm", True, "small batches would spoil it"))
+    if parent and not start.learns_to_spell:
         settle(Choice("trainer.compare_with_start", True, "the starting model knows this task"))
-    for name, plain in _FROM_SCRATCH.items():
+    if is_low_rank:
+        layers = [adapting.choose_layers(encoder)] if start.is_new_language else []
+        for choice in (*layers, *adapting.choose_dropout()):
+            if raw["model"]["encoder"][name := choice.key.rpartition(".")[2]] == "auto":
+                encoder[name] = choice.value
+                choices.append(choice)
+    for name, plain in _WITHOUT_A_RULE.items():
         if raw["trainer"][name] == "auto":
             raw["trainer"][name] = plain
+    _require_trainable(raw["trainer"], encoder, bool(parent))
     seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], start))
     settle(recipe.choose_weight_decay(optimiser))
@@ -100,6 +105,10 @@ def resolve_training(
         if asked == "auto" or of_epochs.value < asked:
             raw["trainer"]["max_steps"] = "auto"
             settle(of_epochs)
+    if is_low_rank:
+        steps = settle(adapting.choose_max_steps(facts, seconds, start, config.effort))
+        for choice in adapting.choose_schedule(steps, start):
+            settle(choice)
     steps = settle(recipe.choose_max_steps(facts, seconds, start, optimiser, config.effort))
     settle(recipe.choose_head_steps(steps, start))
     settle(recipe.choose_peak_rate(*shape, seconds, start, config.batch.scale))
@@ -125,6 +134,19 @@ def resolve_training(
             )
         network["spec_augment"]["mask_value"] = config.trainer.feature_mean
     return Resolved(resolved, network, choices)
+
+
+def _require_trainable(trainer: dict[str, Any], encoder: dict[str, Any], has_parent: bool) -> None:
+    if trainer["freeze_layers"] >= encoder["n_layers"]:
+        raise UserError(
+            f"trainer.freeze_layers={trainer['freeze_layers']} leaves none of the encoder's "
+            f"{encoder['n_layers']} layers to train. Lower it, or use trainer.freeze_encoder_steps."
+        )
+    if trainer["lora_rank"] and not has_parent:
+        raise UserError(
+            f"trainer.lora_rank={trainer['lora_rank']} adapts a trained model, and there is "
+            "none. Give init_from, or leave it at auto."
+        )
 
 
 def _require_convertible(config: Config, encoder: dict[str, Any]) -> None:
@@ -200,7 +222,8 @@ def _inherit(
     for name, value in asked.items():
         if value in (defaults[name], parent.get(name)):
             continue
-        if name not in free:
+        keeps_lower_layers = name == "n_layers" and value < parent[name]
+        if name not in free and not keeps_lower_layers:
             raise UserError(
                 f"model.{section}.{name} is {value}, but init_from={config.init_from} has "
                 f"{parent.get(name)}, and the architecture comes from that model. Leave model and "

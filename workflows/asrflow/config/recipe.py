@@ -69,12 +69,16 @@ class Start:
     """With `continue_from`, those of the run that is continued."""
     earlier_rate: float = 0.0
 
+    @property
+    def learns_to_spell(self) -> bool:
+        return self.has_new_head or self.is_new_language
+
 
 def _by_hours(table: tuple[tuple[float, Any], ...], facts: CorpusFacts) -> Any:
     return next(value for below, value in table if facts.hours < below)
 
 
-def _two_digits(value: float) -> float:
+def two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
@@ -111,7 +115,7 @@ def choose_vocab_size(facts: CorpusFacts, factor: float = 4) -> Choice:
 def choose_batch_seconds(facts: CorpusFacts, scale: float = 1) -> Choice:
     seconds = max(20 * max(facts.hours, 1) ** 0.6, 2 * facts.seconds / facts.rows)
     reason = f"grows with the corpus; it has {facts}" + (f"; times {scale:g}" if scale != 1 else "")
-    return Choice("batch.seconds", _two_digits(scale * min(seconds, 7200)), reason)
+    return Choice("batch.seconds", two_digits(scale * min(seconds, 7200)), reason)
 
 
 def choose_lookaheads(encoder: Mapping[str, Any]) -> Choice:
@@ -159,7 +163,7 @@ def choose_max_steps(
         epochs, least = epochs / 2, 650
         if _by_hours(_SIZES, facts) in (_TINY, _MINI):
             epochs = min(epochs, _HOURS_THAT_A_CPU_SERVES_IN_ONE / hours)
-    steps = max(1, int(_two_digits(effort * max(least, epochs * facts.seconds / batch_seconds))))
+    steps = max(1, int(two_digits(effort * max(least, epochs * facts.seconds / batch_seconds))))
     reason = f"{steps * batch_seconds / facts.seconds:.0f} epochs, {purpose}"
     return Choice("trainer.max_steps", steps, reason + (f"; effort {effort:g}" * (effort != 1)))
 
@@ -194,7 +198,7 @@ def choose_peak_rate(
         reason += "; all of it, as the language is new to the parent"
     elif start.has_parent:
         rate, reason = rate / 3, f"{reason}; a third of it, to keep what was learnt"
-    return Choice("model.optim.lr", _two_digits(rate), reason)
+    return Choice("model.optim.lr", two_digits(rate), reason)
 
 
 def choose_warmup(max_steps: int) -> Choice:

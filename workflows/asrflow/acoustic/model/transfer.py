@@ -50,13 +50,14 @@ def transfer_encoder(parent: ParentWeights, model: AcousticModel) -> None:
     own = model.nemo.preprocessor.state_dict()
     stored = {name: w for name, w in parent.within("preprocessor").items() if name in own}
     parent.load(model.nemo.preprocessor, own | stored, "preprocessor")
+    old, new = parent.info.network["encoder"], model.nemo.cfg.encoder
+    dropped = [f"layers.{index}." for index in range(new.n_layers, old["n_layers"])]
     # A self-supervised model that masks after its subsampling wraps that in a module of its own.
     found = {
         name.replace("pre_encode.pre_encode.", "pre_encode."): weight
         for name, weight in parent.within("encoder").items()
-        if not name.startswith("pre_encode.masking.")
+        if not name.startswith(("pre_encode.masking.", *dropped))
     }
-    old, new = parent.info.network["encoder"], model.nemo.cfg.encoder
     if new.get("causal_downsampling") and not old.get("causal_downsampling"):
         _add_lowest_bin(found, model.encoder.pre_encode)
     if new.get("conv_context_size") == "causal" and old.get("conv_context_size") != "causal":

@@ -40,6 +40,7 @@ class ResolvedTrainer(TrainerSettings, _Resolved):
     max_steps: int
     val_check_interval: int
     freeze_encoder_steps: int
+    freeze_layers: int
     lora_rank: int
     freeze_batch_norm: bool
     compare_with_start: bool
