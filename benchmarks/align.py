@@ -16,7 +16,7 @@ from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.io.rows import SAMPLE_RATE, read_rows
 from benchmarks.measure import MAXRSS_UNIT, describe_machine
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 
 
 def write_recording(path: Path, hours: float) -> int:

@@ -19,7 +19,7 @@ from asrflow.store.artifact import RECORD_NAME, Artifact
 from asrflow.store.integrity import describe_files
 from tests.plugins.forbid_skips import NO_REAL_CORPORA
 from tests.plugins.quick_hydra import remember_shipped_files
-from tests.support import demo_model
+from tests.support.models import demo as demo_model
 from tests.support.toy_store import rewrite_record
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -7,8 +7,8 @@ from asrflow.acoustic.long_audio.pauses import Cutting, cut, measure_levels
 from asrflow.lm.arpa import spell_tokens
 from asrflow.lm.estimators import estimate_builtin
 from asrflow.text.subtitles import Word
-from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows, hybrid_of, small_convolutional_model
+from tests.support.models.demo import MODEL
 
 VOCAB_SIZE = 70
 

@@ -7,8 +7,8 @@ import pytest
 from asrflow.base.errors import UserError
 from asrflow.io.nemo_file import CONFIG_FILE, open_nemo, rewrite_nemo
 from asrflow.scoring.errors import count_errors
-from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows
+from tests.support.models.demo import MODEL
 from tests.support.scoring import join_clips, write_manifest
 
 

@@ -8,7 +8,7 @@ from asrflow.config.auto import resolve_training
 from asrflow.config.compose import compose_config
 from asrflow.config.recipe import CorpusFacts
 from asrflow.corpus.metrics import MergeMetrics
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 
 
 @pytest.mark.parametrize(

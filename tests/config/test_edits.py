@@ -12,7 +12,7 @@ from asrflow.config.recorded import recorded_values
 from asrflow.pipeline.work import Work
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
-from tests.support import demo_model
+from tests.support.models import demo as demo_model
 from tests.support.toy_store import rewrite_record
 
 ONE_HOUR = CorpusFacts(hours=1, rows=1000, characters=40_000, alphabet_size=30)

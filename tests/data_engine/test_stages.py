@@ -18,8 +18,8 @@ from tests.data_engine.spoilt_data import (
     spoil,
     write_rows,
 )
-from tests.support.demo_model import MODEL
 from tests.support.guides import follow
+from tests.support.models.demo import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 
 ROWS = rows_of(DEMO_DIR / "test.json")

@@ -11,7 +11,7 @@ from asrflow.api import UserError, Workspace
 from asrflow.base.files import read_json_lines
 from asrflow.data_engine import label
 from asrflow.store.artifact import Artifact
-from tests.support.levels_model import installed, tones
+from tests.support.models.levels import installed, tones
 from tests.support.toy_store import rewrite_record
 
 

@@ -6,9 +6,9 @@ import pytest
 from asrflow.acoustic.published.hub import repository_and_licence
 from asrflow.base.console import format_rate
 from tests.parents.checks import QUICK_EXPORT
-from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows, traces_in
-from tests.support.parakeets import write_parakeet
+from tests.support.models.demo import MODEL
+from tests.support.models.parakeets import write_parakeet
 from tests.support.scoring import write_manifest
 
 

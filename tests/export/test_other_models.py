@@ -13,7 +13,6 @@ from asrflow.export.nemo_copy import model_config
 from asrflow.export.riva.archive import KEY_VARIABLE
 from asrflow.scoring.errors import count_errors
 from benchmarks.onnx_clients import onnx_asr_texts, sherpa_texts
-from tests.support.demo_model import MODEL
 from tests.support.export import (
     ARPA,
     FAST,
@@ -26,6 +25,7 @@ from tests.support.export import (
     trace_as_past_2_gb,
     traces_in,
 )
+from tests.support.models.demo import MODEL
 from tests.support.scoring import write_manifest
 
 slow = pytest.mark.slow

@@ -11,8 +11,8 @@ from asrflow.base.errors import AsrflowError
 from asrflow.base.files import digest_file
 from asrflow.export.riva.archive import EncryptionKey, write_riva_file
 from asrflow.export.riva.tools import FOLDER_VARIABLE, NVIDIA_PACKAGES, find_tools
-from tests.support.demo_model import MODEL
 from tests.support.export import needs_riva_tools
+from tests.support.models.demo import MODEL
 
 WEIGHTS = b"0123456789 weights "
 

@@ -16,7 +16,7 @@ from asrflow.scoring.errors import count_errors
 from asrflow.store.store import Store
 from benchmarks.onnx_clients import sherpa_texts
 from tests.support.export import demo_rows, run_client, trace_as_past_2_gb, traces_in
-from tests.support.parakeets import write_parakeet
+from tests.support.models.parakeets import write_parakeet
 from tests.support.scoring import write_manifest
 
 pytestmark = pytest.mark.slow

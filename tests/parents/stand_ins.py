@@ -14,7 +14,7 @@ from asrflow.base.files import read_json_lines
 from asrflow.export.nemo_copy import model_config
 from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE
 from asrflow.tokenizer.loading import add_missing_vocabularies, load_tokenizer, tokenizer_files
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 
 MODULES = "nemo.collections.asr.modules"
 WIDTH = 32

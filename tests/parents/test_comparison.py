@@ -11,8 +11,8 @@ from asrflow.io.rows import read_rows
 from asrflow.pipeline.decoding import other_model
 from asrflow.scoring.errors import count_errors
 from tests.parents.stand_ins import in_a_higher_voice
-from tests.support.demo_model import MODEL
 from tests.support.export import hybrid_of
+from tests.support.models.demo import MODEL
 from tests.support.scoring import rows_of, write_manifest
 from tests.support.training import before_each_step, frozen_job
 

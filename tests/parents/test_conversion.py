@@ -8,8 +8,8 @@ from asrflow.acoustic.published.hub import fetch_model, model_digest, source_of
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.io.rows import read_rows
 from tests.parents.stand_ins import demo_texts
-from tests.support.demo_model import MODEL
-from tests.support.parakeets import KINDS, write_parakeet
+from tests.support.models.demo import MODEL
+from tests.support.models.parakeets import KINDS, write_parakeet
 
 pytestmark = pytest.mark.slow
 

@@ -33,7 +33,6 @@ from asrflow.pipeline.work import Work
 from asrflow.scoring.errors import count_errors
 from asrflow.tokenizer.loading import load_tokenizer
 from benchmarks.onnx_clients import transcripts
-from tests.support.demo_model import MODEL
 from tests.support.export import (
     ARPA,
     QUICK,
@@ -42,6 +41,7 @@ from tests.support.export import (
     run_client,
     traces_in,
 )
+from tests.support.models.demo import MODEL
 
 # All of these share one real export.
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from asrflow.base.files import read_json_lines
-from tests.support.levels_model import installed, tones
+from tests.support.models.levels import installed, tones
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from asrflow.api import RequirementError, Workspace
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 from tests.support.scoring import rows_of, write_manifest
 
 

@@ -13,7 +13,7 @@ from asrflow.io.rows import Row
 from asrflow.report.charts import rate_against_setting
 from asrflow.report.page import Mistake
 from tests.report.pages import page_with
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 
 pytestmark = pytest.mark.slow

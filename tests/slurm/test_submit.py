@@ -19,7 +19,7 @@ from asrflow.slurm.submit import submit
 from asrflow.store.lease import lease
 from asrflow.store.refs import resolve
 from asrflow.store.store import Store
-from tests.support.demo_model import MODEL
+from tests.support.models.demo import MODEL
 from tests.support.training import signal_during, small_job
 
 

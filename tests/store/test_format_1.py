@@ -34,7 +34,7 @@ def test_the_stores_commands_read_it(cli, root):
     assert Path(run("report")["path"]).read_text().count("<audio") == 2
 
 
-def test_its_model_is_still_reused(root):
+def test_only_plain_batch_norm_keeps_its_model_from_being_reused(root):
     """This fails when a key moves, as by a new setting that `migrate.ADDED` lacks."""
     store = Store(root)
     made = [resolve(store, "first", stage).record for stage in ("train", "tokenizer")]
@@ -42,7 +42,8 @@ def test_its_model_is_still_reused(root):
     values["corpus"] |= {split: root.parent / "data" / f"{split}.json" for split in SPLITS}
     config = typed_config(values | {"root": root})
     _, *steps = make_plan(Work(("train",)), config)
-    assert {step.stage: step.reasons for step in steps if step.action != "reuse"} == {}
+    reasons = {step.stage: step.reasons for step in steps if step.action != "reuse"}
+    assert reasons == {"train": ["trainer.norm_statistics: (none) -> running"]}
 
 
 def test_its_model_scores_new_audio(cli, root):

@@ -47,7 +47,7 @@ def test_an_artifact_is_built_once_and_records_what_made_it(store):
     assert not reused
     assert store.obtain(toy_job(build=pytest.fail), {}) == (built, True)
     record = json.loads((built.path / "artifact.json").read_text())
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
     assert record["config"] == {"seed": 3}
     assert record["inputs"] == {"merge": {"stage": "merge", "key": merge.key}}
     assert record["files"]["file.txt"]["bytes"] == len("weights")
@@ -198,19 +198,19 @@ def test_verify_can_be_held_to_one_lineage_and_mentions_stray_files(store, cli):
 
 @pytest.mark.parametrize("command", ["show", "verify", "gc", "reproduce", "report"])
 def test_a_newer_format_is_refused(store, cli, command):
-    (put(store).path / "artifact.json").write_text('{"format_version": 2}')
+    (put(store).path / "artifact.json").write_text('{"format_version": 3}')
     result = cli(command, f"root={store.root}")
     assert result.status == 2
-    assert "format version 2" in result.err
+    assert "format version 3" in result.err
     assert "Upgrade asrflow" in result.err
 
 
 def test_list_goes_on_past_what_it_cannot_read(store, cli):
-    (put(store).path / "artifact.json").write_text('{"format_version": 2}')
+    (put(store).path / "artifact.json").write_text('{"format_version": 3}')
     sound = put(store, text="other", name="kept")
     result = cli("list", f"root={store.root}", "--json")
     assert [(a["key"], a["names"]) for a in result.json["artifacts"]] == [(sound.key, ["kept"])]
-    assert "format version 2" in result.err
+    assert "format version 3" in result.err
 
 
 def test_a_root_that_is_a_file_is_refused(tmp_path, cli):

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.ctc import CtcRecogniser
 from asrflow.acoustic.decoding.flashlight import FlashlightSearches
 from asrflow.acoustic.decoding.search import Hypothesis
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.settings import SearchValues
 from asrflow.base.errors import UserError
 from asrflow.lm.estimators import estimate_builtin
@@ -50,7 +50,7 @@ def arpa(tmp_path):
 
 
 def test_flashlight_writes_the_lexicons_words_as_the_lm_weighs_them(arpa, tmp_path, capfd):
-    with chatter_to(tmp_path / "log"):
+    with library_logs_to(tmp_path / "log"):
         searches = FlashlightSearches(Letters(), arpa)
         search = searches.choose(VALUES)
     [said] = capfd.readouterr().err.strip().splitlines()

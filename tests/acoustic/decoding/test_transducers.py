@@ -16,10 +16,10 @@ from asrflow.base.files import read_json_lines
 from asrflow.scoring.errors import count_errors
 from asrflow.text.subtitles import Word
 from tests.parents.stand_ins import demo_texts, in_a_higher_voice
-from tests.support.demo_model import MODEL
 from tests.support.export import demo_rows
+from tests.support.models.demo import MODEL
+from tests.support.models.transducers import write_transducer
 from tests.support.scoring import join_clips, write_manifest
-from tests.support.transducers import write_transducer
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,9 @@ def test_an_lm_and_boosting_mend_errors(cli, transducer, tmp_path, monkeypatch, 
     (text := tmp_path / "text.txt").write_text("\n".join(demo_texts()))
     words = ("--from", transducer(kind), f"root={tmp_path}", "--json")
     grid = ("decoding.lm_weight=[0.3,0.6]", "decoding.insertion_bonus=[0,1]")
-    made = cli("evaluate", *words, f"corpus.dev={dev}", f"lm.text={text}", "decoding=beam_lm", *grid)
+    made = cli(
+        "evaluate", *words, f"corpus.dev={dev}", f"lm.text={text}", "decoding=beam_lm", *grid
+    )
     metrics = made.json["evaluate"]["metrics"]
     assert metrics["dev"]["errors"] < metrics["dev"]["greedy"]["errors"]
     assert metrics["decoding"]["beam_size"] in (4, 12, 32)

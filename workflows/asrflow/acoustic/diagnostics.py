@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.base.errors import UserError, first_line
 
 OTHER_TORCH = (
@@ -132,7 +132,7 @@ def _computing_error(index: int) -> str | None:
 
 def nemo_import_error() -> str | None:
     try:
-        with tempfile.TemporaryDirectory() as folder, chatter_to(Path(folder) / "import.log"):
+        with tempfile.TemporaryDirectory() as folder, library_logs_to(Path(folder) / "import.log"):
             import nemo.collections.asr  # noqa: F401
     except Exception as error:
         return repr(error)

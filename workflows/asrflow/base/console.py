@@ -137,6 +137,10 @@ class Progress:
             self._last_line = time.monotonic()
             note(str(self._bar))
 
+    def restart_clock(self) -> None:
+        """What came before says nothing about the time left."""
+        self._bar.unpause()
+
     def close(self) -> None:
         self._bar.close()
 

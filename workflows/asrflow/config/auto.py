@@ -1,6 +1,6 @@
 """Replacing the training settings' `auto` values with the recipe's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -78,14 +78,16 @@ def resolve_training(
         # A model that is made to stream has other activations than its parent.
         if not is_converted:
             settle(Choice("trainer.freeze_batch_norm", True, "small batches would spoil it"))
-    if parent and not start.learns_to_spell:
-        settle(Choice("trainer.compare_with_start", True, "the starting model knows this task"))
     if is_low_rank:
         layers = [adapting.choose_layers(encoder)] if start.is_new_language else []
         for choice in (*layers, *adapting.choose_dropout()):
             if raw["model"]["encoder"][name := choice.key.rpartition(".")[2]] == "auto":
                 encoder[name] = choice.value
                 choices.append(choice)
+    if parent and encoder["n_layers"] < parent["encoder"]["n_layers"]:
+        start = replace(start, has_new_head=True)
+    if parent and not start.learns_to_spell:
+        settle(Choice("trainer.compare_with_start", True, "the starting model knows this task"))
     for name, plain in _WITHOUT_A_RULE.items():
         if raw["trainer"][name] == "auto":
             raw["trainer"][name] = plain

@@ -12,8 +12,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import OnProgress
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.base.errors import AsrflowError
 from asrflow.base.parallel import on_replicas, usable_cores
 from asrflow.base.signals import STOP_SIGNALS, describe_exit, die_with_parent
@@ -46,7 +46,7 @@ class Workers:
             report(max(_seconds(task) - sum(reported), 0))  # The pauses, which no model was run on.
 
         if len(devices := self.devices[: len(tasks)]) == 1:
-            with chatter_to(self.log):
+            with library_logs_to(self.log):
                 list(on_replicas([self.start(devices[0])], work, tasks))
             return
         with ExitStack() as stack:
@@ -100,7 +100,7 @@ def _serve(link: Connection) -> None:
         signal.signal(number, signal.SIG_IGN)
     start, device, log = link.recv()
     load = cache(start)
-    with chatter_to(log):
+    with library_logs_to(log):
         while task := link.recv():
             try:
                 link.send(load(device)(task, lambda seconds: link.send(float(seconds))))

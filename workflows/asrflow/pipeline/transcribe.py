@@ -11,9 +11,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import in_groups
 from asrflow.acoustic.decoding.recogniser import Recogniser, Transcript, audio_progress
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.base.errors import UserError
 from asrflow.base.outputs import OutputFiles
 from asrflow.corpus.audio.stream import Recording, UnreadableAudioError
@@ -126,7 +126,7 @@ def _transcribing(
 ) -> Iterator[Iterator[TranscribedFile | FailedFile]]:
     chosen = chosen_search(run)
     seconds = {id(each): each.recording.stated_seconds() for each in listed}
-    with tempfile.TemporaryDirectory() as scratch, chatter_to(Path(scratch) / "nemo.log"):
+    with tempfile.TemporaryDirectory() as scratch, library_logs_to(Path(scratch) / "nemo.log"):
         model = open_model(run.model, run.config, len(listed))
         search = chosen.load(model)
 

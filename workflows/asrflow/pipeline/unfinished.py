@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder, runs_folder, unfinished_runs
 from asrflow.base import migrate
@@ -130,7 +130,7 @@ def snapshot(root: Path, ref: str, output: Path | None) -> dict[str, Any]:
     output = (output or Path(f"{checkpoint.parent.name}-{checkpoint.stem}.nemo")).absolute()
     if output.exists():
         raise UserError(f"{output} exists. Name another file with --output.")
-    with chatter_to(root / "cache" / "snapshot.log"):
+    with library_logs_to(root / "cache" / "snapshot.log"):
         from asrflow.acoustic.training.checkpoints import write_snapshot
 
         step = write_snapshot(checkpoint, output)

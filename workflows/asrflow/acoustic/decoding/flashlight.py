@@ -20,8 +20,8 @@ from flashlight.lib.text.decoder.kenlm import KenLM
 from flashlight.lib.text.dictionary import Dictionary
 from torch import Tensor
 
-from asrflow.acoustic.chatter import native_chatter
 from asrflow.acoustic.decoding.search import Hypothesis, LexiconWord, Search
+from asrflow.acoustic.logs import native_logs
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.console import warn
@@ -82,7 +82,7 @@ class _Lexicon:
         """Every log-probability in `arpa` is `shift` below what it stands for."""
         self.blank, self.words, self.shift = blank, [*spellings, _UNKNOWN], shift
         try:
-            with native_chatter():
+            with native_logs():
                 self.lm = KenLM(str(arpa), Dictionary([*map(_as_one_word, self.words)]))
         except (RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split("\n")[-2:]).strip()

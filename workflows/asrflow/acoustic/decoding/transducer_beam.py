@@ -47,7 +47,9 @@ class TransducerBeamSearch(TransducerSearch):
         with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
             hypotheses, state = search(encoded, lengths)
             # NeMo scores no sentence end, and lets an unfinished phrase keep its bonus.
-            for scorer, weight, last in zip(scorers, weights, state.fusion_states_list, strict=True):
+            for scorer, weight, last in zip(
+                scorers, weights, state.fusion_states_list, strict=True
+            ):
                 hypotheses.scores += weight * scorer.get_final(last).view_as(hypotheses.scores)
         return hypotheses.to_hyps_list(score_norm=False)
 

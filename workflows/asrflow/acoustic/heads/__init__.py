@@ -39,7 +39,7 @@ class Head(Protocol):
         """With fresh weights, from the sections of NeMo's config."""
 
     def transfer(self, parent: ParentWeights, model: AcousticModel) -> str:
-        """Take what fits from the parent's head, and say in a sentence what that was."""
+        """Take what fits from a head that `is_in` the parent, and say what that was."""
 
     def loss(
         self, model: AcousticModel, encoded: Tensor, frames: Tensor, tokens: Tensor, lengths: Tensor
@@ -56,6 +56,12 @@ HEADS: dict[str, Head] = {"ctc": ctc, "transducer": transducer}
 def head_of(network: Mapping[str, Any]) -> Head:
     """For these sections of a NeMo config."""
     return transducer if "joint" in network else ctc
+
+
+def has_new_head(network: Mapping[str, Any], parent: ModelInfo) -> bool:
+    """The parent's own head could not read a lower layer."""
+    is_cut = network["encoder"]["n_layers"] < parent.network["encoder"]["n_layers"]
+    return is_cut or not head_of(network).is_in(parent)
 
 
 def choose_head(asked: str, parent: ModelInfo | None, keeps_pieces: bool) -> Choice:

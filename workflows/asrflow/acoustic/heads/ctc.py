@@ -48,8 +48,6 @@ def build(network: dict[str, Any], tokenizer_folder: Path) -> AcousticModel:
 def transfer(parent: ParentWeights, model: AcousticModel) -> str:
     from asrflow.acoustic.model.transfer import PieceRows
 
-    if not is_in(parent.info):
-        return "Starting from the given model's encoder, with a new output layer."
     rows, stored = (
         PieceRows(parent.info, model),
         parent.within(f"{parent.info.head}.decoder_layers"),

@@ -96,8 +96,6 @@ def transfer(parent: ParentWeights, model: AcousticModel) -> str:
 
     from asrflow.acoustic.model.transfer import PieceRows
 
-    if not is_in(parent.info):
-        return "Starting from the given model's encoder, with a new transducer."
     head = nn.ModuleDict({"decoder": model.nemo.decoder, "joint": model.nemo.joint})
     weights = {f"{part}.{name}": w for part in head for name, w in parent.within(part).items()}
     rows, output = PieceRows(parent.info, model), f"joint.joint_net.{len(head.joint.joint_net) - 1}"

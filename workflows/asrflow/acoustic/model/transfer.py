@@ -44,7 +44,7 @@ class ParentWeights:
             own.data = weights[name].to(own).contiguous()
 
 
-def transfer_encoder(parent: ParentWeights, model: AcousticModel) -> None:
+def transfer_encoder(parent: ParentWeights, model: AcousticModel, for_new_head: bool) -> None:
     """With the preprocessor. The head takes its own weights."""
     # The window and the filter bank. Early files also hold buffers that NeMo no longer has.
     own = model.nemo.preprocessor.state_dict()
@@ -67,6 +67,16 @@ def transfer_encoder(parent: ParentWeights, model: AcousticModel) -> None:
             # The tap on the present frame comes last, and those on the future are dropped.
             found[name] = nn.functional.pad(found[name], (ahead, -ahead))
     parent.load(model.encoder, found, "encoder")
+    if for_new_head:
+        _to_unit_gain(model.layers[-1].norm_out)
+
+
+@torch.no_grad()
+def _to_unit_gain(norm: nn.LayerNorm) -> None:
+    """A new head learns at one rate from any parent. Parakeet's gains run from 0.05 to 7."""
+    gain = norm.weight.square().mean().sqrt()
+    norm.weight.div_(gain)
+    norm.bias.div_(gain)
 
 
 def _add_lowest_bin(weights: dict[str, Tensor], subsampling: nn.Module) -> None:

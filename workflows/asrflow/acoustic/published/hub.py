@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from yaml import YAMLError
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.huggingface import files as transformers_files
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.published import parakeet
 from asrflow.base.console import note
@@ -193,7 +193,7 @@ def _from_the_catalogue(name: str, log: Path, check: Check) -> Path | None:
     from huggingface_hub import cached_assets_path
     from huggingface_hub.file_download import http_get
 
-    with chatter_to(log):
+    with library_logs_to(log):
         from nemo.collections.asr.models import ASRModel, SpeechEncDecSelfSupervisedModel
         from nemo.utils.data_utils import resolve_cache_dir
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.huggingface.files import architecture, loading
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.model.config import MODULES, model_config
 from asrflow.base.files import read_json
 from asrflow.io.nemo_file import CONFIG_FILE, WEIGHTS_FILE
@@ -63,7 +63,7 @@ def is_parakeet(folder: Path) -> bool:
 def convert(folder: Path, source: Source, target: Path, log: Path) -> None:
     with (
         tempfile.TemporaryDirectory(dir=target.parent) as scratch_name,
-        chatter_to(log),
+        library_logs_to(log),
         loading(folder),
     ):
         import torch

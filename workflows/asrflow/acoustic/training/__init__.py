@@ -2,7 +2,7 @@
 
 import os
 
-from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import note
@@ -18,7 +18,7 @@ def fit(job: TrainJob) -> None:
     # Batches of many shapes would otherwise leave a GPU's memory in pieces too small to use.
     if "PYTORCH_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-    with stop_requests() as stop, chatter_to(log):
+    with stop_requests() as stop, library_logs_to(log):
         from asrflow.acoustic.training.loop import train
 
         train(job, stop)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
-from asrflow.acoustic.heads import head_of
+from asrflow.acoustic.heads import has_new_head, head_of
 from asrflow.acoustic.model.transfer import transfer_encoder
 from asrflow.acoustic.training.frozen import ParentFile
 from asrflow.acoustic.training.memory import is_out_of_memory
@@ -189,7 +189,8 @@ def write_snapshot(checkpoint: Path, output: Path) -> int:
         with unfilled_layers():
             model = head_of(content["network"]).build(content["network"], Path(scratch))
         if parent := content["parent"]:
-            transfer_encoder(ParentFile(*parent).weights(), model)
+            weights = ParentFile(*parent).weights()
+            transfer_encoder(weights, model, has_new_head(content["network"], weights.info))
         with transformed(model, TransformSettings(**content["transforms"])):
             model.nemo.load_state_dict(content["state_dict"], strict=not parent)
         model.save(output)

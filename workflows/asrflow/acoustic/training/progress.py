@@ -56,8 +56,11 @@ class Reporter:
         self._warned_of_blanks = self._is_finished = False
         if first_step:
             note(f"Resuming from the checkpoint of step {first_step:,}.")
+        trained = f"{learner.model.parameter_count:,} parameters"
+        if job.trainer.lora_rank or job.trainer.freeze_layers:
+            trained = f"{learner.trained_count:,} of {trained}"
         note(
-            f"Training {learner.model.parameter_count:,} parameters for {job.max_steps:,} "
+            f"Training {trained} for {job.max_steps:,} "
             f"steps ({job.max_steps / steps_an_epoch:.1f} epochs) on {rank.world_size} × "
             f"{rank.device.type}, {rank.precision}.\n"
             f"Curves: tensorboard --logdir {job.workspace}"
@@ -82,7 +85,9 @@ class Reporter:
         counts = result.counts
         self._log(step, {"val_wer": counts.wer, "val_cer": counts.cer} | _train_cer(result))
         # A resumed run may owe a validation before it has timed any step.
-        is_timed = step > self._first_step
+        if not (is_timed := step > self._first_step):
+            self._started = time.monotonic()
+            self._bar.restart_clock()
         left = f"  {format_seconds(self._seconds_left(step))} left" if is_timed else ""
         note(
             f"step {step:>{len(str(self._job.max_steps))}}/{self._job.max_steps}  "

@@ -33,15 +33,16 @@ def starting_model(job: TrainJob, rank: Rank, saved: dict[str, Any] | None) -> A
         expects_normalised = True
         if job.init_from:
             parent = ParentWeights(job.init_from)
-            transfer_encoder(parent, model)
-            note(head.transfer(parent, model))
+            transfer_encoder(parent, model, job.has_new_head)
+            new = "Starting from the given model's encoder, with a new output layer."
+            note(new if job.has_new_head else head.transfer(parent, model))
             expects_normalised = normalises_features(parent.info.network)
         if job.trainer.feature_mean is not None and expects_normalised:
             CentredInput(model.encoder, job.trainer.feature_mean).to_raw()
     elif rank.is_first and saved and not is_whole:
         # The job knows where the file is now, if the workspace has moved.
         file = ParentFile(*saved["parent"])._replace(path=str(job.init_from))
-        transfer_encoder(file.weights(), model)
+        transfer_encoder(file.weights(), model, job.has_new_head)
     model.nemo.to(rank.device).train()
     if not is_whole:
         rank.broadcast_from_first(list(model.nemo.state_dict().values()))

@@ -96,6 +96,7 @@ class Learner:
         optimiser = make_optimiser(objective, job.optim, rank.precision)
         self.objective, self.optimiser = self.fabric.setup(objective, optimiser)
         self._weights = list(objective.parameters())
+        self.trained_count = sum(w.numel() for w in self._weights if w.requires_grad)
         self._most_samples = math.inf
         mean = job.trainer.feature_mean
         self._centred = None if mean is None else CentredInput(model.encoder, mean)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.recogniser import Settled
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.base.signals import Interrupted, stop_requests
@@ -49,7 +49,7 @@ def transcribe_stream(
     chosen = chosen_search(run)
     # Before the model loads, or a recorder would overrun meanwhile.
     audio = ArrivingAudio(stream, raw_rate)
-    with chatter_to(Path(os.devnull)):
+    with library_logs_to(Path(os.devnull)):
         model = open_model(run.model, run.config)
         search = chosen.load(model)
         if not model.lookaheads:

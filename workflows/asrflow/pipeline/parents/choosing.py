@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.transcripts import greedy_texts
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.base.console import format_rate, format_seconds, note
 from asrflow.base.errors import UserError
 from asrflow.base.files import cached_json, digest_json
@@ -73,7 +73,7 @@ def _try_on_dev(names: Sequence[str], merge: Job, config: Config) -> tuple[float
 
 def _wer_of(name: str, rows: Sequence[Row], config: Config) -> float:
     model = TrainedModel.named(Store(config.root), name, "init_from=")
-    with chatter_to(config.cache_dir / "parents" / "trial.log"):
+    with library_logs_to(config.cache_dir / "parents" / "trial.log"):
         texts = greedy_texts(open_model(model, config), rows, f"trying {name}")
     written = Rewriter(config.text, has_learnt=False)(rows, texts)
     return count_errors([row.text for row in rows], written).wer

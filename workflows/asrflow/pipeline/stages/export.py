@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from asrflow.acoustic.chatter import chatter_to
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.settings import WIDEST_BEAM, SearchValues
 from asrflow.base.console import format_rate, say, say_table, warn
@@ -128,7 +128,7 @@ def prepare(run: Run) -> Job:
         lineage = [inputs[name] for name in (*_SCORES, "lm") if name in inputs]
         lineage += [model.artifact, *run.store.ancestors(model.artifact)] if model.artifact else []
         scores = {label: EvaluationMetrics.of(each) for label, each in evaluations.items()}
-        with chatter_to(log := folder / "export.log"):
+        with library_logs_to(log := folder / "export.log"):
             from asrflow.export.build import Export
 
             metrics = Export(

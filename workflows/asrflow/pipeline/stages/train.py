@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asrflow.acoustic.heads import HEADS, choose_head
+from asrflow.acoustic.heads import HEADS, choose_head, has_new_head
 from asrflow.acoustic.model.info import ModelInfo, normalises_features
 from asrflow.acoustic.training.job import (
     ResolvedAugment,
@@ -99,7 +99,7 @@ def prepare(run: Run) -> Job:
         checkpoint=config.checkpoint,
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
-        has_new_head=bool(parent and not HEADS[config.model.head].is_in(parent.info)),
+        has_new_head=bool(parent and has_new_head(resolved.network, parent.info)),
         optimiser_from=optimiser_file,
         steps_before=settings.get("steps_before", 0),
         text=config.text,

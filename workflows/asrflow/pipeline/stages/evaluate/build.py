@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from asrflow.acoustic.chatter import chatter_to
 from asrflow.acoustic.decoding.batching import batches, bounded_part
 from asrflow.acoustic.decoding.transcripts import Transcriber, Transcripts, greedy_texts
+from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
 from asrflow.corpus.leaks import find_trained_on
@@ -57,7 +57,7 @@ class Evaluation:
         held_out = [row for each in whole.values() for row in each]
         trained_on = find_trained_on(held_out, training_rows(self.run.store, model))
         dev = [row for row in whole["dev"] if row.fields["audio_id"] not in trained_on]
-        with chatter_to(folder / "evaluate.log"):
+        with library_logs_to(folder / "evaluate.log"):
             transcripts, precision = self._transcribe(rows, dev or whole["dev"], by_character)
             parent = describe_parent(model.artifact, self.parent_file)
             if self.parent_file and parent and not parent.not_scored:

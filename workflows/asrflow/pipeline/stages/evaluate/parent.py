@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from asrflow.acoustic.heads import head_of
+from asrflow.acoustic.heads import has_new_head
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.base.errors import UserError
 from asrflow.corpus.settings import PARENT_DOMAIN
@@ -43,7 +43,7 @@ def describe_parent(train: Artifact | None, file: Path | None = None) -> ParentI
     if file and (info := ModelInfo.of_file(file)).decoder:
         parent.kind = "hybrid" if info.is_hybrid else info.decoder
         pieces = ModelInfo.of_file(train.path / MODEL_FILE).pieces[: len(info.pieces)]
-        is_kept = pieces == info.pieces and head_of(train.settings["model"]).is_in(info)
+        is_kept = pieces == info.pieces and not has_new_head(train.settings["model"], info)
         parent.has_new_head = not is_kept
     elif file:
         parent.not_scored = "it writes no text from audio alone"

@@ -118,9 +118,25 @@ def test_steps_that_learn_nothing_leave_the_parent_as_it_was(adapting, parent, i
     assert moved == (set() if is_frozen else {"running_mean", "running_var"})
 
 
-def test_a_child_may_keep_only_the_lower_layers(adapting, parent):
-    result_of(job := adapting("network.encoder.n_layers=1", "trainer.max_steps=1"))
-    old, new = weights(parent), weights(RunFolder(job.run_folder).model)
+def test_a_child_of_the_lower_layers_has_a_new_head_on_outputs_of_unit_gain(adapting, parent):
+    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.training import checkpoints
+
+    loud = AcousticModel.restore(parent, "cpu")
+    loud.layers[0].norm_out.weight.data.fill_(7)
+    loud.save(parent)
+    unbroken, job = (adapting("network.encoder.n_layers=1", "has_new_head=true") for _ in "12")
+    result_of(unbroken)
+    old, new = weights(parent), weights(RunFolder(unbroken.run_folder).model)
     assert set(new) == {name for name in old if not name.startswith("encoder.layers.1.")}
     kept = "encoder.layers.0.conv.depthwise_conv.weight"
     assert new[kept].equal(old[kept])
+    assert new["encoder.layers.0.norm_out.weight"].eq(1).all()
+
+    with signal_during(2), pytest.raises(Interrupted):
+        result_of(job)
+    result_of(job)
+    folder = RunFolder(job.run_folder)
+    checkpoints.write_snapshot(folder.checkpoint(3), snapshot := folder.path / "snapshot.nemo")
+    assert are_identical(weights(folder.model), new)
+    assert are_identical(weights(snapshot), new)

@@ -14,7 +14,7 @@ from asrflow.acoustic import families
 @contextmanager
 def installed(folder):
     """As if `new_family/levels.py` had been put into `acoustic/families/`. Gives a model's file."""
-    new = str(Path(__file__).parents[1] / "pipeline" / "new_family")
+    new = str(Path(__file__).parents[2] / "pipeline" / "new_family")
     (path := folder / "model.words").write_text("nothing whisper murmur speech shout")
     with patch.object(families, "__path__", [*families.__path__, new]):
         yield path

@@ -1,6 +1,6 @@
 """The committed model of the demo, which spares the tests a training. To make it anew:
 
-    python -m tests.support.demo_model /tmp/example
+    python -m tests.support.models.demo /tmp/example
 
 This runs `asrflow train` with the defaults in that workspace, and copies the result to FOLDER.
 """
@@ -16,7 +16,7 @@ from asrflow.api import Workspace
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 
-FOLDER = Path(__file__).resolve().parents[1] / "fixtures" / "demo_model"
+FOLDER = Path(__file__).resolve().parents[2] / "fixtures" / "demo_model"
 MODEL = FOLDER / "model.nemo"
 
 

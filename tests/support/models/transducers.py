@@ -2,8 +2,8 @@
 
 import math
 
-from tests.support.demo_model import MODEL
 from tests.support.export import MODULES
+from tests.support.models.demo import MODEL
 
 # More than any logit, to hold a unit of the joint above or below its ReLU.
 _LIFT = 200.0

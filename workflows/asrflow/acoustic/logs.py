@@ -39,7 +39,7 @@ _current_log = _CurrentLog()
 
 
 @contextmanager
-def chatter_to(log_path: Path) -> Iterator[None]:
+def library_logs_to(log_path: Path) -> Iterator[None]:
     """Import and use NeMo inside this block. asrflow's own messages still reach the terminal."""
     log_path.parent.mkdir(parents=True, exist_ok=True)
     stream = cast(TextIO, _current_log)
@@ -56,8 +56,8 @@ def chatter_to(log_path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def native_chatter() -> Iterator[None]:
-    """Inside `chatter_to`, for a library that writes to standard error from C++."""
+def native_logs() -> Iterator[None]:
+    """Inside `library_logs_to`, for a library that writes to standard error from C++."""
     terminal = os.dup(2)
     try:
         if _current_log.files:
