@@ -276,3 +276,16 @@ def test_every_file_is_a_row_or_is_listed(data, read):
         "b.wav": Broken.NO_TEXT,
         "c.wav": Filtered.OTHER_SPLIT,
     }
+
+
+def test_clips_in_a_folder_beside_a_listing_are_listed_too(data, root):
+    for folder, stem in (("takes", "a"), ("takes", "b"), ("later", "c"), ("dev", "d")):
+        write_clip(data / folder / f"{stem}.wav", seed=stem)
+        touch(data, f"{folder}/{stem}.txt")
+    rows = [{"audio_filepath": f"../takes/{stem}.wav", "text": stem * 5} for stem in "ab"]
+    write_lines(data / "lists" / "rows.json", rows)
+    merged = merge_in(root, train=data, dev=data / "dev", min_chars_per_second=None)
+    assert len(merged.rows()) == 2
+    assert [(Path(row["file"]).name, row["reason"]) for row in merged.rejected] == [
+        ("c.wav", Filtered.UNUSED)
+    ]

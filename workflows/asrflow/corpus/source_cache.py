@@ -19,8 +19,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing, writable
 from asrflow.base.parallel import batched
 from asrflow.corpus.audio.facts import stamp
-from asrflow.corpus.readers.formats import read_rows
-from asrflow.corpus.readers.layouts import Layout
+from asrflow.corpus.readers.layouts import Layout, rows_of
 from asrflow.corpus.readers.reading import Reading
 
 ROWS_PER_BATCH = 2000
@@ -47,7 +46,7 @@ class SourceCache:
     def of(cls, reading: Reading, layout: Layout, folder: Path) -> "SourceCache":
         source = reading.source
         # Rows that point at made audio hold the workspace's own path.
-        how = (source.format, source.audio_root, source.encoding, source.tiers)
+        how = (source.path, source.format, source.audio_root, source.encoding, source.tiers)
         splits = (reading.split, reading.other_splits)
         made = (reading.runs_commands, reading.made_audio)
         identity = repr((_READERS_VERSION, layout.format, layout.paths, how, splits, made))
@@ -69,7 +68,7 @@ class SourceCache:
             progress(f"reading {name}", None) as bar,
         ):
             file.write(b" " * 127 + b"\n")  # Room for the index.
-            for rows in batched(read_rows(reading, layout.format, layout.paths), ROWS_PER_BATCH):
+            for rows in batched(rows_of(reading, layout), ROWS_PER_BATCH):
                 paths = encode([row.audio for row in rows])
                 digest.update(lines := b"%b\n%b\n" % (paths, encode(rows)))
                 count, size = count + len(rows), size + file.write(lines)

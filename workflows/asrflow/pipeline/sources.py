@@ -20,7 +20,7 @@ from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.store.artifact import Artifact, Job
 from asrflow.store.store import Store
 
-VERSION = 2
+VERSION = 3
 _LABEL = re.compile(r"\w+/[0-9a-f]{16}")
 
 

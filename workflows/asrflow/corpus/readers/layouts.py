@@ -2,18 +2,21 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from asrflow.base.errors import UserError
 from asrflow.corpus.readers import excel
-from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs
-from asrflow.corpus.readers.formats import format_of_file, is_audiofolder
+from asrflow.corpus.readers.folders.files import Files
+from asrflow.corpus.readers.folders.pairs import PARSERS, format_of_pairs, storable
+from asrflow.corpus.readers.formats import format_of_file, is_audiofolder, read_rows
 from asrflow.corpus.readers.packed import parquet
 from asrflow.corpus.readers.packed.tars import is_shar
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.readers.selection import SPLIT_WORDS, split_named
+from asrflow.corpus.records import Filtered, RawRow
 from asrflow.io.records import AUDIO_NAMES, keys_named
 from asrflow.io.textfile import excerpt
 from asrflow.text.scripts import base_language
@@ -78,6 +81,27 @@ def find_layout(reading: Reading, language: str | None) -> Layout:
     if found[0].problem:
         raise UserError(f"corpus.{reading.split}: {found[0].location} {found[0].problem}")
     return found[0]
+
+
+def rows_of(reading: Reading, layout: Layout) -> Iterator[RawRow]:
+    """With the files of any folder beside its own that has transcribed audio, and none of its."""
+    top, rows = reading.source.path, read_rows(reading, layout.format, layout.paths)
+    if layout.location == top:
+        yield from rows
+        return
+    used = {os.path.realpath(layout.location)}
+    for folder, of_folder in groupby(rows, lambda row: os.path.dirname(row.audio)):
+        used.add(os.path.realpath(folder))
+        yield from of_folder
+    reading.watch(top)
+    for other in _entries(reading, top, _LISTING)[1]:
+        inside = os.path.join(os.path.realpath(other), "")
+        is_used = any(os.path.join(folder, "").startswith(inside) for folder in used)
+        is_other_part = _has_split_name(other) or _search(reading, other, _LISTING, "", _DEEPEST)
+        if not is_used and not is_other_part and format_of_pairs(reading, other):
+            detail = f"beside {layout.location.name}, which has a listing; name both as sources"
+            for file in Files(reading, other).recordings:
+                yield storable(RawRow(file.path, 1, problem=(Filtered.UNUSED, detail)))
 
 
 def _corpora_in(reading: Reading, language: str) -> list[Layout]:

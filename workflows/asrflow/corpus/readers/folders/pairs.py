@@ -86,7 +86,7 @@ def read(format: str, reading: Reading, path: Path) -> Iterator[RawRow]:
             if pair.format == "clips":
                 row.speaker = speaker_of(pair.transcript)
             used.add(recording)
-            yield _storable(row)
+            yield storable(row)
     names = {(file.place, file.stem) for file in used if file}
     # Like a manifest, a single transcript need not cover all the audio near it.
     for file in files.recordings + files.transcripts if path.is_dir() else ():
@@ -97,9 +97,9 @@ def read(format: str, reading: Reading, path: Path) -> Iterator[RawRow]:
             yield from _of_other_split(reading, split, file, None)
         elif is_audio and format != "stm" and (file.place, file.stem) not in names:
             problem = Broken.NO_TEXT, "no transcript file has its name"
-            yield _storable(RawRow(file.path, 1, file.path, problem=problem))
+            yield storable(RawRow(file.path, 1, file.path, problem=problem))
         else:
-            yield _storable(RawRow(file.path, 1, problem=(Filtered.UNUSED, "")))
+            yield storable(RawRow(file.path, 1, problem=(Filtered.UNUSED, "")))
 
 
 def _of_other_split(
@@ -107,7 +107,7 @@ def _of_other_split(
 ) -> Iterator[RawRow]:
     if split not in reading.other_splits:
         problem = Filtered.OTHER_SPLIT, f"it is in the folder of {split or 'no split'}"
-        yield _storable(RawRow(file.path, 1, recording.path if recording else "", problem=problem))
+        yield storable(RawRow(file.path, 1, recording.path if recording else "", problem=problem))
 
 
 def _rows(reading: Reading, files: Files, pair: _Pair) -> Iterator[tuple[RawRow, File | None]]:
@@ -138,7 +138,7 @@ def _rows(reading: Reading, files: Files, pair: _Pair) -> Iterator[tuple[RawRow,
         yield broken(transcript.path, 1, Broken.NO_TEXT, "the file has no timed text"), None
 
 
-def _storable(row: RawRow) -> RawRow:
+def storable(row: RawRow) -> RawRow:
     if not is_undecoded(row.file + row.audio):
         return row
     return broken(ascii(row.file)[1:-1], 1, Broken.MALFORMED, "its name is not UTF-8; rename it")
