@@ -35,31 +35,38 @@ def test_rivas_decoder_is_within_3_points_of_nemos(evaluate):
     assert riva["test"]["wer"] <= nemo["test"]["wer"] + 0.03
 
 
-@pytest.mark.parametrize(
-    "search",
-    [
-        pytest.param(
-            ["decoding=beam_lm"],
-            marks=pytest.mark.xfail(reason="the default beam is too narrow for it", strict=True),
-            id="default_beam",
-        ),
-        pytest.param(["decoding=beam_lm", "decoding.beam_size=48"], id="wide_beam"),
-        pytest.param(["decoding=riva"], id="riva"),
-    ],
-)
-def test_boosting_raises_recall_by_25_points_and_not_the_wer(evaluate, tmp_path, search):
-    """Against the same search, with the same beam, and no boosting."""
-    plain = evaluate(search[0])
-    said = {word for row in scored_rows(plain["evaluate"], "test") for word in row["text"].split()}
-    words = random.Random(0).sample(sorted(said - words_of(plain["lm"].path / "words.arpa")), 100)
-    (tmp_path / "boost.txt").write_text("\n".join(words))
-    # Boosting leaves the weights as they are, so they need not be tuned again.
-    tuned = plain["evaluate"].metrics["decoding"]
-    keys = tuned.keys() & {"lm_weight", "insertion_bonus", "beam_size"}
-    weights = [f"decoding.{key}={tuned[key]}" for key in keys]
-    made = evaluate(*weights, *search, f"decoding.boost={tmp_path / 'boost.txt'}")
-    after = made["evaluate"].metrics["test"]
-    before = after["unboosted"]
-    print(before["boost"], before["wer"], after["boost"], after["wer"])
+def boosted(evaluate, search, words, folder):
+    """The test scores without boosting and with it, after the same tuning."""
+    (folder / "boost.txt").write_text("\n".join(words))
+    tuned = evaluate(search)["evaluate"].metrics["decoding"]
+    # Boosting leaves these as they are, so they need not be tuned again.
+    fixed = [
+        f"decoding.{key}={tuned[key]}" for key in ("lm_weight", "insertion_bonus", "beam_size")
+    ]
+    made = evaluate(search, *fixed, f"decoding.boost={folder / 'boost.txt'}")["evaluate"].metrics
+    before, after = made["test"]["unboosted"], made["test"]
+    print(made["decoding"], before["boost"], before["wer"], after["boost"], after["wer"])
+    return before, after
+
+
+def said_in(made, split):
+    return {word for row in scored_rows(made["evaluate"], split) for word in row["text"].split()}
+
+
+@pytest.mark.parametrize("search", ["decoding=beam_lm", "decoding=riva"])
+def test_100_rare_words_gain_25_points_of_recall_and_no_errors(evaluate, tmp_path, search):
+    plain = evaluate(search)
+    rare = said_in(plain, "test") - words_of(plain["lm"].path / "words.arpa")
+    before, after = boosted(evaluate, search, random.Random(0).sample(sorted(rare), 100), tmp_path)
     assert after["boost"]["recall"] >= before["boost"]["recall"] + 0.25
     assert after["wer"] <= before["wer"]
+
+
+@pytest.mark.parametrize("search", ["decoding=beam_lm", "decoding=riva"])
+def test_1000_words_that_nobody_says_add_at_most_5_percent_of_errors(evaluate, tmp_path, search):
+    plain = evaluate(search)
+    known = filter(str.isalpha, words_of(plain["lm"].path / "words.arpa"))
+    unsaid = set(known) - said_in(plain, "dev") - said_in(plain, "test")
+    words = random.Random(0).sample(sorted(unsaid), 1000)
+    before, after = boosted(evaluate, search, words, tmp_path)
+    assert after["wer"] <= 1.05 * before["wer"]

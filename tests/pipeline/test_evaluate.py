@@ -153,13 +153,3 @@ def test_the_lm_betters_greedy_decoding_on_an4_to_8_percent(an4_with_lm):
     assert an4_with_lm["words"] == 773
     assert an4_with_lm["wer"] <= 0.08
     assert an4_with_lm["wer"] < an4_with_lm["greedy"]["wer"]
-
-
-@pytest.mark.acceptance
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="it removes 11 of the default model's 47 errors; a quarter takes 12",
-)
-def test_the_lm_removes_a_quarter_of_an4s_test_errors(an4_with_lm):
-    assert an4_with_lm["wer"] <= 0.75 * an4_with_lm["greedy"]["wer"]

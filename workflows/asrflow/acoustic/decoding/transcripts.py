@@ -64,7 +64,8 @@ class Transcriber:
             is_riva = self._settings.strategy == "riva"
             no_lm = None if is_riva else replace(values, lm_weight=0.0, insertion_bonus=0.0)
             values = tuning.choose(dev, no_lm)
-            if no_lm and not self._betters(rows["dev"], values, no_lm, by_character):
+            is_whole = self._settings.max_seconds is None
+            if no_lm and is_whole and not self._betters(dev, values, no_lm, by_character):
                 values = no_lm
         if dev and any(phrase.is_auto for phrase in phrases):
             values = tuning.boost(dev, values)
