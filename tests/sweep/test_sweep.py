@@ -154,7 +154,7 @@ def test_the_search_minimises_dev_survives_failures_and_resumes(sweep, tmp_path)
     assert 1 < len(scored) < 4
     assert "model.optim.weight_decay" not in board.keys
     found = (board.folder / "optimization_results.yaml").read_text()
-    assert f"best_value: {scored[0].scores('dev')['wer']}\n" in found
+    assert f"best_value: {scored[0].scores('dev').wer}\n" in found
     assert [entry.settings for entry in sweep(*words).entries] == [
         entry.settings for entry in board.entries
     ]

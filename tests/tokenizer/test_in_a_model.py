@@ -64,7 +64,7 @@ def test_it_trains_is_scored_and_is_restored(cli, tmp_path, monkeypatch, no_netw
     (scored,) = read_json_lines(Path(stages["evaluate"]["path"], "dev.jsonl"))
     (row,) = read_rows(Path(stages["merge"]["path"], "dev_manifest_merged.json"))
     (heard,) = stock.transcribe([row.load_audio()], verbose=False)
-    assert heard.text.split() == scored["pred_text"].split()
+    assert heard.text.removeprefix("##").split() == scored["pred_text"].split()
 
     adopted = cli("tokenizer", "--json", *corpus, f"tokenizer.dir={nemo_path}").json["tokenizer"]
     for file in Path(adopted["path"]).glob("*vocab*"):

@@ -8,7 +8,7 @@ import pytest
 
 from asrflow.acoustic.training import resources
 from asrflow.base.errors import UserError
-from asrflow.base.parallel import usable_memory
+from asrflow.base.memory import usable_memory
 from tests.support.training import small_job, train_stage
 
 PARAKEET = ("network.encoder.d_model=1024", "network.encoder.n_layers=24", "optim.name=adamw")

@@ -7,10 +7,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -36,22 +34,6 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def usable_memory(root: Path = Path("/")) -> int:
-    """The most bytes that this process could get, swap included, under its cgroups' limits."""
-    import psutil
-
-    limits, listing = [psutil.virtual_memory().total], root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            file = root / "sys/fs/cgroup" / controllers / folder / name
-            with suppress(OSError, ValueError):  # no such controller, or no limit
-                limits.append(int(file.read_text()))
-    return min(limits) + psutil.swap_memory().total
 
 
 def batched(items: Iterable[Task], size: int) -> Iterator[list[Task]]:

@@ -18,6 +18,7 @@ from asrflow.acoustic.onnx.transducer import TransducerGraphs
 from asrflow.base.console import format_rate, note
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, link_or_copy, read_json, write_json
+from asrflow.base.memory import release_memory
 from asrflow.export.card import Card, Credit
 from asrflow.export.compatibility import compatibility_warnings
 from asrflow.export.facts import ModelFacts
@@ -73,7 +74,7 @@ class Export:
         copy_nemo(self.model, folder / _MODEL, self.head, self.lookahead)
         note("Writing the ONNX graphs and checking them against PyTorch.")
         facts, lexicon = self._trace()
-        trace.release_memory()
+        release_memory()
         for graph in [*folder.glob("onnx/*.onnx")] if settings.int8 else ():
             int8.write_int8(graph)
         for source, target in graphs.shared_files(folder).items():
@@ -84,7 +85,7 @@ class Export:
         short_enough = [row for row in self.dev if row.duration <= check.LONGEST_SECONDS]
         rows = _evenly_spread(short_enough, settings.check_rows)
         checked = self._check(model, rows)
-        trace.release_memory()
+        release_memory()
         in_fp16 = _check_fp16(model, folder / graphs.MAIN, _evenly_spread(rows, _FP16_ROWS))
         precision = settings.precision
         if precision == "auto":
@@ -131,7 +132,7 @@ class Export:
         return metrics
 
     def _restore(self) -> AcousticModel:
-        trace.release_memory()
+        release_memory()
         return AcousticModel.restore(self.folder / _MODEL)
 
     def _trace(self) -> tuple[ModelFacts, Lexicon | None]:

@@ -1,7 +1,5 @@
 """Tracing a model into an ONNX graph with dynamic batch and time."""
 
-import ctypes
-import gc
 import math
 import shutil
 import tempfile
@@ -16,6 +14,7 @@ import torch
 
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.base.errors import UserError, first_line
+from asrflow.base.memory import release_memory
 
 _TRACED_LENGTHS = (256, 181)
 # Protobuf's limit, less room for the nodes.
@@ -75,13 +74,6 @@ def save_graph(graph: onnx.ModelProto, path: Path) -> None:
         if is_large:
             shutil.copymode(path.name, weights)  # it lets only their owner read them
     onnx.checker.check_model(path)
-
-
-def release_memory() -> None:
-    """Models and the tracer hold cycles, and glibc keeps the gigabytes that they free."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def ir_version(opset: int) -> int:

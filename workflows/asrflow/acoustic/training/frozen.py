@@ -11,6 +11,7 @@ from asrflow.acoustic.model.transfer import ParentWeights
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file
+from asrflow.base.memory import release_memory
 
 _MATRIX = re.compile(r"layers\..*\.(linear|pointwise_conv)\w+\.weight")
 
@@ -50,6 +51,8 @@ class FrozenWeights:
         }
         for weight in self.rounded.values():
             weight.data = weight.data.bfloat16()
+        if self.parent:
+            release_memory()
 
     def the_others(self) -> dict[str, Any]:
         """The model's state without them."""
@@ -62,6 +65,7 @@ class FrozenWeights:
             return
         for weight in self.rounded.values():
             weight.data = torch.empty(0)
+        release_memory()
         exact = self.parent.weights().within("encoder")
         for name, weight in self.rounded.items():
             weight.data = exact[name].float()

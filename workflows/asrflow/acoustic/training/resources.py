@@ -6,7 +6,7 @@ from typing import NamedTuple
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.console import format_bytes
 from asrflow.base.errors import UserError
-from asrflow.base.parallel import usable_memory
+from asrflow.base.memory import usable_memory
 
 # Fixed, so that a CPU run's result does not depend on the memory that happens to be free.
 _CPU_DEVICE_SECONDS = 120.0

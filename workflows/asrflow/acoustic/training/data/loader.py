@@ -18,7 +18,7 @@ from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_i
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
-from asrflow.base.parallel import usable_memory
+from asrflow.base.memory import usable_memory
 from asrflow.base.signals import STOP_SIGNALS
 from asrflow.corpus.shards import ShardReader
 from asrflow.io.rows import SAMPLE_RATE, Audio

@@ -1,8 +1,7 @@
 """Faster forms of some of NeMo's layers while training on a CPU: `trainer.fast_cpu_layers`."""
 
-import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 
 import torch
@@ -21,6 +20,7 @@ from asrflow.acoustic.training.transforms.convolutions import (
     subsampling,
 )
 from asrflow.acoustic.training.transforms.forwards import Forward, replaced_in_training
+from asrflow.base.memory import keep_freed_memory
 
 _SMALLEST_POOL = 1 << 20
 
@@ -30,7 +30,7 @@ def faster_on_cpu(model: nn.Module) -> Iterator[None]:
     forwards = {layer: faster for layer in model.modules() if (faster := _faster_forward(layer))}
     for layer, reach in local_attention_layers(model):
         forwards[layer] = partial(local_attention, reach)
-    _keep_freed_memory(1 << 30)
+    keep_freed_memory(1 << 30)
     try:
         with replaced_in_training(forwards):
             yield
@@ -38,7 +38,7 @@ def faster_on_cpu(model: nn.Module) -> Iterator[None]:
         _masks.cache_clear()
         _noise.cache_clear()
         # The earlier limit cannot be read. This is the most that glibc chooses by itself.
-        _keep_freed_memory(32 << 20)
+        keep_freed_memory(32 << 20)
 
 
 def _faster_forward(layer: nn.Module) -> Forward | None:
@@ -52,15 +52,6 @@ def _faster_forward(layer: nn.Module) -> Forward | None:
     if type(layer) is ConformerConvolution and has_plain_convolution(layer):
         return convolution
     return None
-
-
-def _keep_freed_memory(up_to_bytes: int) -> None:
-    """glibc hands large blocks back to the system, and every step then faults them in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    with suppress(OSError, AttributeError):
-        libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(mmap_threshold, up_to_bytes)
-        libc.mallopt(trim_threshold, up_to_bytes)
 
 
 def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
