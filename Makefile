@@ -2,7 +2,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 ASRFLOW := $(BIN)/asrflow
-EXTRAS := sweep,submitit
+EXTRAS := sweep,submitit,s3
 INSTALL := PYTHON="$(PYTHON)" TORCH_INDEX="$(TORCH_INDEX)" sh scripts/install.sh
 
 # Paths reach the shell as variables, so that no character in them is read as syntax.

@@ -23,6 +23,7 @@ trainer:
   threads: auto                  # for each process: its share of the cores
   log_every_n_steps: 10
   wandb_project: null            # also log to this Weights & Biases project
+  mlflow_experiment: null        # also log to this MLflow experiment
 
 batch:
   seconds: auto         # audio in one optimiser step, over all devices

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from unittest import mock
 import pytest
 
 from asrflow.acoustic.training.distributed import launch
+from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.errors import AsrflowError
@@ -122,3 +124,17 @@ def not_finite_during(steps):
             batch.micro_batches[0].audio.fill_(float("nan"))
 
     return before_each_step(spoil)
+
+
+def on_two_ranks(work):
+    """Call `work(rank)` in two forks of this process, which spares importing NeMo."""
+    from torch import multiprocessing
+
+    def as_rank(rank, folder):
+        store = LaunchStore(f"{folder}/store")
+        os.environ.update(store.environment, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+        work(rank)
+
+    with tempfile.TemporaryDirectory() as folder:
+        multiprocessing.start_processes(as_rank, (folder,), nprocs=2, start_method="fork")

@@ -262,3 +262,25 @@ def test_weights_and_biases_gets_the_curves_and_the_exit_status(job_with, tmp_pa
     crash_then_finish(job_with(*FOUR_VALIDATIONS, "trainer.wandb_project=speech"))
     assert told == [1, 0]
     assert any(b"val_wer" in log.read_bytes() for log in tmp_path.rglob("run-*.wandb"))
+
+
+@pytest.mark.slow
+def test_mlflow_gets_the_curves_of_a_resumed_run_in_one_run(job_with, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.chdir(tmp_path)
+    from mlflow import MlflowClient
+
+    crash_then_finish(job := job_with(*FOUR_VALIDATIONS, "trainer.mlflow_experiment=speech"))
+    client = MlflowClient(f"sqlite:///{job.workspace / 'mlflow.db'}")
+    [run] = client.search_runs([client.get_experiment_by_name("speech").experiment_id])
+    assert (run.info.status, run.data.params["settings/seed"]) == ("FINISHED", str(job.seed))
+    assert len(client.get_metric_history(run.info.run_id, "val_wer")) == 4
+
+
+def test_a_tracker_that_fails_half_way_is_dropped(job_with, monkeypatch, capfd):
+    from lightning.pytorch.loggers import TensorBoardLogger
+
+    monkeypatch.setattr(TensorBoardLogger, "log_metrics", lambda *_: 1 / 0)
+    assert result_of(job := job_with(*FOUR_VALIDATIONS))["steps"] == job.max_steps
+    assert capfd.readouterr().err.count("goes on without TensorBoard (division by zero)") == 1

@@ -1,30 +1,14 @@
 """Two ranks, each on a GPU. They are forked from this process, which has NeMo loaded."""
 
-import os
-import tempfile
-
 import pytest
-from torch import multiprocessing
 
 from asrflow.acoustic.training import fit
-from asrflow.acoustic.training.distributed.rendezvous import LaunchStore
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.files import read_json
 from asrflow.base.signals import Interrupted
 from tests.gpu.on_device.steps import WITH_NO_CHANCE, history, operators_by_step, waits_among
 from tests.gpu.simulated_cuda.gpu import GPUS
-from tests.support.training import result_of, signal_during
-
-
-def on_two_ranks(work):
-    def as_rank(rank, folder):
-        store = LaunchStore(f"{folder}/store")
-        os.environ.update(store.environment, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
-        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
-        work(rank)
-
-    with tempfile.TemporaryDirectory() as folder:
-        multiprocessing.start_processes(as_rank, (folder,), nprocs=2, start_method="fork")
+from tests.support.training import on_two_ranks, result_of, signal_during
 
 
 def test_two_gpus_stop_together_resume_from_one_view_of_the_disk_and_match_one_gpu(job_with):

@@ -163,6 +163,7 @@ class TrainerSettings(Settings):
     threads: Annotated[PositiveInt | Auto, Unkeyed()]
     log_every_n_steps: Annotated[PositiveInt, Unkeyed()]
     wandb_project: Annotated[str | None, Unkeyed()]
+    mlflow_experiment: Annotated[str | None, Unkeyed()]
 
     @field_validator("precision", mode="before")
     @classmethod

@@ -54,6 +54,7 @@ ADDED: dict[str, Json] = {
         "compile": "auto",
         "recompute_activations": "auto",
         "hang_minutes": 5.0,
+        "mlflow_experiment": None,
     },
     "batch": {"scale": 1.0},
     "augment": {"telephone_probability": 0.0, "unmasked_steps": 0, "distortion": 0.0},

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _TASKS_AHEAD_PER_WORKER = 4
 # So that one long task does not leave the other replicas idle.
 _TASKS_AHEAD_PER_REPLICA = 16
+_READERS = 4
 _function: Callable[[Any], Any]
 
 
@@ -97,6 +98,12 @@ def on_replicas(
     finally:
         stop()
         threads.shutdown(cancel_futures=True)
+
+
+def read_ahead(read: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """Like `map`, while threads work on the next tasks. They are gone once this has ended."""
+    with ThreadPoolExecutor(_READERS) as threads:
+        yield from _in_order(threads, read, tasks, _READERS)
 
 
 def _in_order(

@@ -30,7 +30,7 @@ HOW_IT_RUNS = (
     *("hydra", "slurm", "root", "require", "corpus.workers", "tokenizer.workers"),
     *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
     *("trainer.compile", "trainer.recompute_activations", "trainer.hang_minutes"),
-    *("trainer.log_every_n_steps", "trainer.wandb_project"),
+    *("trainer.log_every_n_steps", "trainer.wandb_project", "trainer.mlflow_experiment"),
     *("batch.workers", "batch.device_seconds"),
     *("checkpoint.every_n_steps", "checkpoint.every_n_minutes", "checkpoint.keep_last"),
 )

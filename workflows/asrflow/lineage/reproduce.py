@@ -143,6 +143,7 @@ def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:
         "devices": metrics["devices"] // nodes,
         "threads": metrics["threads"],
         "wandb_project": None,
+        "mlflow_experiment": None,
     }
 
 

@@ -34,7 +34,7 @@ def test_recomputing_activations_keeps_the_gradient_with_dropout_on(model_with):
 
 
 @pytest.mark.slow
-def test_one_compiled_graph_serves_every_layer_and_shape(model_with):
+def test_one_traced_graph_serves_every_layer_and_shape(model_with):
     import torch
 
     from asrflow.acoustic.training.transforms import TransformSettings, transformed
@@ -52,7 +52,22 @@ def test_one_compiled_graph_serves_every_layer_and_shape(model_with):
         assert gradient_of(model, 6, 1.7).allclose(plain, atol=1e-4)
         gradient_of(model, 5, 1.1)
         gradient_of(model, 2, 2.3)
-    assert len(graphs) == 1
+        assert runner.graphs == len(graphs) == 1
+
+
+@pytest.mark.acceptance
+def test_inductors_graphs_are_counted(model_with):
+    """It takes minutes. Once this finds one graph for both lengths, `auto` may compile again."""
+    import torch
+
+    from asrflow.acoustic.training.transforms import TransformSettings, transformed
+
+    torch.compiler.reset()
+    with transformed(model := model_with(*QUIET), TransformSettings()) as (_, runner):
+        runner.compile()
+        gradient_of(model, 2, 1.7)
+        gradient_of(model, 2, 2.3)
+        assert runner.graphs == 2
 
 
 @pytest.mark.slow

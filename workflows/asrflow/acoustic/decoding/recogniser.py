@@ -22,7 +22,7 @@ from asrflow.acoustic.long_audio.clips import LEVELS_A_SECOND, LongAudio, Read
 from asrflow.acoustic.long_audio.overlaps import splice
 from asrflow.acoustic.settings import Chunking, Window
 from asrflow.base.console import progress
-from asrflow.base.parallel import Result, Task, on_replicas
+from asrflow.base.parallel import Result, Task, on_replicas, read_ahead
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 from asrflow.text.boost import Phrase
@@ -160,15 +160,15 @@ class Recogniser(ABC):
     ) -> Iterable[Sequence[str]]:
         """For each row in turn, its text by each search."""
 
-        def texts(replica: Self, batch: Sequence[Row]) -> Iterable[Sequence[str]]:
-            clips = [row.load_audio() for row in batch]
+        def texts(replica: Self, clips: Sequence[Audio]) -> Iterable[Sequence[str]]:
             found = [replica.transcribe(clips, search) for search in searches]
-            on_progress(sum(row.duration for row in batch))
+            on_progress(sum(map(len, clips)) / SAMPLE_RATE)
             return (
                 [t.text if t.is_speech else "" for t in row] for row in zip(*found, strict=True)
             )
 
-        return chain.from_iterable(self.share(texts, batched))
+        read = read_ahead(lambda batch: [row.load_audio() for row in batch], batched)
+        return chain.from_iterable(self.share(texts, read))
 
     def share(
         self, work: Callable[[Self, Task], Result], tasks: Iterable[Task]

@@ -16,7 +16,7 @@ from asrflow.acoustic.decoding.batching import OnProgress, even_parts, in_groups
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser, Transcript
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
 from asrflow.acoustic.model.ctc import CtcModel
-from asrflow.base.parallel import parallel_map
+from asrflow.base.parallel import parallel_map, read_ahead
 from asrflow.io.lookaheads import Lookahead
 from asrflow.io.rows import Audio, Row
 
@@ -25,6 +25,8 @@ _SECONDS_HELD = 1800.0
 _SECONDS_WORTH_A_WORKER = 120.0
 # Replicas share their searches, which keep state while they run.
 searching = threading.Lock()
+_Read = tuple[Sequence[Row], dict[Hashable, Audio]]
+"""A batch, and the audio of those of its rows that the model has not run on yet."""
 
 
 class SearchedRecogniser(Recogniser):
@@ -89,21 +91,30 @@ class SearchedRecogniser(Recogniser):
     ) -> Iterable[Sequence[str]]:
         mode = self.options.streaming, self.options.lookahead_ms
 
-        def infer(replica: Self, batch: Sequence[Row]) -> list[Tensor]:
-            keys = [(r.audio_filepath, r.offset, r.duration, r.channel, mode) for r in batch]
-            new = {key: row for key, row in zip(keys, batch, strict=True) if key not in self._kept}
-            computed = replica._outputs([row.load_audio() for row in new.values()]) if new else []
+        def key_of(row: Row) -> Hashable:
+            return row.audio_filepath, row.offset, row.duration, row.channel, mode
+
+        def read(batch: Sequence[Row]) -> _Read:
+            new = (row for row in batch if key_of(row) not in self._kept)
+            return batch, {key_of(row): row.load_audio() for row in new}
+
+        def infer(replica: Self, task: _Read) -> list[Tensor]:
+            batch, new = task
+            computed = replica._outputs([*new.values()]) if new else []
             known: dict[Hashable, Tensor] = dict(zip(new, computed, strict=True))
             if keep:
                 self._kept.update(known)
             # Half of the progress is the model's, and half the searches'.
             on_progress(_seconds(batch) / 2)
-            return [known[key] if key in known else self._kept[key] for key in keys]
+            return [known[key] if key in known else self._kept[key] for key in map(key_of, batch)]
 
-        holds = self.replicas or any(search is not GREEDY for search in searches)
-        for group in in_groups(batched, _seconds, _SECONDS_HELD if holds else 0):
-            outputs = [*chain(*self.share(infer, group))]
-            yield from self._search(outputs, searches, _seconds(chain(*group)), on_progress)
+        # A search may fork, which no thread may outlast. Greedy ones need not wait for that.
+        forks = any(search is not GREEDY for search in searches)
+        for group in in_groups(batched, _seconds, _SECONDS_HELD):
+            outputs = self.share(infer, read_ahead(read, group))
+            parts = zip(group, outputs, strict=True)
+            for rows, found in [([*chain(*group)], [*chain(*outputs)])] if forks else parts:
+                yield from self._search(found, searches, _seconds(rows), on_progress)
 
     def _search(
         self,

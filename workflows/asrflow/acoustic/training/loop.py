@@ -22,7 +22,7 @@ from asrflow.acoustic.training.memory import explaining_lack_of_memory, probe
 from asrflow.acoustic.training.optimiser import (
     restore_optimiser,
 )
-from asrflow.acoustic.training.progress import Reporter
+from asrflow.acoustic.training.reporting.progress import Reporter
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.acoustic.training.start import starting_model
 from asrflow.acoustic.training.state import RunState

@@ -18,7 +18,7 @@ from asrflow.base.files import read_json, replacing, write_json
 OPTIMISER_FILE = "optimiser.pt"
 # All that a run writes. A user may have saved other files among them.
 _OWN_FILE = re.compile(
-    r"(job|run|progress|result|wandb)\.json|rows\.npy|history\.jsonl|model\.nemo|optimiser\.pt"
+    r"(job|run|progress|result|wandb|mlflow)\.json|rows\.npy|history\.jsonl|model\.nemo|optimiser\.pt"
     r"|train(\.rank\d+)?\.log|step-\d{8,}\.ckpt|best/step-\d{8,}\.pt"
     r"|(best/)?\.[^/]+\.[0-9a-f]{8}\.partial"
     r"|tensorboard/(events\.out\.tfevents\.[^/]+|hparams\.yaml)"
@@ -48,6 +48,7 @@ class RunFolder:
         self.history = path / "history.jsonl"
         self.tensorboard = path / "tensorboard"
         self.wandb_id = path / "wandb.json"
+        self.mlflow_id = path / "mlflow.json"
         self.model = path / "model.nemo"
         self.optimiser = path / OPTIMISER_FILE
         self.result_file = path / "result.json"

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
+from torch._dynamo.utils import counters
 from torch._functorch import config as autograd_config
 from torch.utils.checkpoint import checkpoint
 
@@ -20,11 +21,17 @@ class LayerRunner:
         self.recomputes = recompute is True
         self.compiled: Forward | None = None
 
+    @property
+    def graphs(self) -> int:
+        """Inductor makes one for each length, and runs all lengths after the eighth uncompiled."""
+        return counters["stats"]["unique_graphs"] - self._graphs_before if self.compiled else 0
+
     def in_place(self) -> AbstractContextManager[None]:
         return replaced_in_training(dict.fromkeys(self._layers, self._forward))
 
     def compile(self, backend: str | Callable[..., Any] = "inductor") -> None:
         """The layer is an argument of the graph, so that one graph serves all layers."""
+        self._graphs_before = counters["stats"]["unique_graphs"]
         # Otherwise what the forward pass keeps out of fp16 would get its gradient in fp16.
         if hasattr(autograd_config, "backward_pass_autocast"):
             autograd_config.backward_pass_autocast = "off"

@@ -1,4 +1,4 @@
-"""What the first rank tells of a run: terminal, history, TensorBoard, `asrflow status`, result."""
+"""A run's progress: on the terminal, in its history, for `asrflow status`, and its result."""
 
 import math
 import secrets
@@ -8,6 +8,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from asrflow.acoustic.training.job import TrainJob
+from asrflow.acoustic.training.reporting.trackers import Trackers
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
 from asrflow.acoustic.training.state import RunState
 from asrflow.acoustic.training.step import Learner
@@ -21,22 +22,6 @@ _MOSTLY_BLANK = 0.9
 _TIMED_STEPS = (8, 20)
 
 
-def _make_loggers(job: TrainJob) -> list[Logger]:
-    folder = RunFolder(job.run_folder)
-    loggers = [TensorBoardLogger(folder.tensorboard, name="", version="", default_hp_metric=False)]
-    if project := job.trainer.wandb_project:
-        # W&B refuses the id of a deleted run for good, so it cannot be the run's key.
-        run_id = cached_json(folder.wandb_id, lambda: secrets.token_hex(8))
-        try:
-            # In the workspace, since an offline run is uploaded after the run folder is gone.
-            wandb = WandbLogger(job.name, job.workspace, project=project, id=run_id)
-            wandb.log_hyperparams(job.keyed)
-            loggers.append(wandb)
-        except Exception as error:  # no login, no network, no such project
-            warn(f"training goes on without Weights & Biases ({first_line(error)}).")
-    return loggers
-
-
 def _train_cer(result: Validation) -> dict[str, float]:
     return {} if result.train_cer is None else {"train_cer": result.train_cer}
 
@@ -48,7 +33,7 @@ class Reporter:
         self._steps_an_epoch = steps_an_epoch
         self._bar = Progress("Training", job.max_steps, "steps", first_step)
         self._folder = RunFolder(job.run_folder)
-        self._loggers = _make_loggers(job)
+        self._trackers = Trackers(job)
         self._first_step, self._started = first_step, time.monotonic()
         self._last_status_file = -math.inf
         self._recent_losses: list[float] = []
@@ -143,6 +128,7 @@ class Reporter:
             "accelerator": rank.device.type,
             "devices": rank.world_size,
             "compiled": learner.runner.compiled is not None,
+            "compiled_graphs": learner.runner.graphs,
             "recomputed_activations": learner.runner.recomputes,
             "threads": rank.threads,
             "precision": rank.precision,
@@ -156,10 +142,7 @@ class Reporter:
 
     def close(self) -> None:
         self._bar.close()
-        for logger in self._loggers:
-            logger.finalize("success" if self._is_finished else "failed")
-            if isinstance(logger, WandbLogger):
-                logger.experiment.finish(exit_code=0 if self._is_finished else 1)
+        self._trackers.close(self._is_finished)
 
     def _foretell(self, step: int) -> None:
         """From steps past the first, which also plan kernels and compile."""
@@ -184,5 +167,4 @@ class Reporter:
     def _log(self, step: int, values: dict[str, Any]) -> None:
         times = {name: round(getattr(self._state, name), 1) for name in ("seconds", "cpu_seconds")}
         self._folder.append_history({"step": step, **values, **times})
-        for logger in self._loggers:
-            logger.log_metrics(values, step)
+        self._trackers.log(step, values)

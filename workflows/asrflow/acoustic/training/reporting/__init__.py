@@ -1,0 +1,1 @@
+"""What the first rank tells of a run."""
