@@ -1,4 +1,5 @@
 strategy: greedy
+head: auto  # of a hybrid model: ctc or transducer; auto is its CTC head
 
 # For beam_lm. Dev picks the best of a list, and goes past its ends; no LM at all is a candidate too.
 lm_weight: [0.25, 0.5, 0.75, 1.0, 1.5, 2.0]

@@ -1,4 +1,5 @@
 # Nodes, tasks and GPUs are not here: they follow trainer.num_nodes and trainer.devices.
+array: null                # share label, align, audit or evaluate among this many jobs
 partition: null            # the cluster's default
 cpu_partition: null        # for the job that runs the earlier stages; null: `partition`
 account: null

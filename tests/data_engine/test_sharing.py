@@ -1,17 +1,25 @@
 """Work over several devices, and going on after a kill."""
 
 from functools import partial
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from asrflow.base.errors import AsrflowError, UserError
+from asrflow.base.results import Share, ShareDone
 from asrflow.config.compose import compose_config
 from asrflow.corpus.audio.stream import Recording
 from asrflow.data_engine.devices import Workers
 from asrflow.data_engine.inference import complete
 from asrflow.data_engine.records import InputAudio
 from asrflow.pipeline.decoding import models
+from asrflow.pipeline.graph import stage_named
+from asrflow.pipeline.work import Work
 from tests.data_engine import toy_worker
+from tests.support.export import demo_rows
+from tests.support.models.demo import MODEL
+from tests.support.scoring import write_manifest
 
 INPUTS = [InputAudio(Recording(f"{n}.wav"), {}, None, 10.0 + n, f"id{n}") for n in range(6)]
 
@@ -79,3 +87,30 @@ def test_the_devices_that_a_config_gives(monkeypatch, gpus, overrides, devices):
     monkeypatch.setattr(models, "count_gpus", lambda: gpus)
     monkeypatch.setattr(models, "usable_cores", lambda: 4)
     assert models.devices_of(compose_config(overrides)) == devices
+
+
+@pytest.mark.parametrize(
+    ("command", "results"),
+    [("evaluate", "dev.jsonl"), ("audit", "manifest.json")],
+)
+def test_shares_add_up_to_what_one_process_makes(cli, tmp_path, command, results):
+    from asrflow.acoustic.model.model import AcousticModel
+
+    rows = write_manifest(tmp_path / "rows.json", demo_rows(24))
+    words = [f"corpus.dev={rows}" if command == "evaluate" else str(rows), "slurm.array=2"]
+    words += ["decoding.batch_seconds=1"]
+    alone = cli(command, "--json", "--from", MODEL, *words, f"root={tmp_path}/one").json[command]
+
+    work, reports = Work.of(command, [*words, f"root={tmp_path}"], str(MODEL)), [None, None]
+    for index in (0, 1):
+        run = work.new_run(compose_config(work.overrides))
+        job = stage_named(command).prepare(run)
+        run.share = Share(index, 2, lambda *both, index=index: reports.__setitem__(index, both))
+        with pytest.raises(ShareDone):
+            job.build(tmp_path)
+    assert all(done == pytest.approx(seconds) and done > 20 for done, seconds in reports)
+    with patch.object(AcousticModel, "log_probs", side_effect=AssertionError):
+        joined = cli(command, "--json", "--from", MODEL, *words, f"root={tmp_path}").json[command]
+    assert (joined["key"], joined["metrics"]) == (alone["key"], alone["metrics"])
+    texts = (Path(each["path"], results).read_text() for each in (alone, joined))
+    assert len({text.replace(f"{tmp_path}/one", str(tmp_path)) for text in texts}) == 1

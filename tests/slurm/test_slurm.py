@@ -7,15 +7,22 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 from subprocess import PIPE
 
+import psutil
 import pytest
 
+from asrflow.base.files import read_json
 from asrflow.slurm.client import ask_slurm, queue
 from asrflow.slurm.record import QueuedRun
 from tests.conftest import REPOSITORY
 from tests.support.cluster import ASRFLOW, started, watch
+from tests.support.export import demo_rows
+from tests.support.models.demo import MODEL
+from tests.support.scoring import write_manifest
 from tests.support.training import DEV_ROWS, small_job
 from tests.support.waiting import wait_until
 
@@ -164,3 +171,42 @@ def test_a_job_requeues_at_its_real_time_limit_even_if_deaf(cli, monkeypatch, tm
     assert fact(job_id, "Restarts") == "1"
     assert len(notes.having("saved")) == (rank == "save")
     wait_until(lambda: len(notes.having("WORLD_SIZE")) == 2)
+
+
+def test_an_array_with_a_killed_task_labels_as_one_machine_does(cli, tmp_path):
+    manifest = write_manifest(tmp_path / "rows.json", demo_rows(45))
+    words = ["--json", "--from", MODEL, manifest, "decoding.batch_seconds=1"]
+    alone = cli("label", *words, f"root={tmp_path / 'alone'}").json["label"]
+    words += [root := f"root={tmp_path}", "slurm.cpus_per_task=1"]
+    assert "--for" in cli("submit", root, "slurm.array=3").err
+    submitted = cli("submit", "--for", "label", *words, "slurm.array=3").json
+    folder, array = Path(submitted["path"]), submitted["job_id"]
+
+    def has_begun():
+        return (folder / "share-1.json").exists() and read_json(folder / "share-1.json")[0]
+
+    def second_task():
+        for process in psutil.process_iter(["cmdline", "environ"]):
+            is_python = (process.info["cmdline"] or [""])[0] == sys.executable
+            if is_python and (process.info["environ"] or {}).get("SLURM_ARRAY_TASK_ID") == "1":
+                return process
+
+    wait_until(lambda: (folder / "share-1.json").exists())
+    victim, deadline = second_task(), time.monotonic() + 120
+    while not has_begun() and time.monotonic() < deadline:
+        time.sleep(0.002)
+    victim.kill()
+    done, seconds = read_json(folder / "share-1.json")
+    assert 0 < done < seconds
+    assert re.match(r"\d+% of .* of 3 tasks", status(cli, [root])["detail"])
+    wait_until(lambda: not queue())
+    assert fact(f"{array}_1", "Restarts") == "1"
+    assert status(cli, [root])["state"] == "finished"
+
+    shared = cli("label", *words[:-1]).json["label"]
+    assert (shared["key"], shared["reused"]) == (alone["key"], True)
+    assert not Path(shared["path"], "label.log").exists(), "the last job ran the model"
+    for name in ("manifest.json", "rejected.jsonl"):
+        assert Path(shared["path"], name).read_text() == Path(alone["path"], name).read_text()
+    kept = [key for file in tmp_path.glob("cache/label/*/*.json") for key in read_json(file)]
+    assert len(kept) == 45

@@ -158,8 +158,10 @@ class Workspace:
         """`asrflow train -m`: the leaderboard's rows, best first."""
         return run_sweep(Work.of("train", self._words(overrides)), self._config_dir).rows()
 
-    def submit(self, *overrides: str, export: bool = False) -> Json:
-        work = Work.of(WHOLE_RUN if export else "train", self._words(overrides))
+    def submit(
+        self, *overrides: str, export: bool = False, command: str = "train", model: Ref = LATEST
+    ) -> Json:
+        work = Work.of(WHOLE_RUN if export else command, self._words(overrides), _ref(model))
         return submit_one(work, self._config_dir)
 
     def plan(

@@ -125,6 +125,23 @@ def test_the_commands_take_one(cli, transducer, tmp_path):
         assert "needs a CTC model" in cli("evaluate", *words, dev, setting).err
 
 
+def test_a_hybrid_is_run_through_the_head_that_is_asked_for(cli, transducer, tmp_path):
+    from asrflow.acoustic.decoding.transducer import TransducerRecogniser as Transducer
+
+    rows, words = demo_rows(2), ("--from", transducer("hybrid"), f"root={tmp_path}")
+    dev, audio = f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}", rows[0].audio_filepath
+    for command in (("evaluate", dev), ("transcribe", audio), ("label", audio)):
+        for head in ("auto", "transducer"):
+            with patch.object(
+                Transducer, "_best", autospec=True, side_effect=Transducer._best
+            ) as spy:
+                assert cli(*command, *words, f"decoding.head={head}").status == 0
+            assert spy.called == (head == "transducer")
+    assert "Set decoding.head=ctc" in cli("align", audio, *words, "decoding.head=transducer").err
+    refused = cli("evaluate", dev, "--from", MODEL, words[2], "decoding.head=transducer")
+    assert "but the model has none" in refused.err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tdt", "rnnt"])
 def test_an_lm_and_boosting_mend_errors(cli, transducer, tmp_path, monkeypatch, kind):

@@ -241,6 +241,7 @@ class Window:
 class DecodingSettings(Settings):
     SECTION = "decoding"
     strategy: Literal["greedy", "beam_lm", "riva"]
+    head: Literal["auto", "ctc", "transducer"]
     lm_weight: Annotated[list[NonNegative], Field(min_length=1), OneOrMany]
     insertion_bonus: Annotated[list[Number], Field(min_length=1), OneOrMany]
     beam_size: BeamSize | Annotated[list[BeamSize], Field(min_length=1)] | Auto

@@ -60,6 +60,7 @@ ADDED: dict[str, Json] = {
     "augment": {"telephone_probability": 0.0, "unmasked_steps": 0, "distortion": 0.0},
     "lm": {"train_weight": None, "pool": False, "arpa": None},
     "decoding": {
+        "head": "auto",
         "boost": None,
         "boost_weight": 1.0,
         "streaming": False,
@@ -73,7 +74,7 @@ ADDED: dict[str, Json] = {
         "streaming_seconds": 60.0,
         "written_form": "auto",
     },
-    "slurm": {"srun_args": []},
+    "slurm": {"srun_args": [], "array": None},
 }
 # Before there was `auto`, these stood in every config, chosen or not.
 _UNCHOSEN_FLASHLIGHT = {"lm_weight": 0.8, "word_insertion_score": 1.0, "beam_size": 32}

@@ -26,6 +26,7 @@ class ContainerSettings(Settings):
 
 
 class SlurmSettings(Settings):
+    array: PositiveInt | None
     partition: Line | None
     cpu_partition: Line | None
     account: Line | None

@@ -43,7 +43,9 @@ class Workers:
                 on_progress(seconds)
 
             keep(task, worker(task, report))
-            report(max(_seconds(task) - sum(reported), 0))  # The pauses, which no model was run on.
+            report(
+                max(seconds_of(task) - sum(reported), 0)
+            )  # The pauses, which no model was run on.
 
         if len(devices := self.devices[: len(tasks)]) == 1:
             with library_logs_to(self.log):
@@ -53,11 +55,13 @@ class Workers:
             processes = [_Process(self, device, stack) for device in devices]
             # The longest are taken first, so that no device is left with one at the end.
             list(
-                on_replicas(processes, work, sorted(tasks, key=_seconds, reverse=True), stack.close)
+                on_replicas(
+                    processes, work, sorted(tasks, key=seconds_of, reverse=True), stack.close
+                )
             )
 
 
-def _seconds(task: Task) -> float:
+def seconds_of(task: Task) -> float:
     return sum(each.seconds for each in task)
 
 

@@ -114,7 +114,7 @@ def infer(
 ) -> list[list[Segment]]:
     """`folder` is being built. `depends_on` is all but the model and audio that sways a worker."""
     settings = run.config.decoding
-    options = Options(settings.batch_seconds, language=run.config.text.language)
+    options = Options(settings.batch_seconds, language=run.config.text.language, head=settings.head)
     start = partial(_start, worker, run.model, options)
     return complete(
         audio,
@@ -123,6 +123,7 @@ def infer(
         _BATCHES_IN_A_TASK * options.batch_seconds,
         stage,
         beside,
+        run.share,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, Final
 from asrflow.base.console import format_table, note, warn
 from asrflow.base.errors import UserError
 from asrflow.base.files import replacing
+from asrflow.base.results import Share
 from asrflow.config.compose import file_values, with_demo
 from asrflow.config.schema import Config
 from asrflow.pipeline.graph import stage_named, stages_towards
@@ -72,6 +73,8 @@ class Run:
         self.builds = builds
         self.results_dir = results_dir or config.cache_dir
         """Where what a model finds in each recording is kept, and reused from."""
+        self.share: Share | None = None
+        """The part of a stage's inference that is to be done, in place of building it."""
         self.targets: Sequence[str] = ()
         self.results: dict[str, StageResult] = {}
         self._model, self._gives_name, self._force = model, gives_name, force

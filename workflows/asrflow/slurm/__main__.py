@@ -1,4 +1,4 @@
-"""Where every queued job starts: `python -m asrflow.slurm prepare|train|evaluate FOLDER...`."""
+"""Where every queued job starts: `python -m asrflow.slurm PART FOLDER...`."""
 
 import sys
 

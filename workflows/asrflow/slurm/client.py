@@ -87,9 +87,14 @@ def queue(user_id: int | None = None) -> dict[str, QueueEntry]:
     For one user the controller sends only those; for a list of users or jobs it sends them all.
     """
     user = f"--user={os.getuid() if user_id is None else user_id}"
-    listing = ask_slurm("squeue", "--noheader", "--all", user, "--format=%i|%T|%r")
-    rows = (line.split("|", 2) for line in listing.splitlines())
+    listing = ask_slurm("squeue", "--noheader", "--all", user, "--format=%F|%T|%r")
+    # An array has one number, and runs while any of its tasks does.
+    rows = (line.split("|", 2) for line in sorted(listing.splitlines(), key=_is_running))
     return {job_id: QueueEntry(state.lower(), reason) for job_id, state, reason in rows}
+
+
+def _is_running(line: str) -> bool:
+    return "|RUNNING|" in line
 
 
 def _usable_cores(nodes: str, cores: str, most_cores: str) -> int:

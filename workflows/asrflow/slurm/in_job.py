@@ -3,11 +3,14 @@
 import os
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from asrflow.acoustic.training.distributed.launch import first_process_only
 from asrflow.base.console import note
 from asrflow.base.errors import AsrflowError, RequirementError
+from asrflow.base.results import Share, ShareDone
 from asrflow.base.signals import STOP_SIGNALS, Interrupted, handling, interrupt
 from asrflow.pipeline.graph import stage_named
 from asrflow.pipeline.requirements import unmet_requirements
@@ -15,8 +18,8 @@ from asrflow.pipeline.run import Run
 from asrflow.pipeline.unfinished import resumed_run, runs_named
 from asrflow.report.diagnosis import say_limits
 from asrflow.slurm.record import DEVICE_KEYS, QueuedRun, Submission
-from asrflow.slurm.script import CARRY_ON, MODEL_ONLY
-from asrflow.store.artifact import Artifact
+from asrflow.slurm.script import CARRY_ON, CHECK, MODEL_ONLY, SHARE
+from asrflow.store.artifact import Artifact, Job
 from asrflow.store.refs import resolve
 
 
@@ -42,7 +45,8 @@ def _is_superseded(submission: Submission) -> bool:
     if not submission.has_jobs:
         return False
     jobs = submission.jobs()
-    return os.environ["SLURM_JOB_ID"] not in (jobs.prepare, jobs.train, jobs.evaluate)
+    own = os.environ.get("SLURM_ARRAY_JOB_ID", os.environ["SLURM_JOB_ID"])
+    return own not in (jobs.prepare, jobs.train, jobs.array, jobs.evaluate)
 
 
 def _do_part(submission: Submission, part: str, model_only: bool) -> None:
@@ -55,7 +59,11 @@ def _do_part(submission: Submission, part: str, model_only: bool) -> None:
             (run := queued.new_run()).check_ahead(queued.work.targets)
         if part == "train":
             run = _trained_as_begun(submission, run)
-        if part == "prepare" and queued.trains:
+        if part in (CHECK, SHARE):
+            job = stage_named(queued.work.targets[0]).prepare(run)
+            if part == SHARE and not run.store.find(job.stage, job.key):
+                _do_share(submission, run, job)
+        elif part == "prepare" and queued.trains:
             # This builds all that training reads, and checks its settings, before a GPU is held.
             submission.record(run, train_key=stage_named("train").prepare(run).key)
         elif model_only:
@@ -72,6 +80,14 @@ def _do_part(submission: Submission, part: str, model_only: bool) -> None:
         status = error.exit_status if isinstance(error, RequirementError) else 1
         message = str(error) if is_explained else repr(error)
         submission.record(state="failed", error=message, failure_status=status)
+
+
+def _do_share(submission: Submission, run: Run, job: Job) -> None:
+    index, count = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "COUNT"))
+    run.share = Share(index, count, partial(submission.report_share, index))
+    (logs := submission.folder / f"task-{index}").mkdir(exist_ok=True)
+    with suppress(ShareDone):
+        job.build(logs)
 
 
 def _with_published_model(submission: Submission, queued: QueuedRun) -> Run:

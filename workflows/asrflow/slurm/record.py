@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from asrflow.base import migrate
+from asrflow.base.console import format_seconds
 from asrflow.base.files import digest_json, read_json, write_json
 from asrflow.base.settings import dotted_items
 from asrflow.config.schema import Config, typed_config
@@ -49,6 +50,8 @@ class Jobs(msgspec.Struct):
     """The trials of a sweep share one preparing job, whose log is with the first of them."""
     train: str | None = None
     evaluate: str | None = None
+    """The last, which also makes the artifact of an array's results."""
+    array: str | None = None
     user_id: int = msgspec.field(default_factory=os.getuid)
 
 
@@ -100,7 +103,7 @@ class Submission:
         return [cls(file.parent) for file in files]
 
     def write_run(self, queued: QueuedRun) -> None:
-        for stale in ("jobs.json", "outcome.json"):
+        for stale in ("jobs.json", "outcome.json", *self.folder.glob("share-*.json")):
             (self.folder / stale).unlink(missing_ok=True)
         write_json(self.folder / "config.json", queued.config.model_dump(mode="json"))
         queued.work.save(self.folder)
@@ -133,10 +136,26 @@ class Submission:
     def outcome(self) -> Outcome:
         return msgspec.convert(self._read("outcome.json"), Outcome)
 
+    def report_share(self, index: int, done: float, seconds: float) -> None:
+        write_json(self.folder / f"share-{index}.json", [done, seconds])
+
+    def _shared_progress(self) -> str:
+        """Tasks that have not begun have as much to do as the others."""
+        count = self._read("config.json")["slurm"]["array"]
+        if not (shares := [*map(read_json, self.folder.glob("share-*.json"))]):
+            return ""
+        done, seconds = map(sum, zip(*shares, strict=True))
+        seconds, ended = seconds * count / len(shares), sum(d >= s - 1e-3 for d, s in shares)
+        share, audio = done / (seconds or 1), format_seconds(seconds)
+        return f"{share:.0%} of {audio} of audio; {ended} of {count} tasks have finished"
+
     def job_state(self, queue: Mapping[str, QueueEntry] | None) -> JobState:
         """`queue` is None where Slurm could not be asked."""
         jobs, outcome, folder = self.jobs(), self.outcome(), self.folder
-        if outcome.is_trained and jobs.evaluate:
+        if jobs.array and jobs.evaluate and jobs.prepare not in (queue or ()):
+            is_shared = jobs.array in (queue or ())
+            job_id, doing = (jobs.array, "running") if is_shared else (jobs.evaluate, "evaluating")
+        elif outcome.is_trained and jobs.evaluate:
             job_id, doing = jobs.evaluate, "evaluating"
         elif outcome.train_key and jobs.train:
             job_id, doing = jobs.train, "running"
@@ -151,6 +170,7 @@ class Submission:
         elif (entry := queue.get(job_id)) and goal in queue:
             state = doing if entry.state == "running" else entry.state
             detail = "" if entry.reason == "None" else entry.reason
+            detail = (job_id == jobs.array and self._shared_progress()) or detail
         else:
             state, detail = "stopped", "cancelled or killed; submit it again to carry on"
         return JobState(state, job_id, detail, folder / f"{job_id}_0_log.out", outcome.train_key)

@@ -25,8 +25,9 @@ MODEL_ONLY = "--model-only"
 # answer the warning in time. srun runs in the background so that the trap is not kept waiting.
 # A job that was cancelled, or that Slurm is requeueing itself, is no longer RUNNING.
 _BEFORE_SRUN = """\
-job_has() {{ [ "$(squeue --noheader --job="$SLURM_JOB_ID" --format="$1")" = "$2" ]; }}
-requeue() {{ [ "${{SLURM_RESTART_COUNT:-0}}" -lt {limit} ] && scontrol requeue "$SLURM_JOB_ID"; }}
+job={job}
+job_has() {{ [ "$(squeue --noheader --job="$job" --format="$1")" = "$2" ]; }}
+requeue() {{ [ "${{SLURM_RESTART_COUNT:-0}}" -lt {limit} ] && scontrol requeue "$job"; }}
 carry_on() {{ job_has %T RUNNING && requeue; exit {carry_on}; }}
 trap 'job_has %r TimeLimit && requeue; wait; carry_on' TERM
 set +e
@@ -37,7 +38,12 @@ _AFTER_SRUN = """\
 wait $!
 status=$?
 [ $status = {carry_on} ] && carry_on
+[ $status -gt 128 ] && [ "${{SLURM_RESTART_COUNT:-0}}" -lt {deaths} ] && carry_on
 exit $status"""
+# The part that the tasks of an array run. One that dies is started again, this many times.
+SHARE, _MOST_DEATHS = "share", 3
+# The part before it, which fills the caches that every task reads.
+CHECK = "check"
 _FOR_TRAINING_ONLY = re.compile(r"gres.*|.*gpu.*|exclusive|nodelist|switches")
 _QUOTED = re.compile(r"""\"[^"]*"|'[^']*'|\$\([^)]*\)""")
 
@@ -50,6 +56,7 @@ class BatchScript:
     """Takes the script and the logs."""
     after: str | None = None
     """The job that has to succeed first."""
+    condition: str = "afterok"
 
     def submit(self, part: str, *arguments: str | Path) -> str:
         """Have every task run this part of a submission. Returns the job's number."""
@@ -72,7 +79,10 @@ class BatchScript:
         return job_id[1]
 
     def _script(self, part: str, arguments: Sequence[str | Path]) -> str:
-        limits = {"limit": self.config.slurm.max_requeues, "carry_on": CARRY_ON}
+        limits: dict[str, Any] = {"limit": self.config.slurm.max_requeues, "carry_on": CARRY_ON}
+        limits |= {"job": "$SLURM_JOB_ID", "deaths": 0}
+        if part == SHARE:  # one task's plain number is also that of the whole array
+            limits |= {"job": "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID", "deaths": _MOST_DEATHS}
         srun = [
             *("srun", "--unbuffered", f"--output={self.folder}/%j_%t_log.out"),
             *(f"--cpus-per-task={self.resources.cpus_per_task}", "--kill-on-bad-exit=0"),
@@ -96,6 +106,7 @@ class BatchScript:
             "account": slurm.account,
             "qos": slurm.qos,
             "constraint": slurm.constraint if is_constrained else None,
+            "array": f"0-{slurm.array - 1}" if slurm.array and part == SHARE else None,
             "nodes": resources.nodes,
             "ntasks-per-node": resources.tasks_per_node,
             "cpus-per-task": resources.cpus_per_task,
@@ -114,7 +125,10 @@ class BatchScript:
         if part == "evaluate" or not (part == "train" or gpus):
             options = {k: v for k, v in options.items() if not _FOR_TRAINING_ONLY.fullmatch(k)}
         if self.after:
-            options |= {"dependency": f"afterok:{self.after}", "kill-on-invalid-dep": "yes"}
+            options |= {
+                "dependency": f"{self.condition}:{self.after}",
+                "kill-on-invalid-dep": "yes",
+            }
         if gpus and gpus_in_gres(slurm):
             options["gres"] = given["gres"]
         elif gpus:

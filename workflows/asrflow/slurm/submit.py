@@ -1,7 +1,7 @@
 """Sending runs to Slurm: a job for the earlier stages, then training, then the later stages."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,10 +19,11 @@ from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
 from asrflow.slurm.record import ENDED, Jobs, QueuedRun, Submission
 from asrflow.slurm.resources import Resources, for_chain, for_inference, gpus_in_gres, without_gpus
-from asrflow.slurm.script import MODEL_ONLY, BatchScript
+from asrflow.slurm.script import CHECK, MODEL_ONLY, SHARE, BatchScript
 from asrflow.slurm.status import queue_of
 from asrflow.store.store import Store
 
+SHARED_STAGES = ("label", "align", "audit", "evaluate")
 _ANNOUNCEMENTS = {"train": "Training follows", "evaluate": "The later stages follow"}
 
 
@@ -46,7 +47,7 @@ def submit_one(work: Work, config_dir: Path | None) -> dict[str, Any]:
     (submission,) = submit([QueuedRun(config, work)])
     jobs = submission.jobs()
     return {
-        "job_id": jobs.train,
+        "job_id": jobs.train or jobs.array or jobs.prepare,
         "prepare_job_id": jobs.prepare,
         "evaluate_job_id": jobs.evaluate,
         "path": str(submission.folder),
@@ -81,6 +82,11 @@ def _settled_here(queued: QueuedRun) -> QueuedRun:
         for source in getattr(config.corpus, split):
             if not source.path.exists():
                 raise UserError(f"corpus.{split}: {source.path} does not exist. Check the path.")
+    if config.slurm.array and work.targets[0] not in SHARED_STAGES:
+        raise UserError(
+            f"slurm.array shares {', '.join(SHARED_STAGES)}, which `submit --for` names. To train "
+            "on more machines, set trainer.num_nodes."
+        )
     config = with_lasting_refs(config, store)
     if work.ref:
         work = replace(work, ref=work.model(store).ref)
@@ -115,14 +121,44 @@ def _submit_new(runs: dict[Submission, QueuedRun]) -> None:
             note(f"Training takes all {gpus} GPUs of a node. trainer.devices=N asks for fewer.")
         return
     resources = cpu
-    if first.work.reads_audio:
+    if first.work.reads_audio or slurm.array:
         resources = for_inference(first.config.trainer, slurm, kinds_of(slurm.partition))
     for submission, queued in runs.items():
         submission.write_run(queued)
+        if slurm.array:
+            _submit_array(submission, queued.config, cpu, resources)
+            continue
         folder = submission.folder
         job_id = BatchScript(queued.config, resources, folder).submit("prepare", folder)
         submission.write_jobs(Jobs(job_id, folder.name))
         note(f"Submitted job {job_id}: {resources}.")
+
+
+def _submit_array(submission: Submission, config: Config, cpu: Resources, each: Resources) -> None:
+    """The last job follows however the tasks end, and does what they have left."""
+    folder = submission.folder
+    with _all_or_none() as sent:
+        sent.append(BatchScript(config, cpu, folder).submit(CHECK, folder))
+        sent.append(BatchScript(config, each, folder, sent[0]).submit(SHARE, folder))
+        sent.append(BatchScript(config, each, folder, sent[1], "afterany").submit("finish", folder))
+    submission.write_jobs(Jobs(sent[0], folder.name, array=sent[1], evaluate=sent[2]))
+    note(
+        f"Job {sent[0]} checks the audio: {cpu}.\nThe {config.slurm.array} tasks of job {sent[1]} "
+        f"share the work, and job {sent[2]} joins it; each has {each}."
+    )
+
+
+@contextmanager
+def _all_or_none() -> Iterator[list[str]]:
+    """A list for the numbers of jobs, which are cancelled if the block fails."""
+    sent: list[str] = []
+    try:
+        yield sent
+    except BaseException:
+        if sent:
+            with suppress(AsrflowError):
+                ask_slurm("scancel", *sent)
+        raise
 
 
 def _submit_chains(
@@ -131,22 +167,17 @@ def _submit_chains(
     """One job prepares all. A run's `sizes` are those of its parts: `train`, `evaluate` or both."""
     untrained = [submission.folder for submission in runs if "train" in sizes[submission]]
     prepare, job_ids = None, {submission: dict[str, str]() for submission in runs}
-    try:
+    with _all_or_none() as sent:
         if untrained:
             script = BatchScript(runs[Submission(untrained[0])].config, cpu, untrained[0])
-            prepare = script.submit("prepare", *untrained)
+            sent.append(prepare := script.submit("prepare", *untrained))
         for submission, parts in sizes.items():
             after = prepare if "train" in parts else None
             for part, size in parts.items():
                 flags = [MODEL_ONLY] if part == "train" and "evaluate" in parts else []
                 script = BatchScript(runs[submission].config, size, submission.folder, after)
                 job_ids[submission][part] = after = script.submit(part, *flags, submission.folder)
-    except BaseException:
-        sent = [prepare, *(job_id for ids in job_ids.values() for job_id in ids.values())]
-        if any(sent):
-            with suppress(AsrflowError):
-                ask_slurm("scancel", *filter(None, sent))
-        raise
+                sent.append(after)
     alike: dict[tuple[str, Resources], list[str]] = {}
     for submission, ids in job_ids.items():
         if prepare and "train" in ids:

@@ -75,6 +75,10 @@ def even_parts(sizes: Sequence[int], fewest: int) -> list[slice]:
     return [*parts, slice(start, len(sizes))]
 
 
+def seconds_of(rows: Iterable[Row]) -> float:
+    return sum(row.duration for row in rows)
+
+
 def blocks_of(row: Row) -> Iterator[Audio]:
     samples = round(row.duration * SAMPLE_RATE)
     for start in range(0, samples, _BLOCK_SAMPLES):

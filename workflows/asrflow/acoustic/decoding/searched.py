@@ -12,7 +12,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.decoding.batching import OnProgress, even_parts, in_groups
+from asrflow.acoustic.decoding.batching import OnProgress, even_parts, in_groups, seconds_of
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser, Transcript
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search
 from asrflow.acoustic.model.ctc import CtcModel
@@ -105,16 +105,16 @@ class SearchedRecogniser(Recogniser):
             if keep:
                 self._kept.update(known)
             # Half of the progress is the model's, and half the searches'.
-            on_progress(_seconds(batch) / 2)
+            on_progress(seconds_of(batch) / 2)
             return [known[key] if key in known else self._kept[key] for key in map(key_of, batch)]
 
         # A search may fork, which no thread may outlast. Greedy ones need not wait for that.
         forks = any(search is not GREEDY for search in searches)
-        for group in in_groups(batched, _seconds, _SECONDS_HELD):
+        for group in in_groups(batched, seconds_of, _SECONDS_HELD):
             outputs = self.share(infer, read_ahead(read, group))
             parts = zip(group, outputs, strict=True)
             for rows, found in [([*chain(*group)], [*chain(*outputs)])] if forks else parts:
-                yield from self._search(found, searches, _seconds(rows), on_progress)
+                yield from self._search(found, searches, seconds_of(rows), on_progress)
 
     def _search(
         self,
@@ -150,7 +150,3 @@ class SearchedRecogniser(Recogniser):
                 results[row][index] = text
             on_progress(seconds / 2 / len(tasks))
         return results
-
-
-def _seconds(rows: Iterable[Row]) -> float:
-    return sum(row.duration for row in rows)

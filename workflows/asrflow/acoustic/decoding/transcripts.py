@@ -1,14 +1,19 @@
 """Dev and test under the decoding that was asked for, and under those that it is set beside."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrflow.acoustic.decoding.batching import batches, in_groups, seconds_of
 from asrflow.acoustic.decoding.recogniser import Recogniser, audio_progress
 from asrflow.acoustic.decoding.search import GREEDY, Searches
 from asrflow.acoustic.decoding.tuning import Tuning, badness
 from asrflow.acoustic.settings import DecodingSettings, SearchValues
+from asrflow.base.files import digest_json
+from asrflow.base.results import KeptResults, Share
 from asrflow.io.lookaheads import choose_lookahead
 from asrflow.io.rows import Row
 from asrflow.scoring.errors import count_errors
@@ -16,6 +21,8 @@ from asrflow.scoring.evaluation import lookahead_name
 from asrflow.scoring.sets import ASKED
 from asrflow.scoring.writing import Rewriter
 from asrflow.text.boost import Phrase, untuned_weight
+
+_TASK_BATCHES = 10
 
 
 class _Variant(NamedTuple):
@@ -44,10 +51,12 @@ class Transcriber:
         settings: DecodingSettings,
         searches: Searches,
         rewrite: Rewriter,
+        folder: Path | None = None,
     ) -> None:
+        """In `folder` it keeps the texts for other processes of the same evaluation."""
         self._settings, self._rewrite = settings, rewrite
         self._model, self._searches = model, searches
-        self._known: dict[_Variant, dict[int, str]] = defaultdict(dict)
+        self._kept = KeptResults[str](folder, str)
 
     def transcribe(
         self,
@@ -56,6 +65,38 @@ class Transcriber:
         by_character: bool,
         phrases: Sequence[Phrase],
     ) -> Transcripts:
+        values, tuning = self._tuned(dev, by_character, phrases)
+        variants, texts = self._variants(values), {}
+        for split, part in rows.items():
+            found = self._decode(part, [*variants.values()], f"transcribing {split}")
+            texts[split] = dict(zip(variants, found, strict=True))
+        return Transcripts(values, tuning.table(), texts)
+
+    def transcribe_share(
+        self,
+        rows: Mapping[str, Sequence[Row]],
+        dev: Sequence[Row],
+        by_character: bool,
+        phrases: Sequence[Phrase],
+        share: Share,
+    ) -> list[Row]:
+        """Returns the share's rows. They are whole batches of those that `transcribe` makes."""
+        variants = self._variants(self._tuned(dev, by_character, phrases)[0])
+        size, tasks = self._settings.batch_seconds, []
+        for part in rows.values():
+            batched = ([part[n] for n in batch] for batch in batches(part, size))
+            tasks += [
+                [*chain(*each)] for each in in_groups(batched, seconds_of, _TASK_BATCHES * size)
+            ]
+        own, done = share.of(tasks, seconds_of), 0.0
+        for task in own:
+            self._decode(task, [*variants.values()], "transcribing")
+            share.report(done := done + seconds_of(task), seconds_of(chain(*own)))
+        return [*chain(*own)]
+
+    def _tuned(
+        self, dev: Sequence[Row], by_character: bool, phrases: Sequence[Phrase]
+    ) -> tuple[SearchValues, Tuning]:
         """`dev` is the whole set. The weights are chosen on it offline, and before any boosting."""
         values = self._settings.weight_grid[0]
         tuning = Tuning(self._settings, self._try_on_dev, by_character)
@@ -71,11 +112,7 @@ class Transcriber:
             values = tuning.boost(dev, values)
         elif phrases:
             values = replace(values, boost_weight=untuned_weight(phrases))
-        variants, texts = self._variants(values), {}
-        for split, part in rows.items():
-            found = self._decode(part, [*variants.values()], f"transcribing {split}")
-            texts[split] = dict(zip(variants, found, strict=True))
-        return Transcripts(values, tuning.table(), texts)
+        return values, tuning
 
     def _variants(self, values: SearchValues) -> dict[str, _Variant]:
         is_searched = self._searches is not GREEDY
@@ -118,8 +155,8 @@ class Transcriber:
         # Those that lack the same rows, and share the model's output, are decoded together.
         lacking: dict[tuple[bool, int | None, tuple[int, ...]], list[_Variant]] = defaultdict(list)
         for variant in dict.fromkeys(variants):
-            known = self._known[variant]
-            if places := tuple(n for n, row in enumerate(rows) if id(row) not in known):
+            keys = enumerate(_keys(variant, rows))
+            if places := tuple(n for n, key in keys if key not in self._kept.known):
                 lacking[variant.streaming, variant.lookahead_ms, places].append(variant)
         for (streaming, lookahead, places), group in lacking.items():
             chosen = self._settings.lookahead_ms
@@ -129,9 +166,16 @@ class Transcriber:
             description = f"{what}, streaming" if streaming else what
             with audio_progress(description, sum(row.duration for row in new)) as advance:
                 found = self._model.transcribe_rows(new, advance, searches, keep)
-            for variant, texts in zip(group, found, strict=True):
-                self._known[variant] |= zip(map(id, new), self._rewrite(new, texts), strict=True)
-        return [[self._known[variant][id(row)] for row in rows] for variant in variants]
+            written = chain.from_iterable(self._rewrite(new, texts) for texts in found)
+            of_all = chain.from_iterable(_keys(variant, new) for variant in group)
+            self._kept.add(dict(zip(of_all, written, strict=True)))
+        return [[self._kept.known[key] for key in _keys(variant, rows)] for variant in variants]
+
+
+def _keys(variant: _Variant, rows: Iterable[Row]) -> list[str]:
+    """How a row's text is written follows its source and its reference."""
+    how = digest_json(repr(variant))[:16]
+    return [f"{how} {row.fields['audio_id']} {row.fields.get('source')} {row.text}" for row in rows]
 
 
 def greedy_texts(model: Recogniser, rows: Sequence[Row], what: str) -> list[str]:

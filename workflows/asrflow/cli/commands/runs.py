@@ -177,9 +177,14 @@ def snapshot_command(arguments: argparse.Namespace) -> Outcome:
 
 
 def submit_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument(
+    add_model_argument(parser, takes_hugging_face=True)
+    add_config_arguments(parser, "PATH|KEY=VALUE")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
         "--export", action="store_true", help="go on through lm and export, as `asrflow run` does"
+    )
+    what.add_argument(
+        "--for", dest="stage", metavar="COMMAND", default="train", help="such as label or evaluate"
     )
     parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
 
@@ -189,7 +194,10 @@ def submit_command(arguments: argparse.Namespace) -> Outcome:
 
     if arguments.multirun:
         raise UserError("send a sweep to Slurm with `asrflow train -m hydra/launcher=slurm`.")
-    work = Work.of(WHOLE_RUN if arguments.export else "train", arguments.overrides)
+    command = WHOLE_RUN if arguments.export else arguments.stage
+    work = Work.of(command, arguments.overrides, arguments.ref)
+    if work.ref is None and arguments.ref != LATEST:
+        raise UserError(f"{command} takes no --from. To start from a model, give init_from=.")
     jobs = submit_one(work, arguments.config_dir)
     root = short_path(Path(jobs["path"]).parents[1])
     ids = (jobs[field] for field in ("prepare_job_id", "job_id", "evaluate_job_id"))

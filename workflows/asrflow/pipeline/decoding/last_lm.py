@@ -74,6 +74,8 @@ def with_last_lm(
             note(describe_remembered(store, None))
         return without
     then = typed_config(evaluation.config)
+    if then.decoding.head != config.decoding.head:
+        return without
     given = [*typed_keys, *edited_keys(then, asked)]
     names_strategy = "decoding" in given or "decoding.strategy" in given
     if names_strategy and not asked.decoding.uses_lm:

@@ -12,8 +12,8 @@ from asrflow.export.heads import CTC
 from asrflow.pipeline.refs import TrainedModel
 
 
-def model_family(model: TrainedModel, config: Config | None = None) -> Family:
-    return family_of(model.path)
+def model_family(model: TrainedModel, config: Config) -> Family:
+    return family_of(model.path, config.decoding.head)
 
 
 def require_frames(model: TrainedModel, config: Config, subject: str) -> None:
@@ -41,6 +41,7 @@ def open_model(model: TrainedModel, config: Config, tasks: int = 1) -> Recognise
         settings.streaming,
         Window(*CTC.windows["streaming"]),
         settings.lookahead_ms,
+        settings.head,
     )
     return open_recogniser(model.path, devices, options)
 

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from asrflow.acoustic.decoding.batching import spread_sample
+from asrflow.acoustic.families import family_of
 from asrflow.base.console import say
 from asrflow.base.files import digest_json
 from asrflow.corpus.audio.stream import Recording
@@ -32,14 +33,17 @@ def prepare(run: Run) -> Job:
     config, settings = run.config, run.config.label
     family, search = model_family(run.model, config), chosen_search(run)
     inputs = read_inputs(run, "label", settings.paths, lambda _: "")
-    inputs.content |= search.content
+    decoder = search.content
+    if family != family_of(run.model.path):
+        decoder |= {"part of the model": f"encoder and {family.head} head"}
+    inputs.content |= decoder
     inputs.artifacts |= search.inputs
     if dev := _dev_sample(run) if settings.min_score == "auto" else []:
         inputs.content["the teacher's dev set"] = digest_json([each.audio_id for each in dev])
 
     def build(folder: Path) -> RowsMetrics:
         start = partial(Labeller, search.load, settings.max_duration)
-        depends_on = VERSION, (config.text.language, settings.max_duration), search.content
+        depends_on = VERSION, (config.text.language, settings.max_duration), decoder
         found = infer(run, "label", inputs.audio, start, depends_on, folder, dev)
         found, on_dev = found[: len(inputs.audio)], found[len(inputs.audio) :]
         if (least := settings.min_score) == "auto":

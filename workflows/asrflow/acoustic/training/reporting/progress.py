@@ -1,21 +1,16 @@
 """A run's progress: on the terminal, in its history, for `asrflow status`, and its result."""
 
 import math
-import secrets
 import time
 from typing import Any
 
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
-
-from asrflow.acoustic.training.job import TrainJob
 from asrflow.acoustic.training.reporting.trackers import Trackers
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
 from asrflow.acoustic.training.state import RunState
 from asrflow.acoustic.training.step import Learner
 from asrflow.acoustic.training.validation import Validation
 from asrflow.base.console import Progress, format_rate, format_seconds, note, warn
-from asrflow.base.errors import first_line
-from asrflow.base.files import cached_json, write_json
+from asrflow.base.files import write_json
 
 _SECONDS_BETWEEN_STATUS_FILES = 5.0
 _MOSTLY_BLANK = 0.9

@@ -72,7 +72,8 @@ def prepare(run: Run, for_export: bool = False) -> Job:
                 f"the parent, {gone.model}, is gone or has changed, so it is not scored. Put it "
                 "back, or set score_parent=false."
             )
-    build = Evaluation(run, sets, sources, parent, for_export).build
+    key = job_key("evaluate", VERSION, settings, content)
+    build = Evaluation(run, sets, sources, parent, for_export, key).build
     job = Job("evaluate", VERSION, settings, content, build, inputs)
     if sources.lm and not for_export:
         return replace(job, after_publishing=partial(mark_as_asked_for, run.store, job.key))

@@ -1,6 +1,7 @@
 """The evaluate stage's work: transcribe dev and test, and write the scores."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from asrflow.acoustic.decoding.transcripts import Transcriber, Transcripts, gree
 from asrflow.acoustic.logs import library_logs_to
 from asrflow.acoustic.settings import RIVA_PRUNING, SearchValues
 from asrflow.base.files import write_json
+from asrflow.base.results import ShareDone
 from asrflow.corpus.leaks import find_trained_on
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.corpus.settings import PARENT_DOMAIN
@@ -43,6 +45,12 @@ class Evaluation:
     sources: SearchSources
     parent_file: Path | None
     for_export: bool
+    key: str
+
+    @property
+    def _kept_texts(self) -> Path:
+        """What the tasks of a Slurm array have transcribed."""
+        return self.run.results_dir / "evaluate" / self.key
 
     def build(self, folder: Path) -> EvaluationMetrics:
         config, model = self.run.config, self.run.model
@@ -82,6 +90,7 @@ class Evaluation:
                 )
         analyses.pop(PARENT_DOMAIN, None)
         write_json(folder / "analysis.json", analyses)
+        shutil.rmtree(self._kept_texts, ignore_errors=True)
         return EvaluationMetrics(
             primary_metric="cer" if by_character else "wer",
             decoding=self._describe_decoding(transcripts.values, precision),
@@ -101,9 +110,16 @@ class Evaluation:
         tasks = max(len([*batches(each, settings.batch_seconds)]) for each in rows.values())
         model = open_model(self.run.model, config, tasks)
         rewrite = self._rewriter(has_learnt=bool(self.run.model.artifact))
-        transcriber = Transcriber(model, settings, self.sources.load(model), rewrite)
-        held_out = {split: rows[split] for split in HELD_OUT}
-        transcripts = transcriber.transcribe(held_out, dev, by_character, self.sources.phrases)
+        kept = self._kept_texts if config.slurm.array else None
+        transcriber = Transcriber(model, settings, self.sources.load(model), rewrite, kept)
+        asked = {split: rows[split] for split in HELD_OUT}, dev, by_character, self.sources.phrases
+        if self.run.share:
+            own = transcriber.transcribe_share(*asked, self.run.share)
+            parent = describe_parent(self.run.model.artifact, self.parent_file)
+            if self.parent_file and parent and not parent.not_scored:
+                self._parents_texts(self.parent_file, {"share": own})
+            raise ShareDone
+        transcripts = transcriber.transcribe(*asked)
         if PARENT_DOMAIN in rows:
             model.set_mode(False, settings.lookahead_ms)
             texts = greedy_texts(model, rows[PARENT_DOMAIN], f"transcribing {PARENT_DOMAIN}")
