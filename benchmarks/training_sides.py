@@ -43,7 +43,7 @@ class Meter(Callback):
         self.device, self.precision = torch.device("cpu"), ""
         # Of asrflow's side alone.
         self.losses: list[float] = []
-        self.is_compiled = False
+        self.graphs = 0
 
     @property
     def is_done(self) -> bool:
@@ -92,7 +92,7 @@ def train_asrflow(run: Run, meter: Meter) -> None:
         meter.start_step(learner.rank.device, batch.micro_batches)
         result = step(learner, batch, vote)
         meter.losses.append(result.loss)
-        meter.is_compiled = learner.runner.compiled is not None
+        meter.graphs = learner.runner.graphs
         meter.end_step(learner.rank.precision)
         return result
 

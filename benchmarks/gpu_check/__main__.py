@@ -10,7 +10,7 @@ from benchmarks.gpu_check.checks import CHECKS
 from benchmarks.gpu_check.page import describe_gpus, page
 from benchmarks.gpu_check.runner import FAILED, Setting, run_checks
 
-_MINUTES = 7.5
+_MINUTES = 10
 
 
 def parse(words: list[str] | None) -> argparse.Namespace:

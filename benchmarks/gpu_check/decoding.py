@@ -1,15 +1,20 @@
 """The paths of inference. The demo's model makes next to no errors on a CPU, and must not here."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
 
 from asrflow.acoustic.gpus import triton_obstacle
+from asrflow.acoustic.model import precision
 from asrflow.api import Workspace
 from asrflow.base.bundle import DEMO_DIR
 from asrflow.base.files import read_json_lines
 from asrflow.config.overrides import quoted
 from asrflow.scoring.errors import count_errors
 from benchmarks.gpu_check.corpora import TRAINED_MODEL, held_out_rows, join, short_corpus
-from benchmarks.gpu_check.runner import Finding, Setting, passed_if
+from benchmarks.gpu_check.runner import DoesNotApply, Finding, Setting, passed_if
 
 _MOST_WER = 0.05
 _ON_EVERY_GPU = ("decoding.device=cuda", "decoding.batch_seconds=4")
@@ -17,6 +22,23 @@ _ON_EVERY_GPU = ("decoding.device=cuda", "decoding.batch_seconds=4")
 
 def evaluate(setting: Setting) -> Finding:
     return _evaluated(setting, *_ON_EVERY_GPU)
+
+
+def bf16(setting: Setting) -> Finding:
+    """Only a large model is run so, and the demo's stands in for one."""
+    if not precision.has_bf16(torch.device("cuda")):
+        raise DoesNotApply("this GPU has no bf16")
+    with patch.object(precision, "_LARGE_WIDTH", 0):
+        return _evaluated(setting, "decoding.device=cuda", "decoding.max_seconds=1000")
+
+
+def align(setting: Setting) -> Finding:
+    recordings, texts = _recordings(setting)
+    for recording, text in zip(recordings, texts, strict=True):
+        Path(recording).with_suffix(".txt").write_text(text)
+    made = _workspace(setting).align(*recordings, "decoding.device=cuda:0", model=TRAINED_MODEL)
+    rows = read_json_lines(made["align"].path / "manifest.json")
+    return _few_errors([" ".join(texts)], [" ".join(row["text"] for row in rows)])
 
 
 def beam(setting: Setting) -> Finding:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import torch
 
 from asrflow.acoustic.gpus import triton_obstacle
+from asrflow.base.files import read_json_lines
 from asrflow.config.compose import compose_config
 from asrflow.pipeline.run import Run
 from benchmarks.gpu_check.corpora import read_speech_corpus, root_for
@@ -52,14 +53,40 @@ def compiled(setting: Setting) -> Finding:
     if obstacle := triton_obstacle():
         raise DoesNotApply(obstacle)
     meter = _measure(setting, "asrflow", "trainer.compile=true")
-    if not meter.is_compiled:
+    if not meter.graphs:
         raise Failure("training went on without torch.compile; the log says why")
     if (path := setting.scratch / "losses.json").exists():
         both = meter.losses, json.loads(path.read_text())
         found, expected = (statistics.mean(losses[:_LOSSES_COMPARED]) for losses in both)
         if not math.isclose(found, expected, rel_tol=_MOST_DIFFERENCE):
             raise Failure(f"the first losses are {found:.0f}, and {expected:.0f} without compiling")
-    return _finding(meter)
+    found = _finding(meter)
+    is_mixed = meter.graphs >= torch._dynamo.config.recompile_limit
+    others = "; further lengths ran uncompiled" * is_mixed
+    return Finding(f"{found.text}, with {meter.graphs} graphs{others}", found.figures)
+
+
+def ranks(setting: Setting) -> Finding:
+    """Whole runs, each GPU with the same share of a step. Their first steps are left out."""
+    if (gpus := torch.cuda.device_count()) < 2:
+        raise DoesNotApply("there is one GPU")
+    warm_up, timed = _FEW_STEPS if setting.is_small else _STEPS
+    model = TOY_MODEL if setting.is_small else ["model=conformer_ctc_large"]
+    share, speeds = 12 if setting.is_small else 250, []
+    for devices in (1, gpus):
+        overrides = [root_for(setting, "speed"), *read_speech_corpus(setting), *model]
+        overrides += [f"trainer.devices={devices}", f"batch.seconds={share * devices}"]
+        overrides += [f"trainer.max_steps={warm_up + timed}", "trainer.log_every_n_steps=1"]
+        trained = Run(compose_config(overrides)).need("train")
+        logged = [
+            each for each in read_json_lines(trained.path / "history.jsonl") if "loss" in each
+        ]
+        a_step = trained.metrics["audio_seconds"] / trained.metrics["steps"]
+        speeds.append(timed * a_step / (logged[-1]["seconds"] - logged[warm_up - 1]["seconds"]))
+    one, every = speeds
+    return Finding(
+        f"{every:,.0f} s of audio a second, {every / one:.2f} times one GPU's {one:,.0f}"
+    )
 
 
 def _measure(setting: Setting, side: str, *more: str) -> _StoppingMeter:

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import torch
 
 from asrflow.acoustic.training import step
@@ -114,10 +116,52 @@ def ranks(setting: Setting) -> Finding:
     return Finding(f"{shared.metrics['devices']} GPUs: {_same_losses(setting, shared).text}")
 
 
-def fine_tuning(setting: Setting) -> Finding:
+def signal_to_ranks(setting: Setting) -> Finding:
+    if (gpus := torch.cuda.device_count()) < 2:
+        raise DoesNotApply("there is one GPU")
+    settings = (*_WITH_NO_CHANCE, f"trainer.devices={gpus}", "batch.workers=1")
+    has_ended, runs = threading.Event(), setting.scratch / "signal" / "runs"
+
+    def signal_every_process() -> None:
+        """As Slurm does, once the first step is logged."""
+        while not has_ended.wait(0.005):
+            if any(history.stat().st_size for history in runs.glob("*/history.jsonl")):
+                for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        process.terminate()
+                return
+
+    threading.Thread(target=signal_every_process, daemon=True).start()
+    try:
+        _train(setting, "signal", *settings)
+    except Interrupted:
+        resumed = _train(setting, "signal", *settings)
+    else:
+        raise Failure("the ranks finished before the signal reached them")
+    finally:
+        has_ended.set()
+    if not (start := resumed.metrics["resumed_from_step"]):
+        raise Failure("no checkpoint was saved")
+    return Finding(f"resumed from step {start}: {_same_losses(setting, resumed).text}")
+
+
+def low_rank(setting: Setting) -> Finding:
+    return fine_tuning(setting, "trainer.lora_rank=4", "trainer.precision=bf16")
+
+
+def transducer(setting: Setting) -> Finding:
+    trained = _train(setting, "transducer", "model.head=transducer")
+    search = ("decoding=beam_lm", "decoding.lm_weight=0.5", "decoding.insertion_bonus=0")
+    Workspace(setting.scratch / "transducer").evaluate(*search, "decoding.max_seconds=5")
+    return _loss_falls(trained)
+
+
+def fine_tuning(setting: Setting, *more: str) -> Finding:
     parent = quoted(str(TRAINED_MODEL))
     overrides = [
         *_short_run(setting, "fine-tuning"),
+        *more,
+        "trainer.compare_with_start=false",
         f"init_from={parent}",
         f"tokenizer.dir={parent}",
         "trainer.freeze_encoder_steps=2",

@@ -112,3 +112,31 @@ def test_no_logits_are_held_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t.numel()), lambda _: None):
         ours(*inputs)
     assert 0 < sum(held) < frames * tokens * 20
+
+
+def test_a_step_leaves_no_tensor_to_the_garbage_collector(tmp_path):
+    import gc
+    import weakref
+
+    import torch
+
+    from asrflow.acoustic.heads import transducer
+    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.training.memory import made_up_batch
+    from tests.support.models.transducers import write_transducer
+
+    model = AcousticModel.restore(write_transducer("tdt", tmp_path))
+    batch = made_up_batch(1, 1, torch.device("cpu"))
+    assert "sigma" not in model.nemo.cfg.loss.tdt_kwargs
+
+    def step():
+        encoded, frames = model.encode(batch.audio, batch.audio_lengths)
+        transducer.loss(model, encoded, frames, batch.tokens, batch.token_lengths).backward()
+        return weakref.ref(encoded)
+
+    step()
+    gc.disable()
+    try:
+        assert step()() is None
+    finally:
+        gc.enable()

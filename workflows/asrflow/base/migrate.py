@@ -26,7 +26,8 @@ ADDED: dict[str, Json] = {
         "audit": {"paths": [], "min_score": "auto", "corrections": [], "page_rows": 50},
     },
     "corpus": {"test_fraction": 0.0, "test_max_hours": 5.0},
-    "source": {"tiers": None, "text": None},
+    "source": {"tiers": None, "text": None, "url": None},
+    "shard": {"url": None},
     "text": {
         "lower_all_caps": False,
         "unify_letters": False,

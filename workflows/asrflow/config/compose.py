@@ -1,5 +1,6 @@
 """Composing the config with Hydra, and turning its errors into plain messages."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,8 @@ from yaml import YAMLError
 from asrflow.base.bundle import CONF_DIR, DEMO_DIR
 from asrflow.base.errors import UserError
 from asrflow.base.settings import as_list, dotted_items
-from asrflow.config.overrides import override_key, quote_overrides
+from asrflow.base.urls import without_secrets
+from asrflow.config.overrides import names_sources, override_key, quote_overrides
 from asrflow.config.recipe import SIZES
 from asrflow.config.schema import Config, suggest, typed_config
 from asrflow.io.rows import SPLITS
@@ -141,13 +143,15 @@ def config_values(hydra: Hydra, composed: DictConfig) -> dict[str, Any]:
     _spell_out_text_presets(hydra, values)
     search_path = hydra.config_loader.get_search_path().get_path()
     folders = [Path(e.path.removeprefix("file://")) for e in search_path if e.provider == _USER]
-    from_files = dict(dotted_items(_plain(compose_one(hydra, []), False))) if folders else None
+    from_files = dict(dotted_items(_plain(compose_one(hydra, []), False))) if folders else {}
+    for key in filter(names_sources, from_files):
+        from_files[key] = json.loads(without_secrets(json.dumps(from_files[key])))
     sizes = ["auto", *SIZES] if any((folder / "model").is_dir() for folder in folders) else []
     models = {
         size: _plain(compose_one(hydra, [], name=f"model/{size}"))["model"]
         for size in (*sizes, *_named_size(hydra, composed))
     }
-    return values | {"conf_files": {"values": from_files, "models": models}}
+    return values | {"conf_files": {"values": from_files or None, "models": models}}
 
 
 def _spell_out_text_presets(hydra: Hydra, values: dict[str, Any]) -> None:

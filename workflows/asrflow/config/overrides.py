@@ -10,6 +10,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from asrflow.base.errors import UserError
+from asrflow.base.urls import with_secrets_set_aside
 
 _SOURCE_LISTS = (
     *("corpus.train", "corpus.dev", "corpus.test"),
@@ -46,7 +47,16 @@ def is_within(key: str, sections: Sequence[str]) -> bool:
 
 
 def quote_overrides(overrides: Sequence[str], sweeping: bool = False) -> list[str]:
-    return [_quote_override(override, sweeping) for override in overrides]
+    return [_quote_override(override, sweeping) for override in storable(overrides)]
+
+
+def storable(overrides: Sequence[str]) -> list[str]:
+    """With no signature or password in a source's URL."""
+    return [with_secrets_set_aside(word) if names_sources(word) else word for word in overrides]
+
+
+def names_sources(override: str) -> bool:
+    return override_key(str(override)) in _SOURCE_LISTS
 
 
 def quoted(text: str) -> str:

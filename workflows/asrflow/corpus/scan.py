@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from asrflow.corpus.audio.facts import (
     Stamps,
     stamps_of,
 )
+from asrflow.corpus.audio.mirror import Mirror
 from asrflow.corpus.readers.layouts import Layout, find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.settings import CorpusSettings, Source
@@ -66,10 +67,11 @@ def scan_sources(
     settings: CorpusSettings, language: str | None, cache_dir: Path, workers: int
 ) -> list[Scan]:
     """Every source, in the order train, dev, test. All are found before any is read."""
-    paths = {split: {source.path for source in getattr(settings, split)} for split in SPLITS}
     found, made = [], made_audio(cache_dir)
+    sources = {split: [*map(Mirror(made).source, getattr(settings, split))] for split in SPLITS}
+    paths = {split: {source.path for source in sources[split]} for split in SPLITS}
     for split in SPLITS:
-        for source, name in _named(getattr(settings, split), split):
+        for source, name in _named(sources[split], split):
             reading = Reading(source, split, made, settings.allow_commands, workers)
             others = (other for other in SPLITS if other != split and source.path in paths[other])
             reading.other_splits = tuple(others)
@@ -79,7 +81,8 @@ def scan_sources(
 
 def scan_one(source: Source, cache_dir: Path, workers: int) -> Scan:
     """A source that is no part of the corpus, checked in full."""
-    reading = Reading(source, "train", made_audio(cache_dir), workers=workers)
+    source = Mirror(made := made_audio(cache_dir)).source(source)
+    reading = Reading(source, "train", made, workers=workers)
     found = reading, source.path.stem, find_layout(reading, None)
     return _scans([found], "full", cache_dir, workers)[0]
 
@@ -125,8 +128,15 @@ def _scans(
     remove_abandoned(cache_dir / "sources")
     caches, stamps = [], [np.zeros(0, np.uint64)]
     for reading, name, layout in found:
-        caches.append(SourceCache.of(reading, layout, cache_dir / "sources"))
-        stamps += _stamps(caches[-1], reading, name, layout)
+        cache = SourceCache.of(reading, layout, cache_dir / "sources")
+        own = [*_stamps(cache, reading, name, layout)]
+        if reading.mirror.changes:  # A reader may have looked at audio that was not there yet.
+            cache = SourceCache.of(
+                reading := replace(reading, watched={}), layout, cache.file.parent
+            )
+            own = own if cache.is_filled else [*_stamps(cache, reading, name, layout)]
+        caches.append(cache)
+        stamps += own
     batches = (_decode_paths(encoded) for cache in caches for encoded in cache.encoded_paths())
     facts = _check(np.concatenate(stamps), chain.from_iterable(batches), level, cache_dir, workers)
     parts = np.split(facts, np.cumsum([cache.index.rows for cache in caches], dtype=int))
@@ -140,13 +150,24 @@ def _stamps(cache: SourceCache, reading: Reading, name: str, layout: Layout) -> 
     def stamp_batch(encoded_paths: bytes) -> Stamps:
         return stamps_of(_decode_paths(encoded_paths))
 
+    def downloaded(encoded_paths: bytes) -> bytes:
+        if copies in encoded_paths:
+            # What lies in a folder's copy is up to date already.
+            inside = f"{reading.source.path}/"
+            paths = _decode_paths(encoded_paths)
+            reading.mirror.refresh(path for path in paths if not path.startswith(inside))
+        return encoded_paths
+
+    copies = msgspec.json.encode(reading.mirror.folder)[:-1]
     if not cache.is_filled:
         # Reading takes one core, and the others look at the files meanwhile.
         with closing(cache.fill(reading, layout, name)) as paths:
-            yield from parallel_map(stamp_batch, paths, reading.workers)
+            yield from parallel_map(stamp_batch, map(downloaded, paths), reading.workers)
         return
     with progress(f"looking for changes in {name}", cache.index.rows, "files") as bar:
-        for part in parallel_map(stamp_batch, cache.encoded_paths(), reading.workers):
+        for part in parallel_map(
+            stamp_batch, map(downloaded, cache.encoded_paths()), reading.workers
+        ):
             bar.advance(len(part))
             yield part
 

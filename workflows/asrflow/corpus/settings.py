@@ -18,6 +18,7 @@ from asrflow.base.settings import (
     UserPath,
     as_list,
 )
+from asrflow.base.urls import is_url, public, with_secrets_set_aside
 
 Format = Literal[
     "nemo", "commonvoice", "mls", "voxpopuli", "librispeech", "ljspeech", "kaldi", "lhotse",
@@ -44,6 +45,8 @@ class Source(Settings):
     """Those settings of `text` in which it differs from the rest of the corpus."""
     ref: Annotated[Annotated[str, Field(coerce_numbers_to_str=True)] | None, Unkeyed()]
     """An artifact in place of a path. The merge stage puts its manifest into `path`."""
+    url: str | None
+    """In place of a path, and given as one. A scan puts its copy into `path`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -52,6 +55,8 @@ class Source(Settings):
             given = {"path": str(given)}
         if not isinstance(given, dict):
             raise ValueError("should be a path, or a mapping with `path`")
+        if is_url(url := given.get("url") or given.get("path")):
+            given = {**given, "path": os.devnull, "url": with_secrets_set_aside(str(url))}
         if given.get("ref") is not None:
             if given.get("path", os.devnull) != os.devnull:
                 raise ValueError("should have `path` or `ref`, not both")
@@ -135,5 +140,14 @@ class CorpusSettings(Settings):
 
 
 class ShardSettings(Settings):
+    SECTION = "shard"
     enabled: Annotated[StrictBool, Unkeyed()]
     rows_per_shard: PositiveInt
+    url: str | None
+
+    @field_validator("url")
+    @classmethod
+    def _is_a_bucket(cls, url: str | None) -> str | None:
+        if url and (not is_url(url) or url.startswith("http") or public(url) != url):
+            raise ValueError("should be a folder in a bucket, such as s3://speech/shards")
+        return url and url.rstrip("/")

@@ -20,9 +20,10 @@ from asrflow.base.parallel import batched, parallel_map
 from asrflow.corpus.audio.converted import require_space, write_flac
 from asrflow.corpus.metrics import ShardMetrics
 from asrflow.io.audio.file import AudioError
+from asrflow.io.buckets import ask
 from asrflow.io.rows import SAMPLE_RATE, Audio, Row
 
-_INDEX_NAME = "index.npy"
+_INDEX_NAME, _URL_NAME = "index.npy", "url.txt"
 _INDEX = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u8")])
 _ROWS_PER_TASK = 16
 _Encoded = tuple[dict[str, Any], bytes]
@@ -39,14 +40,20 @@ class ShardReader:
     def __init__(self, folder: Path) -> None:
         self._folder = Path(folder).absolute()
         self._index: np.ndarray = np.load(self._folder / _INDEX_NAME)
+        self._url = url.read_text() if (url := self._folder / _URL_NAME).exists() else None
 
     def load_audio(self, row_index: int) -> Audio:
         """The samples of a row of the merged train manifest, counted from 0."""
         shard, offset, size = self._index[row_index].tolist()
-        path = self._folder / _tar_name(shard)
+        path = f"{self._url or self._folder}/{_tar_name(shard)}"
         try:
-            with path.open("rb", buffering=0) as file:
-                flac = os.pread(file.fileno(), size, offset)
+            if self._url:
+                flac = ask(
+                    path, lambda store, tar: store.cat_file(tar, start=offset, end=offset + size)
+                )
+            else:
+                with open(path, "rb", buffering=0) as file:
+                    flac = os.pread(file.fileno(), size, offset)
             return soundfile.read(io.BytesIO(flac), dtype="float32")[0]
         except (OSError, soundfile.LibsndfileError) as error:
             raise UserError(
@@ -56,19 +63,20 @@ class ShardReader:
 
 
 def write_shards(
-    manifest: Path, seconds: float, folder: Path, rows_per_shard: int, workers: int
+    manifest: Path, seconds: float, folder: Path, rows_per_shard: int, workers: int, url: str | None
 ) -> ShardMetrics:
-    """Audio goes from its source into a tar file, with no file in between."""
+    """Audio goes straight into a tar file. With a `url`, each moves there once it is whole."""
     with manifest.open("rb") as file:
         starts = np.cumsum(np.fromiter(chain([0], map(len, file)), np.int64))
     rows = len(starts) - 1
-    require_space(folder, rows, seconds)
+    require_space(folder, rows, seconds * min(1, rows_per_shard / rows) if url else seconds)
     # Stock NeMo reads a shard from end to end, so each must be a fair sample of all sources.
     # RandomState's stream is frozen across NumPy releases.
     order = np.random.RandomState(0).permutation(rows)
     shards = np.array_split(order, -(-rows // rows_per_shard))
     index = np.zeros(rows, _INDEX)
     (folder / "sharded_manifests").mkdir()
+    size = 0
     with (
         closing(_encoded(manifest, starts, order, workers)) as encoded,  # type: ignore[type-var]
         (folder / "tarred_audio_manifest.json").open("wb") as whole,
@@ -85,17 +93,31 @@ def write_shards(
                     lines.append(json.dumps(record, ensure_ascii=False).encode() + b"\n")
             (folder / "sharded_manifests" / f"manifest_{shard}.json").write_bytes(b"".join(lines))
             whole.writelines(lines)
+            size += (written := folder / _tar_name(shard)).stat().st_size
+            if url:
+                _move(written, url)
+    if url:
+        (folder / _URL_NAME).write_text(url)
     np.save(folder / _INDEX_NAME, index)
     every = f"_OP_0..{len(shards) - 1}_CL_"
     metadata = {
         "is_tarred": True,
-        "tarred_audio_filepaths": _tar_name(every),
+        "tarred_audio_filepaths": f"{url}/" * bool(url) + _tar_name(every),
         "manifest_filepath": f"sharded_manifests/manifest_{every}.json",
         "sample_rate": SAMPLE_RATE,
     }
     (folder / "metadata.yaml").write_text(yaml.safe_dump(metadata))
-    size = sum((folder / _tar_name(shard)).stat().st_size for shard in range(len(shards)))
     return ShardMetrics(len(shards), rows, seconds / 3600, size)
+
+
+def _move(file: Path, url: str) -> None:
+    try:
+        ask(f"{url}/{file.name}", lambda store, path: store.put_file(str(file), path))
+    except FileNotFoundError:
+        raise UserError(
+            f"the bucket of {url} does not exist. Make it, or change shard.url."
+        ) from None
+    file.unlink()
 
 
 def _encoded(

@@ -18,9 +18,11 @@ from asrflow.base.console import progress
 from asrflow.base.errors import UserError
 from asrflow.base.files import digest_json, replacing, writable
 from asrflow.base.parallel import batched
+from asrflow.base.urls import is_signed, without_secrets
 from asrflow.corpus.audio.facts import stamp
 from asrflow.corpus.readers.layouts import Layout, rows_of
 from asrflow.corpus.readers.reading import Reading
+from asrflow.corpus.records import RawRow
 
 ROWS_PER_BATCH = 2000
 # Raise it when a reader comes to give another result for the same file.
@@ -69,8 +71,10 @@ class SourceCache:
         ):
             file.write(b" " * 127 + b"\n")  # Room for the index.
             for rows in batched(rows_of(reading, layout), ROWS_PER_BATCH):
-                paths = encode([row.audio for row in rows])
-                digest.update(lines := b"%b\n%b\n" % (paths, encode(rows)))
+                paths, encoded = encode([row.audio for row in rows]), encode(rows)
+                if b"://" in encoded:  # in a further field, or in a line that could not be read
+                    encoded = encode([*map(_without_secrets, rows)])
+                digest.update(lines := b"%b\n%b\n" % (paths, encoded))
                 count, size = count + len(rows), size + file.write(lines)
                 bar.advance(len(rows))
                 yield paths
@@ -93,6 +97,15 @@ class SourceCache:
                 yield from islice(file, which, 2 * -(-self.index.rows // ROWS_PER_BATCH), 2)
                 return
         raise UserError(f"{self.source_path} changed while it was merged. Run the command again.")
+
+
+def _without_secrets(row: RawRow) -> RawRow:
+    if row.problem:
+        row.problem = row.problem[0], without_secrets(row.problem[1])
+    for name, value in (extras := row.extras or {}).items():
+        if isinstance(value, str) and is_signed(value):
+            extras[name] = without_secrets(value)
+    return row
 
 
 def _fresh_index(cache_file: Path) -> Index | None:

@@ -8,6 +8,7 @@ from asrflow.base.console import warn
 from asrflow.base.errors import UserError
 from asrflow.config.schema import Config
 from asrflow.corpus.metrics import MergeMetrics
+from asrflow.io.buckets import Unreachable
 from asrflow.io.rows import SPLITS
 from asrflow.pipeline.sources import merge_job, with_manifests
 from asrflow.store.artifact import Artifact, Job
@@ -50,7 +51,13 @@ def _for_trained_model(config: Config, split: str, trained_with: Artifact) -> Ar
             f"If it has moved, give corpus.{split}=."
         )
         return trained_with
-    job = _job_for_one_split(config, split)
+    try:
+        job = _job_for_one_split(config, split)
+    except Unreachable as error:
+        if not as_recorded:
+            raise
+        warn(f"{split} is used as it was merged for training, since {error}")
+        return trained_with
     is_read_alike = as_recorded and job.version == trained_with.stage_version
     if is_read_alike and job.content.items() <= trained_with.content.items():
         return trained_with

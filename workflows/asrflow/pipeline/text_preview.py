@@ -8,10 +8,12 @@ from asrflow.base.console import progress, warn
 from asrflow.base.errors import UserError
 from asrflow.config.compose import with_demo
 from asrflow.config.schema import Config
+from asrflow.corpus.audio.mirror import Mirror
 from asrflow.corpus.readers.formats import READERS, format_of_file, read_rows
 from asrflow.corpus.readers.layouts import find_layout
 from asrflow.corpus.readers.reading import Reading
 from asrflow.corpus.records import Filtered, RawRow
+from asrflow.corpus.scan import made_audio
 from asrflow.corpus.settings import Source
 from asrflow.io.records import Flaw
 from asrflow.io.records.json_values import is_json
@@ -53,14 +55,14 @@ def preview_text(config: Config, paths: Sequence[Path] = (), top: int = 20) -> T
 def _of_corpus(config: Config) -> Iterator[tuple[Iterator[str], TextSettings]]:
     for split in SPLITS:
         for source in with_manifests(getattr(config.corpus, split), split, Store(config.root))[0]:
-            rows = raw_rows(source, split, config.text.language)
+            rows = raw_rows(source, split, config)
             texts = _texts(r for r in rows if not (r.problem and r.problem[0] in _SET_ASIDE))
             yield texts, config.text.overridden(source.text)
 
 
-def raw_rows(source: Source, split: str, language: str | None) -> Iterator[RawRow]:
-    reading = _reading(source, split)
-    layout = find_layout(reading, source.language(language))
+def raw_rows(source: Source, split: str, config: Config) -> Iterator[RawRow]:
+    reading = _reading(Mirror(made_audio(config.cache_dir)).source(source), split)
+    layout = find_layout(reading, source.language(config.text.language))
     return read_rows(reading, layout.format, layout.paths)
 
 

@@ -9,7 +9,7 @@ from asrflow.base.bundle import CONF_DIR
 from asrflow.base.errors import UserError
 from asrflow.base.files import read_json, write_json
 from asrflow.config.compose import with_demo
-from asrflow.config.overrides import override_key, paths_as_override
+from asrflow.config.overrides import override_key, paths_as_override, storable
 from asrflow.config.schema import Config
 from asrflow.pipeline.decoding.last_lm import with_last_lm
 from asrflow.pipeline.graph import stage_named, stages_towards
@@ -42,6 +42,7 @@ class Work:
         cls, command: str, overrides: Sequence[str], ref: str = LATEST, force: bool = False
     ) -> "Work":
         """What `asrflow COMMAND` does. Its file in `conf/command/` goes before the overrides."""
+        overrides = storable(overrides)
         if command != WHOLE_RUN and stage_named(command).reads_audio:
             overrides = paths_as_override(f"{command}.paths", overrides)
         has_file = (CONF_DIR / "command" / f"{command}.yaml").is_file()

@@ -103,8 +103,9 @@ class Submission:
         return [cls(file.parent) for file in files]
 
     def write_run(self, queued: QueuedRun) -> None:
-        for stale in ("jobs.json", "outcome.json", *self.folder.glob("share-*.json")):
-            (self.folder / stale).unlink(missing_ok=True)
+        for name in ("jobs.json", "outcome.json", "share-*.json"):
+            for stale in self.folder.glob(name):
+                stale.unlink()
         write_json(self.folder / "config.json", queued.config.model_dump(mode="json"))
         queued.work.save(self.folder)
 

@@ -109,16 +109,19 @@ def loss(
     model: AcousticModel, encoded: Tensor, frames: Tensor, tokens: Tensor, lengths: Tensor
 ) -> Tensor:
     import torch
+    from omegaconf import OmegaConf
 
     from asrflow.acoustic.heads.transducer_loss import transducer_loss
 
-    joint, options = model.nemo.joint, _tdt_options(model.nemo.cfg)
+    # OmegaConf's `get` of an absent key leaves a cycle, which would hold the step's tensors.
+    options = _tdt_options({"loss": OmegaConf.to_container(model.nemo.cfg.loss)})
+    joint = model.nemo.joint
     # It is small, and not every CPU has an LSTM in 16 bits.
     with torch.autocast(encoded.device.type, enabled=False):
         predicted, _ = model.nemo.decoder.predict(tokens)
-    heard, written = (joint.enc(encoded.mT), frames), (joint.pred(predicted), tokens, lengths)
+    of_audio, of_text = (joint.enc(encoded.mT), frames), (joint.pred(predicted), tokens, lengths)
     durations, sigma = list(options.get("durations", ())), options.get("sigma", 0)
-    return transducer_loss(joint.joint_net, *heard, *written, durations, sigma)
+    return transducer_loss(joint.joint_net, *of_audio, *of_text, durations, sigma)
 
 
 def recogniser(model: AcousticModel, options: Options) -> Recogniser:

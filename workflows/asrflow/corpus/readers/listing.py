@@ -16,6 +16,7 @@ from asrflow.corpus.records import Broken, Objection, RawRow
 from asrflow.corpus.scan import made_audio
 from asrflow.corpus.settings import Source
 from asrflow.io.audio.formats import AUDIO_SUFFIXES
+from asrflow.io.buckets import Unreachable
 from asrflow.io.records.channels import SELECTOR
 
 _LISTING = re.compile(
@@ -46,6 +47,8 @@ def find_recordings(paths: Sequence[Path], cache_dir: Path) -> Iterator[ListedRe
         if is_listing(path) and not (path.is_dir() and files):
             try:
                 found = list(listed_rows(path, cache_dir))
+            except Unreachable:
+                raise
             except UserError as error:
                 found, problem = [], str(error).rstrip(".")
         yield from found or [ListedRecording(Recording(str(path)), problem=(problem, ""))]
@@ -70,7 +73,9 @@ def listed_rows(path: Path, cache_dir: Path) -> Iterator[ListedRecording]:
     layout = find_layout(reading, None)
     for part in layout.paths:
         records = reading.json_records(part) if layout.format == "nemo" else repeat((0, None))
-        for row, (_, record) in zip(READERS[layout.format](reading, part), records, strict=False):
+        rows = [*READERS[layout.format](reading, part)]
+        reading.mirror.refresh(row.audio for row in rows)
+        for row, (_, record) in zip(rows, records, strict=False):
             if row.problem and row.problem[0] == Broken.NO_TEXT and row.audio:
                 row.problem = None
             is_open = not row.problem and (row.unsure_time or row.channel_is_label)

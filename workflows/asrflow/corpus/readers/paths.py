@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from asrflow.base.urls import is_url
 from asrflow.corpus.readers.reading import Reading
 from asrflow.io.audio.formats import AUDIO_SUFFIXES
 
@@ -24,6 +25,8 @@ def locator(reading: Reading, *folders: Path) -> Locate:
     is_simple, suffixes = root is None and len(prefixes) == 1, [*AUDIO_SUFFIXES, ".WAV"]
 
     def locate(stated: str) -> str:
+        if "://" in stated and is_url(stated):
+            return reading.copy_of(stated)
         is_plain = stated.isascii() and "\\" not in stated and "./" not in stated
         if is_simple and is_plain and stated[0] != "~" and "." in stated[-5:]:
             return stated if stated[0] == "/" else prefixes[0] + stated

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from asrflow.base.errors import UserError
 from asrflow.base.files import digest_file, digest_json, is_writable, replacing, writable
 from asrflow.corpus.audio.check import check_file
 from asrflow.corpus.audio.facts import ABSENT, stamp
+from asrflow.corpus.audio.mirror import Mirror
 from asrflow.corpus.settings import Source
 from asrflow.io.records import Record
 from asrflow.io.records.json_values import json_records
@@ -40,6 +42,16 @@ class Reading:
     watched: dict[str, int] = field(default_factory=dict)
     unpacked: dict[Path, Path] = field(default_factory=dict)
     """A file may be read twice in a pass, and what was made of it need not be checked again."""
+
+    @cached_property
+    def mirror(self) -> Mirror:
+        return Mirror(self.made_audio)
+
+    def copy_of(self, url: str) -> str:
+        """Where a row's audio will be, once the scan has downloaded it."""
+        if self.mirror.is_signed(path := self.mirror.path_of(url)):
+            self.expire()  # the cache of rows must not hold the signature
+        return path
 
     def watch(self, path: str | Path) -> int:
         if (name := str(path)) not in self.watched:

@@ -80,7 +80,7 @@ def _samples(config: Config) -> Iterator[list[str]]:
     """The first transcripts of each training source. The merge will report one that is missing."""
     sources = [*config.corpus.train, *config.parent_domain.train]
     for source in with_manifests(sources, "train", Store(config.root))[0]:
-        rows = raw_rows(source, "train", config.text.language) if source.path.exists() else ()
+        rows = raw_rows(source, "train", config) if source.path.exists() else ()
         yield [_TAG.sub("", row.text) for row in islice(rows, _SAMPLED_ROWS) if row.text]
 
 

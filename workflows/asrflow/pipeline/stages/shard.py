@@ -20,10 +20,13 @@ def prepare(run: Run) -> Job:
         from asrflow.corpus.shards import write_shards
 
         manifest, workers = merged_manifest(merge.path, "train"), run.config.corpus.worker_count
-        return write_shards(manifest, train.hours * 3600, folder, settings.rows_per_shard, workers)
+        url = settings.url and f"{settings.url}/{job.key}"
+        seconds = train.hours * 3600
+        return write_shards(manifest, seconds, folder, settings.rows_per_shard, workers, url)
 
     content = {"train rows": train.digest}
-    return Job("shard", VERSION, {"shard": settings.keyed()}, content, build, {"merge": merge})
+    job = Job("shard", VERSION, {"shard": settings.keyed()}, content, build, {"merge": merge})
+    return job
 
 
 def summarise(artifact: Artifact) -> None:
