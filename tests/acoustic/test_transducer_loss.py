@@ -127,7 +127,7 @@ def test_a_step_leaves_no_tensor_to_the_garbage_collector(tmp_path):
 
     model = AcousticModel.restore(write_transducer("tdt", tmp_path))
     batch = made_up_batch(1, 1, torch.device("cpu"))
-    assert "sigma" not in model.nemo.cfg.loss.tdt_kwargs
+    assert "sigma" not in model.nemo.cfg.loss.tdt_pytorch_kwargs
 
     def step():
         encoded, frames = model.encode(batch.audio, batch.audio_lengths)

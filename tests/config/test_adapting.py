@@ -51,7 +51,7 @@ def test_a_new_language_keeps_the_lower_layers_unless_told_how_many():
     def layers(*overrides):
         return adapted(1, *overrides, start=NEW_LANGUAGE).network["encoder"]["n_layers"]
 
-    assert layers() == 12
+    assert layers() == 20
     assert [layers(f"model.encoder.n_layers={count}") for count in (6, 24)] == [6, 24]
     with pytest.raises(UserError, match="the architecture comes from that model"):
         layers("model.encoder.n_layers=25")

@@ -9,7 +9,6 @@ from asrflow.config.recipe import CorpusFacts, Start, two_digits
 _LEAST_WEIGHTS = 50e6
 _MOST_HOURS = 50
 _RANK = 32
-_LEAST_LAYERS = 12
 # Of audio through the model. Two cores serve this much in about half an hour.
 _HOURS_SERVED, _HOURS_SERVED_FOR_A_NEW_LANGUAGE = 3, 6
 _LEAST_EPOCHS, _MOST_EPOCHS = 2, 12
@@ -32,8 +31,8 @@ def choose_lora_rank(encoder: Mapping[str, Any], facts: CorpusFacts, is_converte
 def choose_layers(encoder: Mapping[str, Any]) -> Choice:
     """For a language that is new to the parent."""
     layers = encoder["n_layers"]
-    kept = min(layers, max(_LEAST_LAYERS, layers // 2))
-    reason = f"of the parent's {layers}, the upper ones serve its own languages"
+    kept = layers - layers // 6
+    reason = f"of the parent's {layers}, the top sixth serves its own languages"
     return Choice("model.encoder.n_layers", kept, reason)
 
 

@@ -78,7 +78,8 @@ def _new_tdt(width: int) -> dict[str, Any]:
 def _tdt_options(config: Mapping[str, Any]) -> dict[str, Any]:
     """Empty for an RNNT."""
     loss = config.get("loss", {})
-    return loss.get("tdt_kwargs", {}) if loss.get("loss_name") == "tdt" else {}
+    name = loss.get("loss_name")
+    return loss.get(f"{name}_kwargs", {}) if name in ("tdt", "tdt_pytorch") else {}
 
 
 def build(network: dict[str, Any], tokenizer_folder: Path) -> AcousticModel:
