@@ -1,40 +1,23 @@
-"""NVIDIA's published Parakeets, by their names on the Hub. The two download 5 GB.
-
-ASRFLOW_TEST_PARAKEET_WORKSPACE may name a workspace, which then keeps the evaluations.
-"""
+"""NVIDIA's published Parakeets, by their names on the Hub. The two download 5 GB."""
 
 import json
-import os
-import subprocess
-import sys
-from itertools import pairwise
+from collections import defaultdict
+from itertools import pairwise, product
+from pathlib import Path
+from statistics import fmean
 
 import pytest
 from rapidfuzz.distance import Levenshtein
 
 from asrflow.acoustic.long_audio.clips import LongAudio
 from asrflow.acoustic.settings import Chunking
+from asrflow.base.files import read_json_lines
 from asrflow.corpus.audio.stream import Recording
+from asrflow.io.rows import read_rows
 from asrflow.scoring.errors import count_errors
 
 pytestmark = pytest.mark.acceptance
 CTC, V3 = "nvidia/parakeet-ctc-0.6b", "nvidia/parakeet-tdt-0.6b-v3"
-
-
-@pytest.fixture
-def asrflow(tmp_path):
-    """In a process of its own, whose memory is then known."""
-
-    def run(*words):
-        root = os.environ.get("ASRFLOW_TEST_PARAKEET_WORKSPACE", tmp_path / "workspace")
-        command = [sys.executable, "-m", "asrflow", *words, f"root={root}", "--json"]
-        with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE) as process:
-            output, (_, status, used) = process.stdout.read(), os.wait4(process.pid, 0)
-        print(f"{used.ru_maxrss / 1e6:.2f} GB, {used.ru_utime + used.ru_stime:.0f} CPU s")
-        assert status == 0
-        return json.loads(output)
-
-    return run
 
 
 def plain(text):
@@ -51,6 +34,22 @@ def test_it_scores_as_in_transformers(asrflow, real_data, model, corpus, most):
     wer = metrics["test"].get("plain", metrics["test"])["wer"]
     print(model, corpus, wer, metrics["decoding"])
     assert wer <= most
+
+
+def test_v3s_confidence_separates_right_rows_from_wrong_ones(asrflow, real_data):
+    dev = real_data / "accented" / "dev.json"
+    made = asrflow("label", "--from", V3, dev, "label.min_score=0", "text=en")["label"]
+    said = {Path(row.audio_filepath).name: plain(row.text) for row in read_rows(dev)}
+    rows = defaultdict(list)
+    for row in read_json_lines(Path(made["path"], "manifest.json")):
+        rows[Path(row["audio_filepath"]).name].append(row)
+    scores = {True: [], False: []}
+    for name, parts in rows.items():
+        is_right = plain(" ".join(part["text"] for part in parts)) == said[name]
+        scores[is_right].append(min(part["score"] for part in parts))
+    ranked_rightly = fmean(right > wrong for right, wrong in product(scores[True], scores[False]))
+    print(f"{ranked_rightly:.3f}", *map(len, scores.values()))
+    assert ranked_rightly > 0.75
 
 
 def test_v3_makes_subtitles_with_no_word_lost_or_doubled(asrflow, real_data, tmp_path):

@@ -47,7 +47,7 @@ def test_a_hybrid_starts_from_its_ctc_head_and_gets_better(cli, trained, tmp_pat
     old = write_manifest(tmp_path / "old.json", rows_of(trained, "test", 4))
     words = (f"root={tmp_path}", f"corpus.train={train}", f"corpus.dev={dev}")
     words += (f"init_from={parent}", f"parent_domain.test={old}", "batch.workers=0")
-    words += ("trainer.max_steps=30", "batch.seconds=10", "model.optim.lr=1e-3")
+    words += ("trainer.max_steps=60", "batch.seconds=10", "model.optim.lr=1e-3")
     with before_each_step(transcribe_once):
         summary = cli("train", *words).out
     assert first == theirs
