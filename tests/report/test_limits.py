@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.config.compose import compose_config
 from asrflow.corpus.metrics import MergeMetrics
 from asrflow.report.diagnosis import model_limits
@@ -33,7 +34,7 @@ def run(dev, train=(), corpus=None, loss=lambda step: 1000 / step, **metrics):
         history += [{"step": step, "loss": loss(step)}, {"step": step, **rates}]
     final = {**rates, "val_cer": min(dev) / 100, "val_wer": min(2 * min(dev) / 100, 1)}
     final |= {"steps": step, "val_words": 4000, "val_rows": 200}
-    return Training("train/3fa2", final | metrics, history, corpus=corpus)
+    return Training("train/3fa2", TrainMetrics(**final | metrics), history, corpus=corpus)
 
 
 def corpus(cut_by=None, narrow_band=0, **dev):
@@ -75,7 +76,7 @@ CASES = {
         run(RISING, loss=float),  # it diverged
         run([12, 11, 10, 10, 9, 8], val_words=100),  # within chance
         run([150, 150]),  # all insertions
-        Training("train/3fa2", {"steps": 4, "val_wer": 1.0}, []),
+        Training("train/3fa2", TrainMetrics(steps=4, val_wer=1.0), []),
     ],
 }
 

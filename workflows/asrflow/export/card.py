@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.base.console import format_rate, printable
 from asrflow.base.settings import dotted_items
 from asrflow.corpus.metrics import MergeMetrics
@@ -168,8 +169,8 @@ class Card:
         if (train := self._made("train")) is None:
             yield _NOT_RECORDED
             return
-        settings, metrics = train.settings, train.metrics
-        yield f"{metrics['steps']:,} steps. The weights are {plain(metrics['final_model'])}."
+        settings, metrics = train.settings, TrainMetrics.of(train)
+        yield f"{metrics.steps:,} steps. The weights are {plain(metrics.final_model)}."
         training = {name: settings["model"].get(name) for name in ("optim", "spec_augment")}
         items = dotted_items({**settings, "model": training})
         yield table(("setting", "value"), (item for item in items if item[1] not in (None, {})))

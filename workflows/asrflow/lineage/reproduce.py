@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from asrflow.acoustic.published.hub import fetched_path
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
 from asrflow.config.recorded import recorded_values
@@ -135,13 +136,13 @@ def _parent(
 
 def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:
     """Sums come out differently in the last bit when they are split differently."""
-    metrics, trainer = train.metrics, values["trainer"]
-    nodes = 1 if metrics["accelerator"] == "cpu" else trainer["num_nodes"]
+    metrics, trainer = TrainMetrics.of(train), values["trainer"]
+    nodes = 1 if metrics.accelerator == "cpu" else trainer["num_nodes"]
     values["trainer"] = trainer | {
-        "accelerator": metrics["accelerator"],
+        "accelerator": metrics.accelerator,
         "num_nodes": nodes,
-        "devices": metrics["devices"] // nodes,
-        "threads": metrics["threads"],
+        "devices": metrics.devices // nodes,
+        "threads": metrics.threads,
         "wandb_project": None,
         "mlflow_experiment": None,
     }

@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import say, short_path
 from asrflow.base.files import read_json_lines
@@ -20,10 +21,10 @@ def model_limits(store: Store, train: Artifact) -> list[Limit]:
     merge, parent = (store.peek_input(train, label) for label in ("merge", "init_from"))
     # A run that only wins back what its parent had on the same dev set is not improving.
     if parent and parent.content.get("dev set") == train.content["dev set"]:
-        history.insert(0, {"step": 0, "val_cer": parent.metrics.get("val_cer")})
+        history.insert(0, {"step": 0, "val_cer": TrainMetrics.of(parent).val_cer})
     training = Training(
         f"train/{train.key[:8]}",
-        train.metrics,
+        TrainMetrics.of(train),
         history,
         train.settings,
         train.config,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.base.console import format_rate, format_seconds
 from asrflow.corpus.metrics import MergeMetrics
 
@@ -40,7 +41,7 @@ class Training:
     """What a model's records hold. Some may lack figures, and a merge may be gone."""
 
     ref: str
-    metrics: Figures
+    metrics: TrainMetrics
     history: Sequence[Figures]
     settings: Figures = field(default_factory=dict)
     config: Figures = field(default_factory=dict)
@@ -56,12 +57,16 @@ class Training:
 
     @property
     def cer(self) -> float:
-        return self.metrics["val_cer"]
+        return self.metrics.val_cer or 0
+
+    def fits_below(self, cer: float) -> bool:
+        """Whether its CER on training rows is known to be lower."""
+        return self.metrics.train_cer is not None and self.metrics.train_cer < cer
 
     def differ(self, higher: float, lower: float) -> bool:
         """Whether the gap is worth a remark, and more than chance on a dev set of this size."""
         characters = self.corpus.dev.characters if self.corpus else 0
-        words = max(self.metrics.get("val_words", 0), characters / _CHARACTERS_A_WORD, 1)
+        words = max(self.metrics.val_words, characters / _CHARACTERS_A_WORD, 1)
         # Wrong characters come in clusters, so the words count as the sample.
         return higher - lower > max(_LEAST_CHANGE * higher, math.sqrt(lower / words))
 
@@ -92,32 +97,32 @@ class Training:
 
 def limits_of(training: Training) -> list[Limit]:
     """What to mend first comes first. Empty where the figures point to nothing."""
-    if training.metrics.get("val_cer") is None or training.cer < _SOLVED:
+    if training.metrics.val_cer is None or training.cer < _SOLVED:
         return []
     if blanks := _all_blanks(training):
         return [blanks]
     budget = _overfitted(training) or _still_improving(training) or _underfitted(training)
     data = _dev_unlike_train(training) or _too_little_data(training)
     # Where the training rows are learnt already, more steps bring less than other data.
-    is_fitted = training.metrics.get("train_cer", 1) < _UNFITTED
+    is_fitted = training.fits_below(_UNFITTED)
     return [limit for limit in ((data, budget) if is_fitted else (budget, data)) if limit]
 
 
 def _all_blanks(training: Training) -> Limit | None:
     metrics = training.metrics
-    if (blank := metrics.get("val_blank_rows")) is not None:
-        is_blank = blank >= _MOSTLY_BLANK * metrics["val_rows"]
-        seen = f"The model writes nothing for {blank:,} of {metrics['val_rows']:,} dev rows."
+    if (blank := metrics.val_blank_rows) is not None:
+        is_blank = blank >= _MOSTLY_BLANK * metrics.val_rows
+        seen = f"The model writes nothing for {blank:,} of {metrics.val_rows:,} dev rows."
     else:
         is_blank = _CER_OF_BLANKS <= training.cer <= 1
         seen = f"A dev CER of {format_rate(training.cer)} is that of empty output."
     # A model that transcribes its training rows is past the blanks, whatever dev says.
-    if not is_blank or metrics.get("train_cer", 1) < 0.5:
+    if not is_blank or training.fits_below(0.5):
         return None
     return Limit(
         "all_blanks",
         "All blanks",
-        f"{seen} CTC starts so, and {metrics['steps']:,} steps did not get past it. If more do "
+        f"{seen} CTC starts so, and {metrics.steps:,} steps did not get past it. If more do "
         "not either, check that the transcripts belong to the audio.",
         [training.further("effort=4"), *training.fine_tuned],
     )
@@ -148,9 +153,9 @@ def _overfitted(training: Training) -> Limit | None:
 
 def _still_improving(training: Training) -> Limit | None:
     """The last third, since any curve flattens at its very end, as the learning rate runs out."""
-    curve, steps = training.curve, training.metrics["steps"]
+    curve, steps = training.curve, training.metrics.steps
     earlier = [point for point in curve if point["step"] <= 2 * steps / 3]
-    if not earlier or training.metrics.get("stopped_early"):
+    if not earlier or training.metrics.stopped_early:
         return None
     before, last = min(earlier, key=lambda point: point["val_cer"]), curve[-1]
     if not training.differ(before["val_cer"], last["val_cer"]):
@@ -165,7 +170,7 @@ def _still_improving(training: Training) -> Limit | None:
 
 
 def _underfitted(training: Training) -> Limit | None:
-    if (train_cer := training.metrics.get("train_cer", 0)) < _UNFITTED:
+    if (train_cer := training.metrics.train_cer or 0) < _UNFITTED:
         return None
     return Limit(
         "underfitted",
@@ -178,7 +183,7 @@ def _underfitted(training: Training) -> Limit | None:
 
 def _gap(training: Training) -> str | None:
     """A sentence, if dev is far worse than the training rows."""
-    train_cer = training.metrics.get("train_cer")
+    train_cer = training.metrics.train_cer
     if train_cer is None or training.cer < max(2 * train_cer, train_cer + _LEAST_GAP):
         return None
     return (
@@ -222,10 +227,10 @@ def _other_speech(corpus: MergeMetrics | None) -> str:
 
 def _early_gap(training: Training) -> str:
     """Where dev is of the same kind, it keeps up until the training rows are learnt by heart."""
-    if not (epochs := training.metrics.get("epochs")) or training.has_parent:
+    if not (epochs := training.metrics.epochs) or training.has_parent:
         return ""  # a parent may have been trained on these rows
     for point in training.curve:
-        epoch = epochs * point["step"] / training.metrics["steps"]
+        epoch = epochs * point["step"] / training.metrics.steps
         is_apart = point["val_cer"] > 3 * point.get("train_cer", math.inf) + _UNFITTED
         if is_apart and epoch <= _EPOCHS_BEFORE_MEMORISING:
             return f"They parted by epoch {math.ceil(epoch)}, too soon for learning by heart."
@@ -247,5 +252,5 @@ def _too_little_data(training: Training) -> Limit | None:
 
 
 def _labelling(training: Training, audio: str) -> str:
-    is_good = training.metrics["val_wer"] <= _WORST_TEACHER_WER
+    is_good = training.metrics.val_wer <= _WORST_TEACHER_WER
     return training.command("label --from", training.ref if is_good else "hf:TEACHER", audio)

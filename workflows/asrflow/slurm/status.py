@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.acoustic.training.run_folder import RunFolder, unfinished_runs
 from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json
@@ -81,8 +82,8 @@ def run_statuses(root: Path, poller: JobPoller | None = None) -> list[RunStatus]
         elif submission != submissions[-1] and _is_history(status, statuses, store):
             continue
         elif key and (model := store.find("train", key)):
-            steps, val_wer = model.metrics["steps"], model.metrics["val_wer"]
-            status = replace(status, step=steps, max_steps=steps, val_wer=val_wer)
+            made = TrainMetrics.of(model)
+            status = replace(status, step=made.steps, max_steps=made.steps, val_wer=made.val_wer)
         statuses.append(replace(status, job_id=job.job_id, detail=job.detail, log=str(job.log)))
     return [*folders.values(), *reversed(statuses)]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.console import note
 from asrflow.base.errors import UserError
@@ -148,7 +149,8 @@ class Continuation:
     @property
     def steps_before(self) -> int:
         """Those of all the runs that this one continues."""
-        return self.earlier.metrics.get("steps_before", 0) + self.earlier.metrics["steps"]
+        metrics = TrainMetrics.of(self.earlier)
+        return metrics.steps_before + metrics.steps
 
     def optimiser_file(self, optimiser: str) -> tuple[Path | None, str]:
         """The earlier run's moments if they suit this optimiser, and a line that says so."""

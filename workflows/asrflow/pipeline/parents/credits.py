@@ -6,6 +6,7 @@ from pathlib import Path
 
 from asrflow.acoustic.published.hub import repository_and_licence
 from asrflow.corpus.metrics import MergeMetrics
+from asrflow.data_engine.metrics import RowsMetrics
 from asrflow.export.card import Credit
 from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.parents.parent import line_of_descent
@@ -38,7 +39,8 @@ def _contributors(store: Store, model: TrainedModel) -> Iterator[tuple[str, str,
         yield "original", str(model.path), model.digest
     for own, train in line_of_descent(store, model):
         labellers = {
-            each.metrics["teacher"]: each.content["model"] for each in own.artifacts("label")
+            str(RowsMetrics.of(each).teacher): each.content["model"]
+            for each in own.artifacts("label")
         }
         for made in (train, *own.ancestors(train)):
             if made.stage == "train" and (digest := made.content.get("init_from")):

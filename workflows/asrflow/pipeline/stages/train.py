@@ -11,6 +11,7 @@ from asrflow.acoustic.training.job import (
     ResolvedTrainer,
     TrainJob,
 )
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.acoustic.training.run_folder import runs_folder
 from asrflow.base.console import format_rate, say
 from asrflow.base.errors import UserError
@@ -170,16 +171,16 @@ def _keyed_settings(resolved: Resolved, by_cer: bool) -> dict[str, Any]:
 
 
 def _headline(train: Artifact) -> str:
-    steps, val_wer = train.metrics["steps"], train.metrics["val_wer"]
-    more = f" after {before:,}" if (before := train.metrics.get("steps_before")) else ""
-    return f"{steps:,} steps{more}, validation WER {format_rate(val_wer)}"
+    metrics = TrainMetrics.of(train)
+    more = f" after {metrics.steps_before:,}" if metrics.steps_before else ""
+    return f"{metrics.steps:,} steps{more}, validation WER {format_rate(metrics.val_wer)}"
 
 
 def summarise(artifact: Artifact) -> None:
-    metrics = artifact.metrics
+    metrics = TrainMetrics.of(artifact)
     say(
-        f"{metrics['steps']:,} steps at {metrics['audio_seconds_per_second']:,.0f} s of audio a "
-        f"second. The model is {metrics['final_model']}: dev WER {format_rate(metrics['val_wer'])}."
+        f"{metrics.steps:,} steps at {metrics.audio_seconds_per_second:,.0f} s of audio a "
+        f"second. The model is {metrics.final_model}: dev WER {format_rate(metrics.val_wer)}."
     )
 
 

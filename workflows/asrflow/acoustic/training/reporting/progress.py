@@ -4,6 +4,9 @@ import math
 import time
 from typing import Any
 
+from msgspec.structs import asdict
+
+from asrflow.acoustic.training.metrics import TrainMetrics
 from asrflow.acoustic.training.reporting.trackers import Trackers
 from asrflow.acoustic.training.run_folder import RunFolder, RunProgress
 from asrflow.acoustic.training.state import RunState
@@ -101,38 +104,39 @@ class Reporter:
         note(f"The final model is {description}: dev WER {format_rate(final.counts.wer)}.\n")
         if state.skipped_steps:
             warn(f"{state.skipped_steps:,} steps were skipped: their gradient was not finite.")
-        metrics = {
-            "steps": learner.steps_done,
-            "steps_before": self._job.steps_before,
-            "epochs": round(learner.steps_done / self._steps_an_epoch, 2),
-            "stopped_early": learner.steps_done < self._job.max_steps,
-            "skipped_steps": state.skipped_steps,
-            "val_wer": final.counts.wer,
-            "val_cer": final.counts.cer,
-            **_train_cer(final),
-            "val_blank_rows": final.blank_rows,
-            "val_rows": final.rows,
-            "val_words": final.counts.words,
-            "audio_seconds": round(state.audio_seconds, 1),
-            "audio_seconds_per_second": state.audio_seconds / state.step_seconds,
-            "padding": 1 - state.audio_seconds / state.padded_seconds,
-            "data_wait": state.wait_seconds / state.step_seconds,
-            "training_seconds": round(state.seconds, 1),
-            "cpu_seconds": round(state.cpu_seconds, 1),
-            "parameters": learner.model.parameter_count,
-            "accelerator": rank.device.type,
-            "devices": rank.world_size,
-            "compiled": learner.runner.compiled is not None,
-            "compiled_graphs": learner.runner.graphs,
-            "recomputed_activations": learner.runner.recomputes,
-            "threads": rank.threads,
-            "precision": rank.precision,
-            "resumed_from_step": self._first_step,
-            "final_model": description,
-        }
+        metrics = TrainMetrics(
+            steps=learner.steps_done,
+            steps_before=self._job.steps_before,
+            epochs=round(learner.steps_done / self._steps_an_epoch, 2),
+            stopped_early=learner.steps_done < self._job.max_steps,
+            skipped_steps=state.skipped_steps,
+            val_wer=final.counts.wer,
+            val_cer=final.counts.cer,
+            train_cer=final.train_cer,
+            val_blank_rows=final.blank_rows,
+            val_rows=final.rows,
+            val_words=final.counts.words,
+            audio_seconds=round(state.audio_seconds, 1),
+            audio_seconds_per_second=state.audio_seconds / state.step_seconds,
+            padding=1 - state.audio_seconds / state.padded_seconds,
+            data_wait=state.wait_seconds / state.step_seconds,
+            training_seconds=round(state.seconds, 1),
+            cpu_seconds=round(state.cpu_seconds, 1),
+            parameters=learner.model.parameter_count,
+            accelerator=rank.device.type,
+            devices=rank.world_size,
+            compiled=learner.runner.compiled is not None,
+            compiled_graphs=learner.runner.graphs,
+            recomputed_activations=learner.runner.recomputes,
+            threads=rank.threads,
+            precision=rank.precision,
+            resumed_from_step=self._first_step,
+            final_model=description,
+        )
         if start := state.start_result:
-            metrics |= {"start_val_wer": start.counts.wer, "start_val_cer": start.counts.cer}
-        write_json(self._folder.result_file, metrics)
+            metrics.start_val_wer, metrics.start_val_cer = start.counts.wer, start.counts.cer
+        measured = {name: each for name, each in asdict(metrics).items() if each is not None}
+        write_json(self._folder.result_file, measured)
         self._is_finished = True
 
     def close(self) -> None:
