@@ -13,6 +13,7 @@ from asrflow.corpus import scan, source_cache
 from asrflow.corpus.audio import check, converted
 from asrflow.corpus.audio.facts import FACTS, FactsTable
 from asrflow.corpus.noises import prepare_noises
+from asrflow.corpus.readers import layouts
 from asrflow.io.rows import read_rows
 from tests.support.audio_files import mp3_of_varying_rate
 from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_corpus, write_lines
@@ -21,7 +22,7 @@ from tests.support.corpora import clip_row, merge_in, noise, write_clip, write_c
 @pytest.fixture
 def calls(monkeypatch):
     """The names of the sources that are read and of the audio files that are checked."""
-    seen, check_file, read_rows = [], check.check_file, source_cache.read_rows
+    seen, check_file, read_rows = [], check.check_file, layouts.read_rows
 
     def checking(path, decode):
         seen.append(os.path.basename(path))
@@ -33,7 +34,7 @@ def calls(monkeypatch):
 
     monkeypatch.setattr(scan, "check_file", checking)
     monkeypatch.setattr(converted, "check_file", checking)
-    monkeypatch.setattr(source_cache, "read_rows", reading)
+    monkeypatch.setattr(layouts, "read_rows", reading)
     return seen
 
 

@@ -78,7 +78,7 @@ def test_the_page_compares_with_the_peers_that_ran_and_keeps_an_error_as_text():
     from benchmarks.gpu_check.checks import CHECKS
     from benchmarks.gpu_check.page import page
 
-    stock, lhotse, eager, _ = CHECKS[-4:]
+    stock, lhotse, eager, *_ = CHECKS[-5:]
     others = {"seconds_a_step": 150, "padding": 0, "data_wait": 0, "gpu_mb": 1, "precision": "32"}
     verdicts = [
         Verdict(stock, PASSED, "", others | {"speed": 400}, 30),

@@ -139,7 +139,8 @@ def test_winning_back_a_parents_score_is_no_improvement(old):
     (child / "history.jsonl").write_text(
         '{"step": 1, "val_cer": 3.0}\n{"step": 3, "val_cer": 1.02}\n'
     )
-    record = parent.record | {"metrics": {"steps": 3, "val_cer": 1.02, "val_words": 4000}}
+    metrics = {"steps": 3, "val_wer": 1.0, "val_cer": 1.02, "val_words": 4000}
+    record = parent.record | {"metrics": metrics}
     assert [limit.kind for limit in model_limits(store, Artifact.of_record(child, record))] == [
         "still_improving"
     ]

@@ -21,7 +21,7 @@ from asrflow.io.buckets import ask, is_web
 
 _CONNECTIONS = 32
 _FILES_WORTH_A_LISTING = 20
-_TELLS_A_CHANGE = ("size", "ETag", "etag", "Last-Modified", "mtime")
+_TELLS_A_CHANGE = ("ETag", "etag", "Last-Modified", "mtime")  # the best first
 
 
 class Mirror:
@@ -134,5 +134,5 @@ def _info(store: Any, path: str) -> dict[str, Any]:
 
 def _version(info: Mapping[str, Any]) -> int:
     """As a time in whole seconds, which every file system keeps."""
-    told = repr([info.get(name) for name in _TELLS_A_CHANGE])
+    told = repr([info.get("size"), next(filter(None, map(info.get, _TELLS_A_CHANGE)), None)])
     return xxh3_64_intdigest(told.encode()) % 10**9 * 10**9
