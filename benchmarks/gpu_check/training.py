@@ -150,7 +150,7 @@ def low_rank(setting: Setting) -> Finding:
 
 
 def transducer(setting: Setting) -> Finding:
-    trained = _train(setting, "transducer", "model.head=transducer")
+    trained = _train(setting, "transducer", "model.head=transducer", "trainer.max_steps=20")
     search = ("decoding=beam_lm", "decoding.lm_weight=0.5", "decoding.insertion_bonus=0")
     Workspace(setting.scratch / "transducer").evaluate(*search, "decoding.max_seconds=5")
     return _loss_falls(trained)

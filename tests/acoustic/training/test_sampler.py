@@ -88,3 +88,20 @@ def test_the_largest_batches_cover_the_longest_row_at_the_slowest_speed():
     largest = sampler.largest_batches()
     assert largest[0][1] == pytest.approx(20)
     assert max(rows for rows, _ in largest) == max(map(len, epoch(sampler, 5)))
+
+
+def test_the_dataset_can_be_sent_to_a_forkservers_worker(small):
+    import pickle
+
+    import numpy as np
+
+    from asrflow.acoustic.training.data.loader import StepDataset
+    from asrflow.acoustic.training.data.sampler import Sampler
+    from asrflow.acoustic.training.distributed.rank import Rank
+    from asrflow.acoustic.training.run_folder import RunFolder
+
+    index = np.load(RunFolder(small.run_folder).row_index)
+    sampler = Sampler(index, small.batch.seconds, small.batch.buckets, small.augment.speeds, 0)
+    dataset = StepDataset(small, index, sampler, Rank.from_environment(small), 100)
+    sent = pickle.loads(pickle.dumps(dataset))
+    assert sent[3].micro_batches[0].tokens.equal(dataset[3].micro_batches[0].tokens)

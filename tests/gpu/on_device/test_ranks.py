@@ -22,7 +22,9 @@ def test_two_gpus_stop_together_resume_from_one_view_of_the_disk_and_match_one_g
         ):
             fit(job)
         if operators:
-            assert len(waits_among(operators[2])) == 1
+            # Gloo gives DDP's sums back on the host, where NCCL would leave them on the GPU.
+            waits = waits_among(operators[2])
+            assert len([place for place in waits if "run_backward" not in place]) == 1
 
     def with_no_files_in_sight_of_the_second(rank):
         if rank:

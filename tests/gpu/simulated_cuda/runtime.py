@@ -1,6 +1,7 @@
 """`torch.cuda` and NCCL for the simulated GPUs."""
 
 import os
+import sys
 import threading
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
@@ -28,6 +29,7 @@ def install():
         name, _, overload = factory.partition(".")
         operator = getattr(getattr(torch.ops.aten, name), overload or "default")
         _kernels.impl(operator, partial(_new_tensor, operator), "CUDA")
+    sys.modules["cuda.bindings"] = None  # through which NeMo would ask the driver
     _prepare_thread()
     threading.Thread.run = _prepared(threading.Thread.run)
     # A weight stays the same object when its module is moved, as it does with a real GPU.
@@ -39,6 +41,8 @@ def install():
     torch.serialization.register_package(0, lambda _: None, _loaded_storage)
     vars(torch.cuda).update(_cuda_functions())
     dist.init_process_group = _with_gloo_for_nccl(dist.init_process_group)
+    # DDP times a GPU with CUDA's events, which this build of torch lacks.
+    dist.Logger.set_runtime_stats_and_log = _returning(None)
     for name in ("all_reduce", "broadcast"):
         setattr(dist, name, _as_nccl_would(getattr(dist, name)))
 

@@ -34,7 +34,7 @@ class SentencePieceTokenizer:
     def __init__(self, model: Path) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        serialised = model.read_bytes()
+        self._path, serialised = model, model.read_bytes()
         self.processor = SentencePieceProcessor()
         try:
             self.processor.LoadFromSerializedProto(serialised)
@@ -52,6 +52,10 @@ class SentencePieceTokenizer:
             if entry.type in (entry.UNKNOWN, entry.CONTROL, entry.UNUSED, entry.BYTE)
         )
         """Ids that are no piece of text."""
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """A loader's workers on several GPUs get it pickled, and `proto` cannot be."""
+        return type(self), (self._path,)
 
     def encode(self, text: str) -> list[int]:
         return self.processor.EncodeAsIds(text)

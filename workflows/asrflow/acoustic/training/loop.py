@@ -66,6 +66,7 @@ def train(job: TrainJob, stop: StopRequest) -> None:
                 cleanup.callback(reporter.close)
             with closing(serve(dataset, range(learner.steps_done, job.max_steps), rank)) as batches:
                 _take_steps(learner, state, batches, validator, reporter, stop)
+            learner.end_exchange()
             final, description = choose_final_weights(learner, state, validator)
             if reporter:
                 model.nemo.cpu()

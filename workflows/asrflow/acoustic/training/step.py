@@ -148,11 +148,17 @@ class Learner:
             self.fabric.backward(loss * self.rank.world_size)
         return loss.detach()
 
+    def end_exchange(self) -> None:
+        """DDP holds on to the weights, and to buckets as large as their gradients."""
+        if self.rank.world_size > 1:
+            self.objective = self.objective.module
+            release_memory()
+
     def _exchange_what_trains(self) -> None:
         if self.rank.world_size == 1:
             return
-        self.objective = self.fabric.setup_module(self.objective.module)
-        release_memory()
+        self.end_exchange()
+        self.objective = self.fabric.setup_module(self.objective, move_to_device=False)
         # DDP lays its buckets out anew after one pass. A resumed run must sum in the same order.
         self.add_gradient(made_up_batch(1, 1, self.rank.device), 0, is_last=True)
         self.optimiser.zero_grad()
