@@ -4,6 +4,8 @@ import json
 import logging
 import threading
 from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 
@@ -180,3 +182,13 @@ def test_shards_in_a_bucket_train_the_same_model(server, bucket, tmp_path):
         result_of(job)
     models = (job.run_folder / "model.nemo" for job in (local, remote))
     assert describe_weight_difference(*models) is None
+
+
+def test_a_folder_on_a_web_server_is_copied_whole(tmp_path):
+    write_rows(tmp_path / "site" / "talks", ["größe 1.wav", "2.wav"])
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        merged = merge_of(f"http://127.0.0.1:{web.server_port}/talks/", tmp_path)
+        web.shutdown()
+    assert (len(merged.rows()), merged.rejected) == (2, [])

@@ -1,5 +1,7 @@
 """The ranks' exchange of gradients, on two real ranks."""
 
+import json
+
 import pytest
 
 from asrflow.acoustic.training import fit
@@ -82,3 +84,18 @@ def test_a_rank_that_runs_out_of_memory_in_the_exchange_costs_no_step(job_with, 
     on_two_ranks(work)
     assert "rank 1 ran out of memory in step 3" in capfd.readouterr().err
     assert losses(job) == pytest.approx(alone[1], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_transducer_with_low_rank_weights_trains_on_two_ranks(job_with, model_with, tmp_path):
+    """DDP would fail on any weight that trains and gets no gradient."""
+    from asrflow.acoustic.heads import transducer
+
+    model_with().save(parent := tmp_path / "parent.nemo")
+    head = transducer.sections(job_with().network["encoder"], None)
+    settings = (f"network={json.dumps(head)}", f"init_from={parent}", "has_new_head=true")
+    settings += ("trainer.lora_rank=2", "trainer.precision=bf16", "trainer.interctc_weight=0")
+    settings += ("trainer.recompute_activations=true", "trainer.log_every_n_steps=1")
+    job = job_with(*settings, "trainer.max_steps=6", "trainer.freeze_encoder_steps=2")
+    on_two_ranks(lambda _: fit(job))
+    assert losses(job)[-1] < losses(job)[0]

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import filterfalse, groupby
+from itertools import filterfalse
 from pathlib import Path
 
 from asrflow.base.errors import UserError
@@ -89,10 +89,11 @@ def rows_of(reading: Reading, layout: Layout) -> Iterator[RawRow]:
     if layout.location == top:
         yield from rows
         return
-    used = {os.path.realpath(layout.location)}
-    for folder, of_folder in groupby(rows, lambda row: os.path.dirname(row.audio)):
-        used.add(os.path.realpath(folder))
-        yield from of_folder
+    folders = {str(layout.location)}
+    for row in rows:
+        folders.add(row.audio.rpartition("/")[0] or str(layout.location))
+        yield row
+    used = set(map(os.path.realpath, folders))
     reading.watch(top)
     for other in _entries(reading, top, _LISTING)[1]:
         inside = os.path.join(os.path.realpath(other), "")
