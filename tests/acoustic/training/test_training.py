@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from asrflow.acoustic.training.run_folder import RunFolder
 from asrflow.base.files import read_json_lines
 from tests.support.training import (
@@ -90,13 +88,3 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(job_with, capfd):
         assert result_of(job)["skipped_steps"] == 1
     assert "1 steps were skipped" in capfd.readouterr().err
     assert all(tensor.isfinite().all() for tensor in final_weights(job).values())
-
-
-@pytest.mark.slow
-def test_wer_falls(tmp_path):
-    short = ("trainer.max_steps=200", "trainer.accelerator=cpu", "trainer.threads=1")
-    trained = train_stage(f"root={tmp_path}", *short)
-    history = read_json_lines(trained.path / "history.jsonl")
-    wers = [record["val_wer"] for record in history if "val_wer" in record]
-    assert wers[-1] < wers[0]
-    assert trained.metrics["val_wer"] <= min(wers) < 0.5

@@ -1,4 +1,4 @@
-"""NeMo's batched beam search for transducers, with a subword n-gram, a boosting tree or both."""
+"""NeMo's batched decoders, without CUDA graphs: greedy, or a beam with an n-gram and boosting."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -9,12 +9,67 @@ import torch
 from nemo.collections.asr.parts.submodules import rnnt_malsd_batched_computer as rnnt
 from nemo.collections.asr.parts.submodules import tdt_malsd_batched_computer as tdt
 from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
+from nemo.collections.asr.parts.submodules.transducer_decoding import (
+    GreedyBatchedRNNTLabelLoopingComputer,
+    GreedyBatchedTDTLabelLoopingComputer,
+)
+from nemo.collections.asr.parts.utils.rnnt_utils import batched_hyps_to_hypotheses
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from asrflow.acoustic.decoding.transducer import TransducerSearch
+from asrflow.acoustic.decoding.search import Hypothesis, Search
+from asrflow.acoustic.model.model import AcousticModel
 
 # NeMo multiplies the insertion bonus by the LM's weight too.
 _LEAST_WEIGHT = 1e-6
+_MOST_TOKENS_IN_A_FRAME = 10
+
+
+@dataclass(frozen=True, eq=False)
+class TransducerSearch(Search):
+    """Greedy, whichever decoding the model was saved with."""
+
+    model: AcousticModel
+
+    @torch.inference_mode()
+    def best(self, log_probs: Sequence[Tensor]) -> list[Hypothesis]:
+        device = self.model.device
+        lengths = torch.tensor([*map(len, log_probs)], device=device)
+        found = self._decode(pad_sequence([*log_probs], batch_first=True).to(device), lengths)
+        paths = []
+        for each in found:
+            ids, frames = torch.as_tensor(each.y_sequence), torch.as_tensor(each.timestamp)
+            durations = torch.as_tensor(each.token_duration) if self.durations else ids * 0
+            paths.append(Hypothesis(torch.stack([ids, frames, durations], 1).long()))
+        return paths
+
+    def _decode(self, encoded: Tensor, lengths: Tensor) -> Iterable[Any]:
+        if self.durations:
+            decode = GreedyBatchedTDTLabelLoopingComputer(**self._parts, include_duration=True)
+        else:
+            decode = GreedyBatchedRNNTLabelLoopingComputer(**self._parts)
+        return batched_hyps_to_hypotheses(decode(encoded, lengths)[0])
+
+    @property
+    def durations(self) -> list[int]:
+        return list(self.model.nemo.decoding.durations or ())
+
+    @property
+    def max_symbols(self) -> int:
+        own = self.model.nemo.decoding.cfg.get("greedy", {}).get("max_symbols")
+        return own or _MOST_TOKENS_IN_A_FRAME
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        """The arguments that all of NeMo's decoders take."""
+        nemo = self.model.nemo
+        return {
+            "decoder": nemo.decoder,
+            "joint": nemo.joint,
+            "blank_index": self.model.blank,
+            "max_symbols_per_step": self.max_symbols,
+            "allow_cuda_graphs": False,
+        } | ({"durations": self.durations} if self.durations else {})
 
 
 @dataclass(frozen=True, eq=False)
