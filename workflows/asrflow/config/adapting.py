@@ -41,6 +41,15 @@ def choose_dropout() -> list[Choice]:
     return [Choice(f"model.encoder.{name}", 0.0, reason) for name in _DROPOUTS]
 
 
+def choose_optimiser(start: Start) -> list[Choice]:
+    if not start.learns_to_spell:
+        return []
+    return [
+        Choice("model.optim.name", "muon", "low-rank weights learn a language sooner with it"),
+        Choice("model.optim.weight_decay", 1e-3, "the run is short"),
+    ]
+
+
 def choose_max_steps(
     facts: CorpusFacts, batch_seconds: float, start: Start, effort: float
 ) -> Choice:

@@ -93,6 +93,8 @@ def resolve_training(
             raw["trainer"][name] = plain
     _require_trainable(raw["trainer"], encoder, bool(parent))
     seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))
+    for choice in adapting.choose_optimiser(start) if is_low_rank else []:
+        settle(choice)
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], start))
     settle(recipe.choose_weight_decay(optimiser))
     shape = encoder["d_model"], encoder["n_layers"]

@@ -37,8 +37,12 @@ class NemoFile:
         if file is None:
             raise tarfile.TarError(f"it has no {name}")
         # Seeking in a compressed archive would unpack it from its start each time.
+        return io.BytesIO(file.read()) if self.offset_of(name) is None else file
+
+    def offset_of(self, name: str) -> int | None:
+        """Where its content lies in the archive; None if that is compressed."""
         is_plain = isinstance(self._archive.fileobj, io.BufferedReader)
-        return file if is_plain else io.BytesIO(file.read())
+        return self._members[name].offset_data if is_plain and name in self else None
 
     def read(self, name: str) -> bytes:
         return self.open(name).read()

@@ -19,13 +19,16 @@ from asrflow.slurm.status import JobPoller
 from asrflow.slurm.submit import submit, with_launcher_settings
 from asrflow.store.changes import format_value
 from asrflow.sweep.leaderboard import differing_keys, settings_of
-from asrflow.sweep.trial import Trial, execute_in_child
+from asrflow.sweep.trial import Trial
+from asrflow.sweep.worker import Worker
 
 _IN_PLACE = ("hydra.job.chdir=false", "hydra.output_subdir=null")
 _LONGEST_PAUSE_SECONDS = 30
 
 
-def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str]) -> None:
+def launch_trials(
+    trials: list[Trial], launcher: Launcher, swept: Sequence[str], worker: Worker
+) -> None:
     """Return when each of these trials has a result."""
     if _is_a(launcher, "BasicLauncher"):
         for index, trial in enumerate(trials):
@@ -34,7 +37,7 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
             if waiting := len(trials) - index - 1:
                 words.append(f"({waiting} to follow)")
             note(f"Trial {trial.number}: {' '.join(words)}")
-            execute_in_child(trial)
+            worker.execute(trial)
             trial.artifacts()  # The next trial takes its name, and `gc` may run meanwhile.
     elif _is_a(launcher, "SlurmLauncher"):
         _launch_on_slurm(trials, launcher)
@@ -50,7 +53,8 @@ def launch_trials(trials: list[Trial], launcher: Launcher, swept: Sequence[str])
 
 def hydra_task(_: DictConfig) -> None:
     """What Hydra's other launchers call, wherever they run it. The trial's folder has it all."""
-    execute_in_child(Trial.load(Path(HydraConfig.get().runtime.output_dir)))
+    with Worker() as worker:
+        worker.execute(Trial.load(Path(HydraConfig.get().runtime.output_dir)))
 
 
 def _is_a(launcher: Launcher, kind: str) -> bool:

@@ -37,6 +37,7 @@ from asrflow.sweep.leaderboard import (
     settings_of,
 )
 from asrflow.sweep.trial import Trial
+from asrflow.sweep.worker import Worker
 
 
 def run_sweep(work: Work, config_dir: Path | None = None) -> Leaderboard:
@@ -69,7 +70,8 @@ def _sweep(work: Work, hydra: Hydra, config: DictConfig) -> "_Trials":
         raise UserError("a search needs a dev WER, which this command lacks. Use `asrflow train`.")
     logging.getLogger("optuna").setLevel(logging.WARNING)
     owner.launcher = trials = _Trials(work, hydra, config, owner.launcher)
-    sweeper.sweep(arguments=list(config.hydra.overrides.task))
+    with trials.worker:
+        sweeper.sweep(arguments=list(config.hydra.overrides.task))
     if not trials.all:
         raise UserError("the sweep has no trials. Check its ranges, and hydra.sweeper.n_trials.")
     return trials
@@ -84,6 +86,7 @@ class _Trials:
         self._work, self._hydra, self._config = work, hydra, config
         self._launcher, self._folder = launcher, Path(config.hydra.sweep.dir)
         self.all: list[Trial] = []
+        self.worker = Worker()
         self._parents: dict[str, str] = {}
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
@@ -105,7 +108,7 @@ class _Trials:
                 trial.fail(str(problems[trial.number]))
         if left := [trial for trial in valid if not _settle_from_store(trial)]:
             swept = differing_keys(settings_of(trial.overrides) for trial in self.all)
-            launch_trials(left, self._launcher, swept)
+            launch_trials(left, self._launcher, swept, self.worker)
         return [self._answer(trial) for trial in trials]
 
     def _compose(self, number: int, overrides: list[str]) -> Trial:

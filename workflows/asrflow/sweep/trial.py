@@ -1,9 +1,5 @@
-"""One trial of a sweep: a folder with its frozen config and its result, and its own process."""
+"""One trial of a sweep: a folder with its frozen config and its result."""
 
-import signal
-import subprocess
-import sys
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +7,7 @@ from typing import Any
 import msgspec
 
 from asrflow.base.console import note
-from asrflow.base.errors import AsrflowError
 from asrflow.base.files import read_json, write_json
-from asrflow.base.signals import STOP_SIGNALS, Interrupted, describe_exit, die_with_parent, handling
 from asrflow.config.schema import Config, typed_config
 from asrflow.pipeline.requirements import unmet_requirements
 from asrflow.pipeline.run import Run
@@ -88,49 +82,3 @@ def read_result(folder: Path) -> TrialResult | None:
     """None until the trial has ended."""
     path = folder / RESULT_FILE
     return msgspec.convert(read_json(path), TrialResult) if path.is_file() else None
-
-
-def execute_in_child(trial: Trial) -> None:
-    """In a process of its own, a trial can be killed, or run out of memory, alone.
-
-    A stop signal is passed on, so that it saves, and then ends the sweep.
-    """
-    command = [sys.executable, "-P", "-m", __name__, str(trial.folder)]
-    received = []
-
-    def pass_on(number: int) -> None:
-        received.append(number)
-        child.send_signal(number)
-
-    # In a session of its own, Ctrl-C reaches the child once: through us.
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child,
-        handling(STOP_SIGNALS, pass_on),
-    ):
-        status = child.wait()
-    if received:
-        raise Interrupted("the sweep was stopped. The same command does what is left.", received[0])
-    if trial.result() is None:
-        trial.fail(f"its process {describe_exit(status)}")
-
-
-def _main(trial: Trial) -> int:
-    """A failure is the trial's result; a signal is not."""
-    die_with_parent(sys.stdin.fileno())
-    try:
-        trial.succeed(trial.work.new_run(trial.config).complete(trial.work.targets))
-    except Interrupted as interruption:
-        note(str(interruption))
-        return interruption.exit_status
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except AsrflowError as error:
-        trial.fail(str(error))
-    except Exception as error:
-        note(traceback.format_exc())
-        trial.fail(f"{type(error).__name__}: {error}")
-    return 0
-
-
-if __name__ == "__main__":
-    raise SystemExit(_main(Trial.load(Path(sys.argv[1]))))

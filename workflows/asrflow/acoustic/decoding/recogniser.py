@@ -50,6 +50,8 @@ class Options:
     lookahead_ms: int | None = None
     head: str = "auto"
     """Which of a hybrid's two decodes."""
+    keeps_output: bool = False
+    """Whether rows will be decoded again, so that the model's output is worth its memory."""
 
 
 @dataclass(frozen=True)

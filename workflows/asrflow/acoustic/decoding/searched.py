@@ -23,6 +23,7 @@ from asrflow.io.rows import Audio, Row
 # A search over many rows at once spends less of its time in Python, and can be shared out.
 _SECONDS_HELD = 1800.0
 _SECONDS_WORTH_A_WORKER = 120.0
+_MOST_BYTES_KEPT = 2 << 30
 # Replicas share their searches, which keep state while they run.
 searching = threading.Lock()
 _Read = tuple[Sequence[Row], dict[Hashable, Audio]]
@@ -36,6 +37,7 @@ class SearchedRecogniser(Recogniser):
         super().__init__(options or Options())
         self.model = model
         self._kept: dict[Hashable, Tensor] = {}
+        self._kept_bytes = 0
 
     @abstractmethod
     def _outputs(self, clips: Sequence[Audio]) -> list[Tensor]:
@@ -92,7 +94,14 @@ class SearchedRecogniser(Recogniser):
         mode = self.options.streaming, self.options.lookahead_ms
 
         def key_of(row: Row) -> Hashable:
-            return row.audio_filepath, row.offset, row.duration, row.channel, mode
+            return (
+                row.audio_filepath,
+                row.fields.get("audio_id"),
+                row.offset,
+                row.duration,
+                row.channel,
+                mode,
+            )
 
         def read(batch: Sequence[Row]) -> _Read:
             new = (row for row in batch if key_of(row) not in self._kept)
@@ -102,7 +111,8 @@ class SearchedRecogniser(Recogniser):
             batch, new = task
             computed = replica._outputs([*new.values()]) if new else []
             known: dict[Hashable, Tensor] = dict(zip(new, computed, strict=True))
-            if keep:
+            if keep or (self.options.keeps_output and self._kept_bytes < _MOST_BYTES_KEPT):
+                self._kept_bytes += sum(each.nbytes for each in computed)
                 self._kept.update(known)
             # Half of the progress is the model's, and half the searches'.
             on_progress(seconds_of(batch) / 2)

@@ -10,9 +10,9 @@ from torch import Tensor
 from asrflow.acoustic.decoding.recogniser import Options, Transcript
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, Searches
 from asrflow.acoustic.decoding.searched import SearchedRecogniser
-from asrflow.acoustic.decoding.transducer_searches import TransducerBeamSearch, TransducerSearch
+from asrflow.acoustic.decoding.transducer_greedy import TransducerSearch
 from asrflow.acoustic.long_audio.words import Token, words_of_tokens
-from asrflow.acoustic.model.model import AcousticModel
+from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.io.rows import SAMPLE_RATE, Audio
 from asrflow.text.boost import Phrase
 from asrflow.text.subtitles import within
@@ -24,15 +24,15 @@ _CLOSING_MARKS = {*".,;:?!…。、，？！", "..."}
 class TransducerRecogniser(SearchedRecogniser):
     """It changes nothing of the model, which may be one that is training."""
 
-    model: AcousticModel
-
-    def __init__(self, model: AcousticModel, options: Options | None = None) -> None:
+    def __init__(self, model: CtcModel, options: Options | None = None) -> None:
         super().__init__(model, options)
         self._greedy = TransducerSearch(model)
 
     def searches(self, arpa: Path | None, phrases: Sequence[Phrase]) -> Searches:
         from asrflow.acoustic.decoding.beam import BeamSearches
+        from asrflow.acoustic.decoding.transducer_beam import TransducerBeamSearch
 
+        _ = self.model.nemo  # once, and not in each worker that is forked
         return BeamSearches(self.model, arpa, phrases, partial(TransducerBeamSearch, self.model))
 
     def _outputs(self, clips: Sequence[Audio]) -> list[Tensor]:
@@ -59,10 +59,11 @@ class TransducerRecogniser(SearchedRecogniser):
     @torch.no_grad()
     def _probabilities(self, frames: Tensor, ids: Tensor) -> Tensor:
         """The model's own, whatever the search, of each token at the frame that it came from."""
-        model, joint = self.model, self.model.nemo.joint
+        model, (decoder, joint, *_) = self.model, self.model.transducer
         ids, frames = ids.to(model.device), frames.to(model.device)
-        predicted = model.nemo.decoder.predict(ids[None], add_sos=True)[0][0, :-1]
-        scores = joint.joint(frames[:, None], predicted[:, None])[:, 0, 0, : model.blank + 1]
+        predicted = decoder.predict(ids[None], None, add_sos=True)[0][0, :-1, None]
+        projected = joint.project_encoder(frames[:, None]), joint.project_prednet(predicted)
+        scores = joint.joint_after_projection(*projected)[:, 0, 0, : model.blank + 1]
         return scores.float().softmax(-1).gather(1, ids[:, None])[:, 0].cpu()
 
 

@@ -2,10 +2,14 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser
 from asrflow.acoustic.families import Family
 from asrflow.acoustic.model.info import ModelInfo
+
+if TYPE_CHECKING:
+    from asrflow.acoustic.model.ctc import CtcModel
 
 
 def _info(path: Path) -> ModelInfo:
@@ -26,18 +30,27 @@ def _is_transducer(path: Path) -> bool:
     return path.is_file() and (_info(path).decoder == "transducer" or _info(path).is_hybrid)
 
 
-def _load_ctc(path: Path, device: str, options: Options) -> Recogniser:
-    from asrflow.acoustic.decoding.ctc import CtcRecogniser
+def load_model(path: Path, device: str) -> "CtcModel":
+    from asrflow.acoustic.lean.model import LeanModel
+    from asrflow.acoustic.model.ctc import find_device
+
+    if find_device(device).type == "cpu" and (lean := LeanModel.open(path, _info(path))):
+        return lean
     from asrflow.acoustic.model.model import AcousticModel
 
-    return CtcRecogniser(AcousticModel.restore(path, device, True), options)
+    return AcousticModel.restore(path, device, fast=True)
+
+
+def _load_ctc(path: Path, device: str, options: Options) -> Recogniser:
+    from asrflow.acoustic.decoding.ctc import CtcRecogniser
+
+    return CtcRecogniser(load_model(path, device), options)
 
 
 def _load_transducer(path: Path, device: str, options: Options) -> Recogniser:
     from asrflow.acoustic.decoding.transducer import TransducerRecogniser
-    from asrflow.acoustic.model.model import AcousticModel
 
-    return TransducerRecogniser(AcousticModel.restore(path, device, True), options)
+    return TransducerRecogniser(load_model(path, device), options)
 
 
 FAMILIES = (

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from asrflow.acoustic.model.transfer import ParentWeights
 
 TAKES_INTERCTC = False
-_MOST_TOKENS_A_FRAME = 10  # in NeMo's greedy decoding
+MOST_TOKENS_A_FRAME = 10  # in NeMo's greedy decoding
 _EMBEDDING = "decoder.prediction.embed.weight"
 
 
 def frames_needed(ids: Sequence[int]) -> int:
-    return max(1, math.ceil(len(ids) / _MOST_TOKENS_A_FRAME))
+    return max(1, math.ceil(len(ids) / MOST_TOKENS_A_FRAME))
 
 
 def is_in(parent: ModelInfo) -> bool:
@@ -43,7 +43,7 @@ def is_in(parent: ModelInfo) -> bool:
 def sections(encoder: Mapping[str, Any], parent: ModelInfo | None) -> dict[str, Any]:
     width = encoder["feat_out"] if encoder.get("feat_out", -1) > 0 else encoder["d_model"]
     own = parent.transducer if parent and is_in(parent) else _new_tdt(min(2 * width, 640))
-    most = own.get("decoding", {}).get("greedy", {}).get("max_symbols") or _MOST_TOKENS_A_FRAME
+    most = own.get("decoding", {}).get("greedy", {}).get("max_symbols") or MOST_TOKENS_A_FRAME
     decoding = {"strategy": "greedy_batch", "greedy": {"max_symbols": most}}
     defaults = {
         "enc_hidden": width,

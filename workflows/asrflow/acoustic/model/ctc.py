@@ -1,13 +1,15 @@
-"""What decoding and alignment need of a CTC model, whichever library it comes from."""
+"""What decoding and alignment need of a model, whichever library it comes from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from asrflow.acoustic.heads.transducer import MOST_TOKENS_A_FRAME
 from asrflow.base.errors import UserError
 from asrflow.io.lookaheads import Lookahead, choose_lookahead
 from asrflow.io.rows import SAMPLE_RATE, Audio
@@ -16,7 +18,26 @@ from asrflow.io.rows import SAMPLE_RATE, Audio
 _FEWEST_SAMPLES = 640
 
 
+class Transducer(NamedTuple):
+    decoder: Any
+    joint: Any
+    """Both are NeMo's, or have their methods."""
+    durations: list[int]
+    """Empty for an RNNT."""
+    max_symbols: int
+    """In one frame."""
+
+    @classmethod
+    def of(cls, decoder: Any, joint: Any, decoding: Mapping[str, Any]) -> Self:
+        """`decoding` is that section of NeMo's config."""
+        most = decoding.get("greedy", {}).get("max_symbols") or MOST_TOKENS_A_FRAME
+        return cls(decoder, joint, list(decoding.get("durations") or ()), most)
+
+
 class CtcModel(ABC):
+    nemo: Any
+    transducer: Transducer
+    """Only a NeMo model has these, and `encoded`."""
     blank: int
     """The last id."""
     is_large = False
@@ -35,6 +56,10 @@ class CtcModel(ABC):
     @abstractmethod
     def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:
         """For each 16 kHz clip, [frames, pieces and blank], on the CPU and without padding."""
+
+    def encoded(self, clips: Sequence[Audio]) -> list[Tensor]:
+        """Likewise, the encoder's [frames, width]."""
+        raise NotImplementedError
 
     @abstractmethod
     def text(self, ids: Sequence[int]) -> str: ...

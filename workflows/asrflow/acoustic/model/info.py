@@ -35,6 +35,7 @@ class ModelInfo:
     """What SpecAugment filled its masks with."""
     transducer: dict[str, Any] = field(default_factory=dict)
     """The sections of its transducer, if it has one, without what follows from the pieces."""
+    model_class: str = ""
 
     @classmethod
     def of_file(cls, nemo_path: Path) -> Self:
@@ -68,7 +69,8 @@ class ModelInfo:
         head = _ctc_head(bare) if decoder == "ctc" else None
         if not decoder or not {"decoder", "joint"} <= transducer.keys():
             transducer = {}
-        return cls(network, head, pieces, tokenizer_type, decoder, mask_value, transducer)
+        kind = _class_name(bare.get("target"))
+        return cls(network, head, pieces, tokenizer_type, decoder, mask_value, transducer, kind)
 
     @property
     def is_hybrid(self) -> bool:

@@ -1,13 +1,10 @@
 """Restoring a `.nemo` file with one copy of its weights in memory, and none on disk."""
 
-import pickle
 import tarfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from nemo.collections.asr.models import ASRModel
 from nemo.core.connectors.save_restore_connector import SaveRestoreConnector
 from torch import Tensor, nn
@@ -16,7 +13,7 @@ from yaml import YAMLError
 
 from asrflow.acoustic.model.ctc import find_device
 from asrflow.acoustic.model.precision import has_bf16, is_large, make_products_bf16
-from asrflow.acoustic.model.weights import weights_in
+from asrflow.acoustic.model.weights import stored_weights, weights_in
 from asrflow.acoustic.model.wordpiece import offline_wordpiece
 from asrflow.base.errors import first_line
 from asrflow.io.nemo_file import WEIGHTS_FILE, unreadable
@@ -25,10 +22,13 @@ _DAMAGE = (OSError, EOFError, tarfile.TarError, YAMLError, KeyError, ValueError,
 _RANDOM_FILLS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
 
 
-def restore_nemo(nemo_path: Path, device: str, fast: bool) -> ASRModel:
-    """If `fast`, a large encoder may multiply in bf16, and can then be neither saved nor traced."""
+def restore_nemo(nemo_path: Path, device: str, fast: bool, without: str | None = None) -> ASRModel:
+    """If `fast`, a large encoder may multiply in bf16, and can then be neither saved nor traced.
+
+    Weights whose names start with `without` stay unfilled.
+    """
     place = find_device(device)
-    connector = _Connector(nemo_path, fast and has_bf16(place))
+    connector = _Connector(nemo_path, fast and has_bf16(place), without)
     try:
         with offline_wordpiece(), _Unfilled():
             nemo = ASRModel.restore_from(
@@ -53,9 +53,9 @@ class _Unfilled(TorchFunctionMode):
 class _Connector(SaveRestoreConnector):
     """NeMo's own unpacks the weights to a temporary folder, and loads them beside the model's."""
 
-    def __init__(self, nemo_path: Path, in_bf16: bool) -> None:
+    def __init__(self, nemo_path: Path, in_bf16: bool, without: str | None) -> None:
         super().__init__()
-        self._path, self._in_bf16 = nemo_path, in_bf16
+        self._path, self._in_bf16, self._without = nemo_path, in_bf16, without
 
     def _filtered_tar_info(self, *arguments: Any, **options: Any) -> list[tarfile.TarInfo]:
         members = super()._filtered_tar_info(*arguments, **options)
@@ -67,28 +67,15 @@ class _Connector(SaveRestoreConnector):
     def load_instance_with_state_dict(self, instance: ASRModel, _: Any, strict: bool) -> None:
         if self._in_bf16 and is_large(instance.encoder):
             make_products_bf16(instance.encoder.layers)
-        if not _read_into(instance.state_dict(), self._path):
+        if not self._read_into(instance.state_dict()):
             instance.load_state_dict(weights_in(self._path), strict)
         instance._set_model_restore_state(is_being_restored=False)
 
-
-def _read_into(weights: Mapping[str, Tensor], nemo_path: Path) -> bool:
-    """One tensor at a time. False for an archive that is compressed or does not fit `weights`.
-
-    A mapped file would do too, until someone copied another model over it.
-    """
-    # Older releases of torch do not say where a tensor lies.
-    unusual = AttributeError, StopIteration, tarfile.ReadError, pickle.UnpicklingError
-    with suppress(*unusual), tarfile.open(nemo_path, "r:") as archive:
-        file: Any = archive.extractfile(next(m for m in archive if m.name.endswith(WEIGHTS_FILE)))
-        stored = torch.load(file, map_location="meta", weights_only=True)
-        if {n: w.shape for n, w in stored.items()} != {n: w.shape for n, w in weights.items()}:
-            return False
-        for name, meta in stored.items():
-            content = torch.empty(meta.untyped_storage().nbytes(), dtype=torch.uint8)
-            file.seek(meta.untyped_storage()._checkpoint_offset)
-            file.readinto(content.numpy())
-            layout = meta.shape, meta.stride(), meta.storage_offset()
-            weights[name].copy_(content.view(meta.dtype).as_strided(*layout))
-        return True
-    return False
+    def _read_into(self, weights: dict[str, Tensor]) -> bool:
+        """False if the file does not fit `weights`."""
+        for name, stored in stored_weights(self._path):
+            if name not in weights or (own := weights.pop(name)).shape != stored.shape:
+                return False
+            if not (self._without and name.startswith(self._without)):
+                own.copy_(stored)
+        return not weights

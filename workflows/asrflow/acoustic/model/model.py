@@ -16,7 +16,7 @@ from nemo.collections.asr.models import (
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from asrflow.acoustic.model.ctc import CtcModel, long_enough
+from asrflow.acoustic.model.ctc import CtcModel, Transducer, long_enough
 from asrflow.acoustic.model.info import ModelInfo
 from asrflow.acoustic.model.loading import restore_nemo
 from asrflow.acoustic.model.precision import is_large
@@ -39,6 +39,8 @@ class AcousticModel(CtcModel):
         self._tokenizer = getattr(nemo, "tokenizer", None)
         self.is_wordpiece = getattr(nemo, "tokenizer_type", None) == "wpe"
         self._is_aggregate = getattr(nemo, "tokenizer_type", None) == "agg"
+        if hasattr(nemo, "joint"):
+            self.transducer = Transducer.of(nemo.decoder, nemo.joint, nemo.decoding.cfg)
         self.is_large = is_large(self.encoder)
         if any(weight.dtype == torch.bfloat16 for weight in self.encoder.parameters()):
             self.precision = "bfloat16"
@@ -100,7 +102,6 @@ class AcousticModel(CtcModel):
 
     @torch.no_grad()
     def encoded(self, clips: Sequence[Audio]) -> list[Tensor]:
-        """For each clip, [frames, width], on the CPU and without padding."""
         return self._frames(clips, lambda encoded: encoded.mT)
 
     def _frames(self, clips: Sequence[Audio], head: Callable[[Tensor], Tensor]) -> list[Tensor]:

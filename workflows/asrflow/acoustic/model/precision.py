@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 # That of Conformer-Large.
-_LARGE_WIDTH = 512
+LARGE_WIDTH = 512
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -18,7 +18,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def is_large(encoder: nn.Module) -> bool:
-    return getattr(encoder, "d_model", 0) >= _LARGE_WIDTH
+    return getattr(encoder, "d_model", 0) >= LARGE_WIDTH
 
 
 def make_products_bf16(layers: nn.Module) -> None:

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,33 @@ def weights_in(nemo_path: Path) -> dict[str, Any]:
             return torch.load(content, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
             raise unreadable(nemo_path, f"its {WEIGHTS_FILE} is not plain weights") from error
+
+
+def stored_weights(nemo_path: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """One at a time in memory: each is overwritten by the next, so copy it.
+
+    A mapped file would do too, until someone copied another model over it.
+    """
+    with open_nemo(nemo_path) as archive:
+        start, places = archive.offset_of(WEIGHTS_FILE), {}
+        # Older releases of torch do not say where a tensor lies.
+        with suppress(AttributeError, pickle.UnpicklingError, EOFError, RuntimeError):
+            if start is not None:
+                stored = torch.load(archive.open(WEIGHTS_FILE), "meta", weights_only=True)
+                places = {
+                    n: start + w.untyped_storage()._checkpoint_offset for n, w in stored.items()
+                }
+    if not places:
+        yield from weights_in(nemo_path).items()
+        return
+    sizes = {name: meta.untyped_storage().nbytes() for name, meta in stored.items()}
+    space = torch.empty(max(sizes.values()), dtype=torch.uint8)
+    with nemo_path.open("rb") as file:
+        for name, meta in stored.items():
+            file.seek(places[name])
+            file.readinto((content := space[: sizes[name]]).numpy())
+            layout = meta.shape, meta.stride(), meta.storage_offset()
+            yield name, content.view(meta.dtype).as_strided(*layout)
 
 
 def one_side_of(hybrid: Path, head: str) -> bytes:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.decoding.transducer import TransducerSearch
+from asrflow.acoustic.decoding.transducer_greedy import TransducerSearch
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.client import transducer_ids
 from asrflow.acoustic.onnx.graph import (
@@ -35,7 +35,7 @@ class TransducerGraphs(Graphs):
 
     @classmethod
     def write(cls, model: AcousticModel, folder: Path, opset: int) -> None:
-        nemo, search = model.nemo, TransducerSearch(model)
+        nemo, search = model.nemo, model.transducer
         kind = "tdt" if search.durations else "rnnt"
         layers, width = nemo.decoder.pred_rnn_layers, nemo.decoder.pred_hidden
         # sherpa-onnx knows a TDT by that word in its `url`.
@@ -81,7 +81,7 @@ class TransducerGraphs(Graphs):
         )
 
     def text(self, output: Tensor) -> str:
-        limits = self.model.blank, self._search.max_symbols
+        limits = self.model.blank, self.model.transducer.max_symbols
         return self.model.text(transducer_ids(self._step, output.numpy(), *limits))
 
 

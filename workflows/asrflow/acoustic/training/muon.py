@@ -5,7 +5,7 @@ in bfloat16, a matrix at a time: on most CPUs that would cost more than the rest
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,16 +17,24 @@ COEFFICIENTS = (3.4445, -4.775, 2.0315)
 ROUNDS = 3
 # The root mean square of a fully orthogonal step, over the learning rate. AdamW's is about 0.2.
 STEP_SIZE = 0.4
+# The root mean square of a matrix for which those steps are meant. Parakeet's is ten times this.
+_USUAL_SIZE = 1 / 30
 
 
-def hidden_matrices(encoder: nn.Module) -> list[torch.Tensor]:
-    """Linear layers and pointwise convolutions. Positions are too few to fill a matrix's rank."""
-    return [
-        layer.weight
-        for name, layer in encoder.named_modules()
-        if (isinstance(layer, nn.Linear) and not name.endswith("linear_pos"))
-        or (isinstance(layer, nn.Conv1d) and layer.kernel_size == (1,))
-    ]
+def hidden_matrices(encoder: nn.Module) -> Iterator[tuple[torch.Tensor, float]]:
+    """Those of linear layers and pointwise convolutions, each with a factor for its steps.
+
+    Positions are too few to fill a matrix's rank.
+    """
+    for name, layer in encoder.named_modules():
+        if hasattr(layer, "lora_up"):
+            # Rounded, since a frozen matrix may be held so already.
+            size = float(layer.weight.detach().bfloat16().float().square().mean().sqrt())
+            yield from ((layer.lora_down, 1.0), (layer.lora_up, size / _USUAL_SIZE))
+        elif (isinstance(layer, nn.Linear) and not name.endswith("linear_pos")) or (
+            isinstance(layer, nn.Conv1d) and layer.kernel_size == (1,)
+        ):
+            yield layer.weight, 1.0
 
 
 class Muon(torch.optim.AdamW):
@@ -38,7 +46,8 @@ class Muon(torch.optim.AdamW):
         """`dtype` is that in which the steps are orthogonalised."""
         self._dtype = dtype
         self._by_shape: dict[torch.Size, list[torch.Tensor]] = defaultdict(list)
-        for matrix in hidden_matrices(encoder):
+        self._factors = dict(hidden_matrices(encoder))
+        for matrix in self._factors:
             self._by_shape[_wide(matrix).shape].append(matrix)
         weights = list(model.parameters())
         groups = [
@@ -72,7 +81,7 @@ class Muon(torch.optim.AdamW):
         size = lr * STEP_SIZE * steps.shape[2] ** 0.5
         torch._foreach_mul_(matrices, 1 - lr * decay)
         for matrix, step in zip(matrices, steps.float(), strict=True):
-            _wide(matrix).sub_(step, alpha=size)
+            _wide(matrix).sub_(step, alpha=size * self._factors[matrix])
 
 
 def _wide(weight: torch.Tensor) -> torch.Tensor:

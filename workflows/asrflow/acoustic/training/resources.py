@@ -42,7 +42,7 @@ class _Sizes(NamedTuple):
             trained = 4 * (4 * expansion + 12) * width * trainer.lora_rank
         is_frozen = trainer.freeze_encoder_steps >= job.max_steps
         trained *= 0 if is_frozen else encoder["n_layers"] - trainer.freeze_layers
-        moments = 1 if job.optim.name == "muon" and not trainer.lora_rank else 2
+        moments = 1 if job.optim.name == "muon" else 2
         return cls(a_layer * encoder["n_layers"], trained, moments * trained)
 
 

@@ -1,5 +1,10 @@
 """A run's model as a `Recogniser`, on the devices and under the settings that its config gives."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+
 from asrflow.acoustic.decoding.recogniser import Options, Recogniser
 from asrflow.acoustic.diagnostics import count_gpus
 from asrflow.acoustic.families import Family, family_of, open_recogniser
@@ -10,6 +15,18 @@ from asrflow.base.parallel import usable_cores
 from asrflow.config.schema import Config
 from asrflow.export.heads import CTC
 from asrflow.pipeline.refs import TrainedModel
+
+_kept: ContextVar[dict[object, Recogniser] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def keeping_the_model() -> Iterator[None]:
+    """Within, the model that was last opened is opened again at no cost, and knows its output."""
+    earlier = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(earlier)
 
 
 def model_family(model: TrainedModel, config: Config) -> Family:
@@ -43,7 +60,13 @@ def open_model(model: TrainedModel, config: Config, tasks: int = 1) -> Recognise
         settings.lookahead_ms,
         settings.head,
     )
-    return open_recogniser(model.path, devices, options)
+    if (kept := _kept.get()) is None:
+        return open_recogniser(model.path, devices, options)
+    if (key := (model.digest, *devices, repr(options))) not in kept:
+        kept.clear()
+        kept[key] = open_recogniser(model.path, devices, replace(options, keeps_output=True))
+    kept[key].set_mode(options.streaming, options.lookahead_ms)
+    return kept[key]
 
 
 def devices_of(config: Config) -> list[str]:

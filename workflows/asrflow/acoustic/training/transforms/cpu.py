@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import torch
-from nemo.collections.asr.parts.preprocessing.features import CONSTANT as LEAST_DEVIATION
+from nemo.collections.asr.modules import ConformerEncoder
 from nemo.collections.asr.parts.preprocessing.features import FilterbankFeatures
 from nemo.collections.asr.parts.submodules.conformer_modules import ConformerConvolution
 from nemo.collections.asr.parts.submodules.subsampling import MaskedConvSequential
 from torch import nn
-from torch.nn import functional
 
-from asrflow.acoustic.training.transforms.attention import local_attention, local_attention_layers
-from asrflow.acoustic.training.transforms.convolutions import (
+from asrflow.acoustic.layers.attention import local_attention
+from asrflow.acoustic.layers.convolutions import (
     convolution,
     has_plain_convolution,
     has_plain_subsampling,
     subsampling,
 )
+from asrflow.acoustic.layers.features import LogMel
 from asrflow.acoustic.training.transforms.forwards import Forward, replaced_in_training
 from asrflow.base.memory import keep_freed_memory
 
@@ -28,8 +29,8 @@ _SMALLEST_POOL = 1 << 20
 @contextmanager
 def faster_on_cpu(model: nn.Module) -> Iterator[None]:
     forwards = {layer: faster for layer in model.modules() if (faster := _faster_forward(layer))}
-    for layer, reach in local_attention_layers(model):
-        forwards[layer] = partial(local_attention, reach)
+    for layer, reach in _local_attention_layers(model):
+        forwards[layer] = partial(_local_attention, reach)
     keep_freed_memory(1 << 30)
     try:
         with replaced_in_training(forwards):
@@ -54,6 +55,24 @@ def _faster_forward(layer: nn.Module) -> Forward | None:
     return None
 
 
+def _local_attention_layers(model: nn.Module) -> Iterator[tuple[nn.Module, tuple[int, int]]]:
+    """Each with the frames that it reaches to the left and to the right."""
+    for encoder in model.modules():
+        if (
+            type(encoder) is ConformerEncoder
+            and (encoder.self_attention_model, encoder.att_context_style) == ("rel_pos", "regular")
+            and len(encoder.att_context_size_all) == 1
+            and min(encoder.att_context_size) >= 0
+        ):
+            left, right = encoder.att_context_size
+            yield from ((layer.self_attn, (left, right)) for layer in encoder.layers)
+
+
+def _local_attention(reach: tuple[int, int], layer: Any, **inputs: torch.Tensor) -> torch.Tensor:
+    is_padding = inputs["mask"].diagonal(dim1=1, dim2=2)
+    return local_attention(layer, inputs["query"], is_padding, inputs["pos_emb"][0], reach)
+
+
 def _dropout(layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
     return x * _slice_of(_masks(layer.p, _pool_size(x), x.dtype), x) if layer.p else x
 
@@ -74,28 +93,11 @@ def _has_plain_features(layer: nn.Module) -> bool:
 def _log_mel_features(
     layer: nn.Module, audio: torch.Tensor, samples: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """NeMo's, in fewer passes over memory."""
     if layer.dither:
         audio = torch.add(audio, _slice_of(_noise(_pool_size(audio)), audio), alpha=layer.dither)
-    margin = layer.n_fft // 2
-    signal = functional.pad(audio, (margin, margin))
-    signal[:, margin + 1 : -margin].sub_(audio[:, :-1], alpha=layer.preemph)
-    for row, length in enumerate(samples.tolist()):
-        signal[row, margin + length :] = 0
-    spare = layer.n_fft - layer.win_length
-    window = functional.pad(layer.window.float(), (spare // 2, spare - spare // 2))
-    with torch.autocast("cpu", enabled=False):
-        spectrum = torch.fft.rfft(signal.unfold(1, layer.n_fft, layer.hop_length) * window)
-        power = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
-        mels = power @ layer.fb[0].T
-    logs = mels.add_(layer.log_zero_guard_value_fn(mels)).log_()
-    frames = layer.get_seq_len(samples)
-    for row, length in zip(logs, frames.tolist(), strict=True):
-        if layer.normalize == "per_feature":
-            valid = row[:length]
-            valid -= valid.mean(0)
-            valid /= (valid.square().sum(0) / max(1, length - 1)).sqrt_() + LEAST_DEVIATION
-        row[length:] = 0
+    floor, normalises = layer.log_zero_guard_value_fn(audio), layer.normalize == "per_feature"
+    settings = layer.n_fft, layer.hop_length, layer.preemph, floor, normalises
+    logs, frames = LogMel(layer.window, layer.fb[0], *settings)(audio, samples)
     return logs.mT, frames
 
 

@@ -72,21 +72,22 @@ def convolution(
 ) -> torch.Tensor:
     """NeMo transposes here, and takes slow one-dimensional kernels."""
     first, depthwise, last = block.pointwise_conv1, block.depthwise_conv, block.pointwise_conv2
-    rows, frames, _ = x.shape
-    reach = depthwise._left_padding
     x = functional.glu(functional.linear(x, first.weight.squeeze(2), first.bias))
     if pad_mask is not None:
         x = x * ~pad_mask[:, :, None]
-    x = functional.conv2d(
-        _end_to_end(x, frames + reach, _LENGTH_STEP)[None, :, None].permute(0, 3, 1, 2),
-        depthwise.weight.unsqueeze(3),
-        depthwise.bias,
-        padding=(reach, 0),
-        groups=depthwise.groups,
-    )
-    x = _in_rows(x.permute(0, 2, 3, 1).squeeze((0, 2)), rows, frames + reach, frames)
+    x = depthwise_convolution(x, depthwise.weight, depthwise.bias, depthwise._left_padding)
     x = block.activation(block.batch_norm(x.flatten(0, 1))).view(x.shape)
     return functional.linear(x, last.weight.squeeze(2), last.bias)
+
+
+def depthwise_convolution(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, reach: int
+) -> torch.Tensor:
+    """Over [rows, frames, width], from `reach` frames to the left."""
+    rows, frames, width = x.shape
+    x = _end_to_end(x, frames + reach, _LENGTH_STEP)[None, :, None].permute(0, 3, 1, 2)
+    x = functional.conv2d(x, weight.unsqueeze(3), bias, padding=(reach, 0), groups=width)
+    return _in_rows(x.permute(0, 2, 3, 1).squeeze((0, 2)), rows, frames + reach, frames)
 
 
 def _end_to_end(x: torch.Tensor, slot: int, step: int) -> torch.Tensor:
