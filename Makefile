@@ -57,11 +57,11 @@ report: install ## write an HTML report of the latest model
 	@$(ASRFLOW) report $(ARGS)
 
 BENCH ?= training corpus tokenizer lm
-bench: install ## time asrflow beside its peers; training and convergence take TRAIN and ARGS, recipe ARGS
+bench: install ## time asrflow beside its peers; training and convergence take TRAIN and ARGS, recipe and commands ARGS
 	@status=0; for name in $(BENCH); do \
 		case $$name in \
 			training|convergence) set -- $(CORPUS) $(ARGS) ;; \
-			recipe) set -- $(ARGS) ;; \
+			recipe|commands) set -- $(ARGS) ;; \
 			*) set -- ;; \
 		esac; \
 		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name "$$@" || status=1; \

@@ -25,26 +25,30 @@ Clips = Sequence[NDArray[np.float32]]
 _FRAME_OFFSET = SAMPLE_RATE // 200
 
 
-def onnx_asr_texts(folder: Path, clips: Clips) -> list[str]:
+def onnx_asr_texts(folder: Path, clips: Clips, threads: int = 1) -> list[str]:
     import onnx_asr
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
     kind = read_json(folder / "config.json")["model_type"]
     model = onnx_asr.load_model(kind, folder, sess_options=options)
     return [model.recognize(clip) for clip in clips]
 
 
-def sherpa_texts(folder: Path, clips: Clips) -> list[str]:
+def sherpa_folder(export: Path) -> Path:
+    return own if (own := export / "sherpa-onnx").is_dir() else export / "onnx"
+
+
+def sherpa_texts(folder: Path, clips: Clips, threads: int = 1) -> list[str]:
     import sherpa_onnx
 
     offline, tokens = sherpa_onnx.OfflineRecognizer, str(folder / "tokens.txt")
     if (folder / "model.onnx").exists():
-        recognizer = offline.from_nemo_ctc(str(folder / "model.onnx"), tokens)
+        recognizer = offline.from_nemo_ctc(str(folder / "model.onnx"), tokens, threads)
     else:
         graphs = (str(folder / f"{part}.onnx") for part in ("encoder", "decoder", "joiner"))
-        recognizer = offline.from_transducer(*graphs, tokens, model_type="nemo_transducer")
+        recognizer = offline.from_transducer(*graphs, tokens, threads, model_type="nemo_transducer")
     texts = []
     for clip in clips:
         stream = recognizer.create_stream()
@@ -80,8 +84,7 @@ def transcripts(export: Artifact, split: str) -> dict[str, list[str]]:
     rows = [Row.from_record(record, evaluation.path) for record in records]
     clips = [row.load_audio() for row in rows]
     delayed = [np.pad(clip, (_FRAME_OFFSET, 0)) for clip in clips]
-    own = export.path / "sherpa-onnx"
-    clients = {"sherpa-onnx": (sherpa_texts, own if own.is_dir() else export.path / "onnx")}
+    clients = {"sherpa-onnx": (sherpa_texts, sherpa_folder(export.path))}
     found = {}
     if (export.path / "onnx-streaming").is_dir():
         clients["sherpa-onnx, online"] = (sherpa_streaming_texts, export.path / "onnx-streaming")

@@ -41,7 +41,8 @@ def test_a_large_model_multiplies_in_bf16_and_its_scores_say_so(monkeypatch, cli
     from asrflow.acoustic.model.model import AcousticModel
 
     monkeypatch.setattr("asrflow.acoustic.model.precision._LARGE_WIDTH", 96)
-    monkeypatch.setattr("asrflow.acoustic.model.loading.has_bf16", lambda _: True)
+    for module in ("model.loading", "lean.model"):
+        monkeypatch.setattr(f"asrflow.acoustic.{module}.has_bf16", lambda _: True)
     exact, fast = (AcousticModel.restore(MODEL, "cpu", fast) for fast in (False, True))
     assert (exact.precision, fast.precision) == ("float32", "bfloat16")
     clips = [demo_rows(1)[0].load_audio()]

@@ -94,7 +94,7 @@ def test_the_devices_that_a_config_gives(monkeypatch, gpus, overrides, devices):
     [("evaluate", "dev.jsonl"), ("audit", "manifest.json")],
 )
 def test_shares_add_up_to_what_one_process_makes(cli, tmp_path, command, results):
-    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.lean.model import LeanModel
 
     rows = write_manifest(tmp_path / "rows.json", demo_rows(24))
     words = [f"corpus.dev={rows}" if command == "evaluate" else str(rows), "slurm.array=2"]
@@ -109,7 +109,7 @@ def test_shares_add_up_to_what_one_process_makes(cli, tmp_path, command, results
         with pytest.raises(ShareDone):
             job.build(tmp_path)
     assert all(done == pytest.approx(seconds) and done > 20 for done, seconds in reports)
-    with patch.object(AcousticModel, "log_probs", side_effect=AssertionError):
+    with patch.object(LeanModel, "log_probs", side_effect=AssertionError):
         joined = cli(command, "--json", "--from", MODEL, *words, f"root={tmp_path}").json[command]
     assert (joined["key"], joined["metrics"]) == (alone["key"], alone["metrics"])
     texts = (Path(each["path"], results).read_text() for each in (alone, joined))

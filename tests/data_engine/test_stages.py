@@ -121,7 +121,7 @@ def test_label_keeps_speech_and_does_no_file_twice(trained_copy, tmp_path, monke
     workspace.label(raw)
     assert "5 of 6 recordings are done already" in capfd.readouterr().err
 
-    monkeypatch.delattr("asrflow.acoustic.model.model.AcousticModel.restore")
+    monkeypatch.delattr("asrflow.acoustic.families.nemo.load_model")
     assert read(workspace.label(raw, "label.min_score=1")["label"])[0] == []
 
 

@@ -68,12 +68,12 @@ def evaluate_and_validate(cli, trained, root, dev):
 def test_a_long_row_is_decoded_in_chunks_and_a_blip_ends_nothing(
     cli, trained, trained_copy, tmp_path, monkeypatch
 ):
-    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.lean.model import LeanModel
 
-    lengths, log_probs = [], AcousticModel.log_probs
+    lengths, log_probs = [], LeanModel.log_probs
     monkeypatch.setattr("asrflow.acoustic.decoding.recogniser.Recogniser.longest_clip_seconds", 30)
     monkeypatch.setattr(
-        AcousticModel,
+        LeanModel,
         "log_probs",
         lambda model, clips: lengths.extend(map(len, clips)) or log_probs(model, clips),
     )
@@ -142,10 +142,11 @@ def test_the_chunk_settings_are_in_the_key_only_where_a_row_is_long(
 def test_capitals_and_marks_that_the_references_lack_are_no_errors(
     cli, trained, trained_copy, tmp_path, monkeypatch
 ):
+    from asrflow.acoustic.lean.model import LeanModel
     from asrflow.acoustic.model.model import AcousticModel
 
-    text = AcousticModel.text
-    monkeypatch.setattr(AcousticModel, "text", lambda *given: f"{text(*given).title()}!")
+    for kind in (AcousticModel, LeanModel):
+        monkeypatch.setattr(kind, "text", lambda *given, text=kind.text: f"{text(*given).title()}!")
     rows = [(row.audio_filepath, row.text) for row in rows_of(trained, "dev", 2)]
     dev = manifest_of(tmp_path / "dev.json", *rows)
     assert evaluate_and_validate(cli, trained, trained_copy, dev)[0]["wer"] < 0.3

@@ -37,16 +37,15 @@ def join_clips(path, rows, gap_seconds):
 
 
 def make_models_misspell(monkeypatch):
-    """Any restored model slightly prefers its rarest piece to "e": errors that an LM can mend."""
-    from asrflow.acoustic.model.model import AcousticModel
+    """Any model slightly prefers its rarest piece to "e": errors that an LM can mend."""
+    from asrflow.acoustic.lean.model import LeanModel
 
-    restore = AcousticModel.restore
+    log_probs = LeanModel.log_probs
 
-    def misspelling(*arguments):
-        model = restore(*arguments)
-        layer, right, wrong = model.ctc_head.decoder_layers[0], model.pieces.index("e"), -2
-        layer.weight.data[wrong] = layer.weight.data[right]
-        layer.bias.data[wrong] = layer.bias.data[right] + 0.2
-        return model
+    def misspelling(model, clips):
+        rows, right, wrong = log_probs(model, clips), model.pieces.index("e"), -2
+        for row in rows:
+            row[:, wrong] = row[:, right] + 0.2
+        return [row.log_softmax(-1) for row in rows]
 
-    monkeypatch.setattr(AcousticModel, "restore", misspelling)
+    monkeypatch.setattr(LeanModel, "log_probs", misspelling)

@@ -4,6 +4,7 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -17,7 +18,10 @@ from asrflow.store.refs import resolve
 from asrflow.store.store import Store
 from asrflow.sweep.leaderboard import Entry, Leaderboard, read_leaderboard
 from asrflow.sweep.run import run_sweep
+from tests.parents.stand_ins import in_a_higher_voice
 from tests.support import toy_sweep
+from tests.support.export import demo_rows
+from tests.support.models.demo import MODEL
 from tests.support.small_corpus import SMALL_MODEL, SmallCorpus
 from tests.support.toy_store import start_python
 from tests.support.toy_sweep import trainings, use_toy_stages
@@ -208,6 +212,23 @@ def test_models_share_one_merge_and_one_tokenizer(cli, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "best of 2 trials" in page
     assert all(f"Dev WER against {word.partition('=')[0]}" in page for word in grid)
+
+
+@pytest.mark.slow
+def test_decoding_trials_share_a_process_and_score_as_each_does_alone(cli, tmp_path):
+    dev = in_a_higher_voice(tmp_path, "dev", demo_rows(6))
+    words = ["--from", MODEL, f"corpus.dev={dev}", "--json"]
+    modes = ["false", "true"]
+    grid = f"decoding.streaming={','.join(modes)}", "decoding.max_seconds=9,99"
+    with patch.object(subprocess, "Popen", side_effect=subprocess.Popen) as started:
+        trials = cli("evaluate", "-m", *grid, *words, f"root={tmp_path}/sweep").json["trials"]
+    assert sum("asrflow.sweep.worker" in call.args[0] for call in started.call_args_list) == 1
+    swept = {t["stages"]["evaluate"]["key"]: t["stages"]["evaluate"]["metrics"] for t in trials}
+    assert len(swept) == 4
+    for mode in modes:
+        setting = f"decoding.streaming={mode}", "decoding.max_seconds=99"
+        alone = cli("evaluate", *setting, *words, f"root={tmp_path}/alone").json["evaluate"]
+        assert swept[alone["key"]]["dev"] == alone["metrics"]["dev"]
 
 
 @pytest.mark.slow

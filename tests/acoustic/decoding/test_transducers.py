@@ -91,14 +91,12 @@ def test_an_overlap_is_joined_at_a_word_that_both_clips_have(earlier, later, joi
 
 
 def test_short_recordings_share_a_batch_and_a_bad_one_fails_alone(cli, transducer, tmp_path):
-    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.lean.model import LeanModel
 
     paths = [row.audio_filepath for row in demo_rows(3)]
     (bad := tmp_path / "bad.wav").write_text("no audio")
     words = ("--from", transducer("tdt"), f"root={tmp_path}")
-    with patch.object(
-        AcousticModel, "encoded", autospec=True, side_effect=AcousticModel.encoded
-    ) as spy:
+    with patch.object(LeanModel, "encoded", autospec=True, side_effect=LeanModel.encoded) as spy:
         together = cli("transcribe", *paths, *words).out.splitlines()
     assert len(spy.call_args_list[0].args[1]) == 3
     apart = cli("transcribe", paths[0], bad, *paths[1:], *words)
@@ -126,7 +124,7 @@ def test_the_commands_take_one(cli, transducer, tmp_path):
 
 
 def test_a_hybrid_is_run_through_the_head_that_is_asked_for(cli, transducer, tmp_path):
-    from asrflow.acoustic.decoding.transducer import TransducerRecogniser as Transducer
+    from asrflow.acoustic.decoding.transducer.recogniser import TransducerRecogniser as Transducer
 
     rows, words = demo_rows(2), ("--from", transducer("hybrid"), f"root={tmp_path}")
     dev, audio = f"corpus.dev={write_manifest(tmp_path / 'dev.json', rows)}", rows[0].audio_filepath
@@ -145,10 +143,10 @@ def test_a_hybrid_is_run_through_the_head_that_is_asked_for(cli, transducer, tmp
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tdt", "rnnt"])
 def test_an_lm_and_boosting_mend_errors(cli, transducer, tmp_path, monkeypatch, kind):
-    from asrflow.acoustic.model.model import AcousticModel
+    from asrflow.acoustic.lean.model import LeanModel
 
-    encode, clips = AcousticModel.encoded, []
-    monkeypatch.setattr(AcousticModel, "encoded", lambda m, c: clips.extend(c) or encode(m, c))
+    encode, clips = LeanModel.encoded, []
+    monkeypatch.setattr(LeanModel, "encoded", lambda m, c: clips.extend(c) or encode(m, c))
     dev = in_a_higher_voice(tmp_path, "dev", rows := demo_rows(8))
     (text := tmp_path / "text.txt").write_text("\n".join(demo_texts()))
     words = ("--from", transducer(kind), f"root={tmp_path}", "--json")

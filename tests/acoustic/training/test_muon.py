@@ -69,3 +69,23 @@ def test_a_matrix_with_no_gradient_stays_and_one_of_zeros_only_decays():
     muon.Muon(model, model.encoder, lr=0.1, weight_decay=0.5).step()
     assert wide.equal(before[0])
     assert torch.allclose(tall, 0.95 * before[1])
+
+
+def test_low_rank_weights_change_a_large_matrix_as_much_for_its_size_as_a_small_one():
+    import torch
+
+    from asrflow.acoustic.training import muon
+    from asrflow.acoustic.training.transforms.low_rank import low_rank
+
+    changes = []
+    for size in (1, 16):
+        torch.manual_seed(0)
+        model = make_model().requires_grad_(False)
+        layer = model.encoder.wide
+        before = layer.weight.mul_(size).clone()
+        with low_rank([model.encoder], 4, seed=0):
+            layer(torch.randn(9, 48)).sin().sum().backward()
+            muon.Muon(model, model.encoder, lr=0.01, weight_decay=0).step()
+        changes.append(float((layer.weight - before).norm() / before.norm()))
+    assert changes[1] == pytest.approx(changes[0], rel=0.3)
+    assert changes[0] > 0.01

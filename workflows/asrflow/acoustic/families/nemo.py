@@ -48,7 +48,7 @@ def _load_ctc(path: Path, device: str, options: Options) -> Recogniser:
 
 
 def _load_transducer(path: Path, device: str, options: Options) -> Recogniser:
-    from asrflow.acoustic.decoding.transducer import TransducerRecogniser
+    from asrflow.acoustic.decoding.transducer.recogniser import TransducerRecogniser
 
     return TransducerRecogniser(load_model(path, device), options)
 

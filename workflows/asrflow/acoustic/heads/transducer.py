@@ -126,6 +126,6 @@ def loss(
 
 
 def recogniser(model: AcousticModel, options: Options) -> Recogniser:
-    from asrflow.acoustic.decoding.transducer import TransducerRecogniser
+    from asrflow.acoustic.decoding.transducer.recogniser import TransducerRecogniser
 
     return TransducerRecogniser(model, options)

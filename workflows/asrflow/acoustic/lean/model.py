@@ -19,7 +19,7 @@ from asrflow.acoustic.lean.transducer import Joint, PredictionNetwork
 from asrflow.acoustic.lean.weights import Weights
 from asrflow.acoustic.model.ctc import CtcModel, Transducer, long_enough
 from asrflow.acoustic.model.info import ModelInfo
-from asrflow.acoustic.model.precision import LARGE_WIDTH, has_bf16
+from asrflow.acoustic.model.precision import has_bf16, is_large
 from asrflow.base.memory import keep_freed_memory
 from asrflow.io.rows import Audio
 from asrflow.tokenizer.loading import SPE_MODEL_FILE, tokenizer_files_in_nemo
@@ -49,7 +49,7 @@ class LeanModel(CtcModel):
         return None
 
     def __init__(self, nemo_path: Path, info: ModelInfo) -> None:
-        self._path, self.is_large = nemo_path, info.encoder["d_model"] >= LARGE_WIDTH
+        self._path, self.is_large = nemo_path, is_large(info.encoder)
         self.precision = "bfloat16" if self.is_large and has_bf16(_CPU) else "float32"
         keep_freed_memory(256 << 20)
         weights = Weights(nemo_path, getattr(torch, self.precision))

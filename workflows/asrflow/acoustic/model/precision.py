@@ -1,12 +1,13 @@
 """Matrix products in bf16, for inference."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 # That of Conformer-Large.
-LARGE_WIDTH = 512
+_LARGE_WIDTH = 512
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -17,8 +18,10 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def is_large(encoder: nn.Module) -> bool:
-    return getattr(encoder, "d_model", 0) >= LARGE_WIDTH
+def is_large(encoder: nn.Module | Mapping[str, Any]) -> bool:
+    """Of an encoder, or its config."""
+    fields = encoder if isinstance(encoder, Mapping) else vars(encoder)
+    return fields.get("d_model", 0) >= _LARGE_WIDTH
 
 
 def make_products_bf16(layers: nn.Module) -> None:

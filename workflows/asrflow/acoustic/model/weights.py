@@ -56,7 +56,7 @@ def stored_weights(nemo_path: Path) -> Iterator[tuple[str, torch.Tensor]]:
         return
     sizes = {name: meta.untyped_storage().nbytes() for name, meta in stored.items()}
     space = torch.empty(max(sizes.values()), dtype=torch.uint8)
-    with nemo_path.open("rb") as file:
+    with open(nemo_path, "rb") as file:
         for name, meta in stored.items():
             file.seek(places[name])
             file.readinto((content := space[: sizes[name]]).numpy())

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.decoding.transducer_greedy import TransducerSearch
+from asrflow.acoustic.decoding.transducer.greedy import TransducerSearch
 from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.onnx.client import transducer_ids
 from asrflow.acoustic.onnx.graph import (

@@ -11,7 +11,7 @@ from nemo.collections.asr.parts.submodules import tdt_malsd_batched_computer as 
 from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
 from torch import Tensor
 
-from asrflow.acoustic.decoding.transducer_greedy import TransducerSearch
+from asrflow.acoustic.decoding.transducer.greedy import TransducerSearch
 
 # NeMo multiplies the insertion bonus by the LM's weight too.
 _LEAST_WEIGHT = 1e-6

@@ -10,7 +10,7 @@ from torch import Tensor
 from asrflow.acoustic.decoding.recogniser import Options, Transcript
 from asrflow.acoustic.decoding.search import GREEDY, Hypothesis, Search, Searches
 from asrflow.acoustic.decoding.searched import SearchedRecogniser
-from asrflow.acoustic.decoding.transducer_greedy import TransducerSearch
+from asrflow.acoustic.decoding.transducer.greedy import TransducerSearch
 from asrflow.acoustic.long_audio.words import Token, words_of_tokens
 from asrflow.acoustic.model.ctc import CtcModel
 from asrflow.io.rows import SAMPLE_RATE, Audio
@@ -30,7 +30,7 @@ class TransducerRecogniser(SearchedRecogniser):
 
     def searches(self, arpa: Path | None, phrases: Sequence[Phrase]) -> Searches:
         from asrflow.acoustic.decoding.beam import BeamSearches
-        from asrflow.acoustic.decoding.transducer_beam import TransducerBeamSearch
+        from asrflow.acoustic.decoding.transducer.beam import TransducerBeamSearch
 
         _ = self.model.nemo  # once, and not in each worker that is forked
         return BeamSearches(self.model, arpa, phrases, partial(TransducerBeamSearch, self.model))

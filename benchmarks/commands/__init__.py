@@ -1,0 +1,1 @@
+"""Every command and its API method, beside the peers that do the same job."""

@@ -1,0 +1,1 @@
+"""Decoding an RNNT or a TDT."""
