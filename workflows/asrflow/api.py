@@ -24,7 +24,6 @@ from asrflow.export.riva.tools import obtain_riva_tools
 from asrflow.lineage.diff import differences
 from asrflow.lineage.gc import collect_garbage
 from asrflow.lineage.plan import Step, make_plan
-from asrflow.lineage.report import write_report
 from asrflow.lineage.reproduce import reproduce
 from asrflow.lineage.tree import shown
 from asrflow.lineage.verify import verify_store
@@ -206,6 +205,8 @@ class Workspace:
     def report(
         self, ref: Ref | None = None, output: PathLike | None = None, force: bool = False
     ) -> Json:
+        from asrflow.lineage.report import write_report  # matplotlib would double the import
+
         return write_report(self._store, None if ref is None else _ref(ref), _path(output), force)
 
     def init(self) -> Json:
