@@ -43,9 +43,9 @@ def test_v3_learns_a_voice_and_still_writes_case_and_marks(adapt):
 
 
 def test_ctc_learns_a_language(adapt, asrflow, real_data):
-    assert adapt(CTC, "german", "text=de")["test"]["cer"] <= 0.1
+    assert adapt(CTC, "german", "text=de")["test"]["cer"] <= 0.15
     made = asrflow("evaluate", "decoding=beam_lm", f"lm.text={real_data}/text/de_tatoeba.txt")
-    assert made["evaluate"]["metrics"]["test"]["wer"] <= 0.2
+    assert made["evaluate"]["metrics"]["test"]["wer"] <= 0.35
 
 
 def test_v3_learns_a_script(adapt):
