@@ -18,12 +18,17 @@ if TYPE_CHECKING:
     from asrflow.acoustic.model.transfer import ParentWeights
 
 TAKES_INTERCTC = False
-MOST_TOKENS_A_FRAME = 10  # in NeMo's greedy decoding
+_MOST_TOKENS_A_FRAME = 10  # in NeMo's greedy decoding
 _EMBEDDING = "decoder.prediction.embed.weight"
 
 
 def frames_needed(ids: Sequence[int]) -> int:
-    return max(1, math.ceil(len(ids) / MOST_TOKENS_A_FRAME))
+    return max(1, math.ceil(len(ids) / _MOST_TOKENS_A_FRAME))
+
+
+def max_symbols(decoding: Mapping[str, Any]) -> int:
+    """In one frame. `decoding` is that section of NeMo's config."""
+    return decoding.get("greedy", {}).get("max_symbols") or _MOST_TOKENS_A_FRAME
 
 
 def is_in(parent: ModelInfo) -> bool:
@@ -43,7 +48,7 @@ def is_in(parent: ModelInfo) -> bool:
 def sections(encoder: Mapping[str, Any], parent: ModelInfo | None) -> dict[str, Any]:
     width = encoder["feat_out"] if encoder.get("feat_out", -1) > 0 else encoder["d_model"]
     own = parent.transducer if parent and is_in(parent) else _new_tdt(min(2 * width, 640))
-    most = own.get("decoding", {}).get("greedy", {}).get("max_symbols") or MOST_TOKENS_A_FRAME
+    most = max_symbols(own.get("decoding", {}))
     decoding = {"strategy": "greedy_batch", "greedy": {"max_symbols": most}}
     defaults = {
         "enc_hidden": width,

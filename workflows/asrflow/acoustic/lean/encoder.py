@@ -92,8 +92,8 @@ class Encoder:
         self.samples_per_frame = self._features.hop * config.get("subsampling_factor", 4)
 
     @torch.no_grad()
-    def __call__(self, clips: Sequence[Tensor], layers: int | None = None) -> tuple[Tensor, Tensor]:
-        """[rows, frames, width] from the last of these lowest layers, and each row's frames."""
+    def __call__(self, clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """[rows, frames, width], and each row's frames."""
         count = max(1, _SAMPLES_SUBSAMPLED_AT_ONCE // max(map(len, clips)))
         parts = (clips[start : start + count] for start in range(0, len(clips), count))
         rows = [row for part in parts for row in self._subsampled(part)]
@@ -101,7 +101,7 @@ class Encoder:
         frames = torch.tensor([*map(len, rows)])
         is_padding = torch.arange(x.shape[1]) >= frames[:, None]
         positions = _positions(*x.shape[1:]).to(self._dtype)
-        for layer in self._layers[:layers]:
+        for layer in self._layers:
             x = layer(x, is_padding, positions)
         return x, frames
 

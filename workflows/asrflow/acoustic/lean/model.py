@@ -85,8 +85,8 @@ class LeanModel(CtcModel):
     def samples_per_frame(self) -> int:
         return self.encoder.samples_per_frame
 
-    def encoded(self, clips: Sequence[Audio], layers: int | None = None) -> list[Tensor]:
-        batch, frames = self.encoder([torch.from_numpy(long_enough(c)) for c in clips], layers)
+    def encoded(self, clips: Sequence[Audio]) -> list[Tensor]:
+        batch, frames = self.encoder([torch.from_numpy(long_enough(c)) for c in clips])
         return [row[:count] for row, count in zip(batch, frames.tolist(), strict=True)]
 
     def log_probs(self, clips: Sequence[Audio]) -> list[Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrflow.acoustic.heads.transducer import MOST_TOKENS_A_FRAME
+from asrflow.acoustic.heads.transducer import max_symbols
 from asrflow.base.errors import UserError
 from asrflow.io.lookaheads import Lookahead, choose_lookahead
 from asrflow.io.rows import SAMPLE_RATE, Audio
@@ -30,8 +30,7 @@ class Transducer(NamedTuple):
     @classmethod
     def of(cls, decoder: Any, joint: Any, decoding: Mapping[str, Any]) -> Self:
         """`decoding` is that section of NeMo's config."""
-        most = decoding.get("greedy", {}).get("max_symbols") or MOST_TOKENS_A_FRAME
-        return cls(decoder, joint, list(decoding.get("durations") or ()), most)
+        return cls(decoder, joint, list(decoding.get("durations") or ()), max_symbols(decoding))
 
 
 class CtcModel(ABC):

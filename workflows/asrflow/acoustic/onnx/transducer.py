@@ -35,8 +35,8 @@ class TransducerGraphs(Graphs):
 
     @classmethod
     def write(cls, model: AcousticModel, folder: Path, opset: int) -> None:
-        nemo, search = model.nemo, model.transducer
-        kind = "tdt" if search.durations else "rnnt"
+        nemo, (*_, durations, max_symbols) = model.nemo, model.transducer
+        kind = "tdt" if durations else "rnnt"
         layers, width = nemo.decoder.pred_rnn_layers, nemo.decoder.pred_hidden
         # sherpa-onnx knows a TDT by that word in its `url`.
         metadata = sherpa_metadata(model, pred_rnn_layers=layers, pred_hidden=width, url=kind)
@@ -48,7 +48,7 @@ class TransducerGraphs(Graphs):
         tokens, lengths, *state = _step_inputs(model, rows=1)
         trace_graph(nemo.decoder, (tokens, lengths, tuple(state)), folder / _DECODER, opset)
         trace_graph(nemo.joint, (encoded, predicted), folder / _JOINER, opset)
-        write_for_onnx_asr(model, folder / "onnx", kind, max_tokens_per_step=search.max_symbols)
+        write_for_onnx_asr(model, folder / "onnx", kind, max_tokens_per_step=max_symbols)
         write_symbols(model, folder / "sherpa-onnx/tokens.txt")
 
     @classmethod
