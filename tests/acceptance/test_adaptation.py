@@ -1,7 +1,4 @@
-"""NVIDIA's Parakeets, adapted with the defaults. Each run takes half an hour of one core.
-
-The bounds are a little above the figures of docs/performance.md.
-"""
+"""NVIDIA's Parakeets, adapted with the defaults. Each run takes half an hour of one core."""
 
 import pytest
 
