@@ -27,7 +27,13 @@ effort: 1        # multiplies the training budget: 0.25 for a first look, 4 for 
 data_dir: null   # where an experiment preset finds its corpora
 init_from: null  # fine-tune this model: a REF, a .nemo file or a hub name
 continue_from: null  # train this finished model further, with its own corpus and recipe
-score_parent: true   # score the model that either names beside the new one
+teacher: null    # also learn this model's hidden states: a REF, a .nemo file or a hub name
+score_parent: true   # score the models that these three name beside the new one
+
+distillation:    # with a teacher
+  layer: auto    # the teacher's, counted from 1
+  width: 256     # principal components of its states, stored as a byte each
+  weight: 100    # of their mean squared error, for each second of audio
 
 require:         # train, run and evaluate exit with 3 unless the model meets these, on test or else dev
   max_wer: null     # a fraction, such as 0.1

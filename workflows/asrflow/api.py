@@ -87,6 +87,9 @@ class Workspace:
     def tokenizer(self, *overrides: str) -> Results:
         return self.stage("tokenizer", *overrides)
 
+    def targets(self, *overrides: str) -> Results:
+        return self.stage("targets", *overrides)
+
     def train(self, *overrides: str) -> Results:
         """Merge, tokenizer, train and evaluate."""
         return self.stage("train", *overrides)

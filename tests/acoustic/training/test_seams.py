@@ -24,13 +24,13 @@ THREE_STEPS = ("trainer.max_steps=3", "trainer.log_every_n_steps=1")
 
 @pytest.fixture
 def new_term(monkeypatch):
-    """As if `new_term/row_numbers.py` had been put into `training/objective/`."""
+    """As if `new_term/token_counts.py` had been put into `training/objective/`."""
     from asrflow.acoustic.training import objective
 
     folder = str(Path(__file__).with_name("new_term"))
     monkeypatch.setattr(objective, "__path__", [*objective.__path__, folder])
     yield
-    del sys.modules[f"{objective.__name__}.row_numbers"]
+    del sys.modules[f"{objective.__name__}.token_counts"]
 
 
 @pytest.mark.slow
@@ -46,8 +46,8 @@ def test_a_new_loss_term_is_one_file(new_term, tmp_path):
     own_weights = []
 
     def look(learner, batch):
-        assert {"head", "row_numbers"} <= learner.objective(batch.micro_batches[0]).keys()
-        own_weights.append(learner.objective.terms.row_numbers.guess.weight.detach().clone())
+        assert {"head", "token_counts"} <= learner.objective(batch.micro_batches[0]).keys()
+        own_weights.append(learner.objective.terms.token_counts.guess.weight.detach().clone())
 
     with before_each_step(look):
         trained = train_stage(*job("unbroken"))

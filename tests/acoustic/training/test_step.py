@@ -57,7 +57,7 @@ def test_interctc_takes_its_share_from_the_lower_half_of_the_encoder(model_with)
     model = model_with("encoder.n_layers=4")
     model.nemo.eval()
     samples, four = torch.tensor([16_000]), torch.tensor([4])
-    batch = MicroBatch(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four, four)
+    batch = MicroBatch(torch.randn(1, 16_000), samples, torch.tensor([[3, 1, 4, 1]]), four)
     mixed, whole = loss_of(model, batch, 0.25), loss_of(model, batch)
     model.encoder.layers = model.encoder.layers[:2]
     lower_half = loss_of(model, batch)

@@ -50,7 +50,7 @@ def test_the_seed_decides_which_rows_are_calls_and_the_others_stay_as_they_were(
 
     def rows(settings, seeds):
         apply = Augmenter(settings).apply
-        return {seed: apply(chord(8000), 1, np.random.default_rng(seed)) for seed in seeds}
+        return {seed: apply(chord(8000), 1, 0, np.random.default_rng(seed)) for seed in seeds}
 
     plain, mixed, again = rows(off, range(20)), rows(on, range(20)), rows(on, range(19, -1, -1))
     assert all(np.array_equal(mixed[seed], again[seed]) for seed in mixed)

@@ -197,6 +197,12 @@ class AugmentSettings(Settings):
     distortion: Annotated[NonNegative, Field(le=3)] | Auto
 
 
+class DistillationSettings(Settings):
+    layer: PositiveInt | Auto
+    width: PositiveInt
+    weight: Positive
+
+
 class CheckpointSettings(Settings):
     average_best: PositiveInt
     every_n_steps: Annotated[PositiveInt | None, Unkeyed()]

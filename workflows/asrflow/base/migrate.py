@@ -18,6 +18,8 @@ ADDED: dict[str, Json] = {
     "": {
         "continue_from": None,
         "score_parent": False,
+        "teacher": None,
+        "distillation": {"layer": "auto", "width": 256, "weight": 100.0},
         "require": {"max_wer": None, "as_good_as": None},
         "parent_domain": {"train": [], "share": 0.25, "test": []},
         "effort": 1.0,

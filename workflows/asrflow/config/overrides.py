@@ -18,7 +18,7 @@ _SOURCE_LISTS = (
 )
 _ALWAYS_TEXT = (
     *("root", "name", "data_dir", "tokenizer.dir"),
-    *("init_from", "continue_from", "require.as_good_as"),
+    *("init_from", "continue_from", "teacher", "require.as_good_as"),
 )
 _MOST_COMMAS_IN_PATH = 15
 _SETTING = re.compile(r"[+~]*(?:hydra/)?[a-z_][a-z0-9_.]*=")

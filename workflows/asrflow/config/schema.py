@@ -12,6 +12,7 @@ from asrflow.acoustic.settings import (
     BatchSettings,
     CheckpointSettings,
     DecodingSettings,
+    DistillationSettings,
     ModelSettings,
     TrainerSettings,
 )
@@ -62,6 +63,8 @@ class Config(Settings):
     data_dir: UserPath | None
     init_from: str | None
     continue_from: str | None
+    teacher: str | None
+    distillation: DistillationSettings
     score_parent: StrictBool
     require: Requirements
     parent_domain: ParentDomainSettings

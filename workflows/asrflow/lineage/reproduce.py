@@ -106,8 +106,8 @@ def _job_from_sources(
     # The scratch workspace has none of the artifacts that a source may name.
     if artifact.stage == "merge" or missing or merge.inputs:
         values["corpus"] = _corpus_of(merge)
-    parent = _parent(store, inputs, values)
-    run = Run(typed_config(values), given=parent)
+    models = _named_models(store, inputs, values)
+    run = Run(typed_config(values), given=models)
     merging = merge_job(run.config, run.config.corpus)
     result.changed_sources += _changed_sources(merge, merging)
     if artifact.stage == "merge" and merging.key == merge.key:
@@ -117,21 +117,17 @@ def _job_from_sources(
     return merging if artifact.stage == "merge" else stage_named(artifact.stage).prepare(run)
 
 
-def _parent(
+def _named_models(
     store: Store, inputs: dict[str, Artifact], values: dict[str, Any]
 ) -> dict[str, Artifact]:
-    """The recorded one, since what was typed, such as `latest`, may mean another by now.
+    """The recorded parent and teacher, since what was typed, such as `latest`, may have moved.
 
     A published model is taken from the workspace's cache, to which `values` is then pointed.
     """
-    if "init_from" in inputs:
-        return {"init_from": inputs["init_from"]}
-    if (
-        values["init_from"]
-        and (fetched := fetched_path(values["init_from"], store.cache_dir)).is_file()
-    ):
-        values["init_from"] = str(fetched)
-    return {}
+    for key in {"init_from", "teacher"} - inputs.keys():
+        if values[key] and (fetched := fetched_path(values[key], store.cache_dir)).is_file():
+            values[key] = str(fetched)
+    return {key: inputs[key] for key in ("init_from", "teacher", "targets") if key in inputs}
 
 
 def _train_as_recorded(values: dict[str, Any], train: Artifact) -> None:

@@ -18,7 +18,7 @@ from asrflow.config.schema import Config
 from asrflow.pipeline.graph import stage_named, stages_towards
 from asrflow.pipeline.held_out import held_out_merge
 from asrflow.pipeline.parents.mixing import refuse_domain_without_parent
-from asrflow.pipeline.parents.parent import Parent, with_absolute_parent
+from asrflow.pipeline.parents.parent import Parent, with_absolute_models
 from asrflow.pipeline.parents.writing import is_unsettled, written_as_by
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.sources import with_lasting_refs
@@ -71,6 +71,8 @@ class Run:
         self.config: Final = with_lasting_refs(config if model else _settled(config), self.store)
         self.given = dict(given or {})
         self.builds = builds
+        self.runs_teacher = builds
+        """False where the key of a training is all that is wanted of it."""
         self.results_dir = results_dir or config.cache_dir
         """Where what a model finds in each recording is kept, and reused from."""
         self.share: Share | None = None
@@ -223,7 +225,7 @@ class Run:
 
 def _settled(config: Config) -> Config:
     """Of a run that trains: with its corpus, and the way in which its parent writes."""
-    config = with_absolute_parent(with_demo(config))
+    config = with_absolute_models(with_demo(config))
     if not is_unsettled(config):
         return config
     parent = Parent.named(Store(config.root), str(config.init_from))

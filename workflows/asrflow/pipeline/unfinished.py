@@ -24,7 +24,7 @@ from asrflow.store.store import Store
 
 _PATHS_OF_A_JOB = (
     *("run_folder", "train_manifest", "dev_manifest"),
-    *("tokenizer_folder", "shard_folder", "init_from", "optimiser_from"),
+    *("tokenizer_folder", "shard_folder", "targets_folder", "init_from", "optimiser_from"),
 )
 
 

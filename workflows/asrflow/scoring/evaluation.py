@@ -42,7 +42,9 @@ class Scores(Rates, kw_only=True):
     boost: PhraseScores | None = None
     parent: "Scores | None" = None
     against_parent: Comparison | None = None
-    """Of greedy decoding, since the parent has no LM."""
+    teacher: "Scores | None" = None
+    against_teacher: Comparison | None = None
+    """Both are of greedy decoding, since the other model has no LM."""
 
     def interval(self, metric: str) -> tuple[float, float]:
         return getattr(self, f"{metric}_interval")
@@ -117,6 +119,12 @@ class ParentInfo(Struct, omit_defaults=True):
     tokenizer_reason: str = ""
 
 
+class ModelCost(Struct):
+    model: str
+    weights: int
+    audio_seconds_per_cpu_second: float
+
+
 class EvaluationMetrics(StageMetrics, kw_only=True):
     primary_metric: str = msgspec.field(name="leading_rate")
     """`wer`, or `cer` for a language that is written without spaces."""
@@ -125,6 +133,8 @@ class EvaluationMetrics(StageMetrics, kw_only=True):
     test: SetScores | None
     parent_domain: SetScores | None = None
     parent: ParentInfo | None = None
+    student: ModelCost | None = None
+    teacher: ModelCost | None = None
     model_file: str | None = None
     made_for_export: bool = False
 

@@ -43,6 +43,28 @@ def phrase_table(metrics: EvaluationMetrics) -> HeaderAndRows | None:
     return (header, rows) if rows else None
 
 
+def teacher_table(metrics: EvaluationMetrics) -> HeaderAndRows | None:
+    """None unless a student's teacher was scored."""
+    if not (metrics.student and metrics.teacher):
+        return None
+    sets, name = metrics.splits, metrics.primary_metric.upper()
+    students = [each.greedy or each for each in sets.values()]
+    teachers = [each.teacher for each in sets.values() if each.teacher]
+    rows = [
+        [
+            label,
+            *(format_rate(metrics.primary(each)) for each in scores),
+            f"{cost.weights / 1e6:,.1f}M",
+            f"{cost.audio_seconds_per_cpu_second:,.0f}× real time",
+        ]
+        for label, scores, cost in (
+            ("student", students, metrics.student),
+            (f"teacher, {metrics.teacher.model}", teachers, metrics.teacher),
+        )
+    ]
+    return ["greedy", *(f"{split} {name}" for split in sets), "weights", "on one core"], rows
+
+
 def parent_table(metrics: EvaluationMetrics) -> HeaderAndRows | None:
     """None unless a fine-tuned model's parent was scored."""
     compared: dict[str, Scores | None] = {}

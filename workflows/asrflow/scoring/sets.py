@@ -10,7 +10,8 @@ from asrflow.scoring.bootstrap import compare
 from asrflow.scoring.evaluation import SetScores
 from asrflow.scoring.phrases import phrase_scores
 
-ASKED, PARENT = "asked", "parent"
+ASKED, PARENT, TEACHER = "asked", "parent", "teacher"
+_OTHER_MODELS = {PARENT, TEACHER}
 
 Rows = Sequence[ScoredRow]
 
@@ -41,7 +42,8 @@ class SetScorer:
                     for row in rows
                 ]
                 for name, rows in scored.items()
-                if name == ASKED or (PARENT in scored and name in ("greedy", PARENT))
+                if name == ASKED
+                or (_OTHER_MODELS & scored.keys() and name in ("greedy", *_OTHER_MODELS))
             }
             scores["plain"] = self._side_by_side(plain_rows)
         if self.phrases and "unboosted" in scored:
@@ -55,8 +57,8 @@ class SetScorer:
     def _side_by_side(self, scored: Mapping[str, Rows]) -> dict[str, Any]:
         scores = overall_scores(scored[ASKED])
         for name in (name for name in scored if name != ASKED):
-            # The parent has no LM, so it is set against greedy decoding.
-            own = scored.get("greedy" if name == PARENT else ASKED, scored[ASKED])
+            # Another model has no LM, so it is set against greedy decoding.
+            own = scored.get("greedy" if name in _OTHER_MODELS else ASKED, scored[ASKED])
             before, after = ([row.counts for row in rows] for rows in (scored[name], own))
             scores[name] = overall_scores(scored[name])
             scores[f"against_{name}"] = compare(before, after, self.by_character)

@@ -64,7 +64,8 @@ def _do_part(submission: Submission, part: str, model_only: bool) -> None:
             if part == SHARE and not run.store.find(job.stage, job.key):
                 _do_share(submission, run, job)
         elif part == "prepare" and queued.trains:
-            # This builds all that training reads, and checks its settings, before a GPU is held.
+            # This builds what needs no model, and checks the settings, before a GPU is held.
+            run.runs_teacher = False
             submission.record(run, train_key=stage_named("train").prepare(run).key)
         elif model_only:
             _summarise(model := run.need("train"))

@@ -15,6 +15,7 @@ from asrflow.io.rows import SPLITS
 from asrflow.pipeline.refs import lasting_ref, resolve_ref
 from asrflow.pipeline.run import NotBuilt
 from asrflow.pipeline.sources import with_lasting_refs
+from asrflow.pipeline.stages.targets import teacher_of
 from asrflow.pipeline.work import Work
 from asrflow.slurm.client import NodeKind, ask_slurm, has_slurm, node_kinds
 from asrflow.slurm.record import ENDED, Jobs, QueuedRun, Submission
@@ -97,6 +98,8 @@ def _settled_here(queued: QueuedRun) -> QueuedRun:
     if queued.trains and (config.continue_from or config.init_from):
         key = "continue_from" if config.continue_from else "init_from"
         config = config.model_copy(update={key: queued.new_run().parent.ref})
+    if queued.trains and config.teacher:
+        config = config.model_copy(update={"teacher": teacher_of(queued.new_run()).ref})
     return QueuedRun(config, work)
 
 

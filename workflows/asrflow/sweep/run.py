@@ -127,7 +127,7 @@ class _Trials:
 
     def _with_first_parents(self, values: dict[str, Any]) -> dict[str, Any]:
         """`latest` and names move as trials finish, yet all are to start from the same model."""
-        for key in ("init_from", "continue_from"):
+        for key in ("init_from", "continue_from", "teacher"):
             if ref := values.get(key):
                 store = Store(absolute(str(values["root"])))
                 values[key] = self._parents.setdefault(str(ref), fixed_ref(store, str(ref)))

@@ -30,7 +30,7 @@ def test_the_faster_layers_give_nemos_loss_and_gradients(model_with, variant):
         torch.manual_seed(0)
         model.nemo.train().zero_grad()
         lengths, four = torch.tensor([24_000, 17_777, 9_001]), torch.full([3], 4)
-        loss = loss_of(model, MicroBatch(audio.clone(), lengths, tokens, four, four))
+        loss = loss_of(model, MicroBatch(audio.clone(), lengths, tokens, four))
         loss.backward()
         return loss.item(), torch.cat([weight.grad.flatten() for weight in model.nemo.parameters()])
 

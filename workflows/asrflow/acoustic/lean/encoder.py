@@ -85,7 +85,7 @@ class Encoder:
         self._projection, self._dtype = weights.linear("encoder.pre_encode.out"), weights.dtype
         self._scale = math.sqrt(config["d_model"]) if config.get("xscaling", True) else 1.0
         left, right = config.get("att_context_size") or (-1, -1)
-        self._layers = [
+        self.layers = [
             _Layer(weights, f"encoder.layers.{index}", (left, right) if left >= 0 else None)
             for index in range(config["n_layers"])
         ]
@@ -101,7 +101,7 @@ class Encoder:
         frames = torch.tensor([*map(len, rows)])
         is_padding = torch.arange(x.shape[1]) >= frames[:, None]
         positions = _positions(*x.shape[1:]).to(self._dtype)
-        for layer in self._layers:
+        for layer in self.layers:
             x = layer(x, is_padding, positions)
         return x, frames
 

@@ -35,6 +35,7 @@ class Transducer(NamedTuple):
 
 class CtcModel(ABC):
     nemo: Any
+    encoder: Any
     transducer: Transducer
     """Only a NeMo model has these, and `encoded`."""
     blank: int
@@ -59,6 +60,10 @@ class CtcModel(ABC):
     def encoded(self, clips: Sequence[Audio]) -> list[Tensor]:
         """Likewise, the encoder's [frames, width]."""
         raise NotImplementedError
+
+    def keep_layers(self, count: int) -> None:
+        """From now on, `encoded` is the output of that layer."""
+        del self.encoder.layers[count:]
 
     @abstractmethod
     def text(self, ids: Sequence[int]) -> str: ...

@@ -83,6 +83,8 @@ class TrainJob(BaseModel):
     """The key of each stage's artifact that the run reads."""
     has_new_head: bool = False
     """Whether `init_from` is a model with no CTC output."""
+    targets_folder: Path | None = None
+    teacher_weight: float = 0
     optimiser_from: Path | None = None
     steps_before: int = 0
     """Those of the model that this run continues."""

@@ -88,7 +88,6 @@ def made_up_batch(rows: int, duration: float, device: torch.device) -> MicroBatc
         torch.full((rows,), samples, device=device),
         torch.zeros(rows, tokens, dtype=torch.long, device=device),
         torch.full((rows,), tokens, device=device),
-        torch.zeros(rows, dtype=torch.long, device=device),
     )
 
 

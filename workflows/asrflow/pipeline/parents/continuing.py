@@ -46,6 +46,8 @@ def continued_config(asked: Config, typed_keys: Sequence[str]) -> Config:
         )
     _start_anew(values, recorded, asked, keys)
     values |= {"init_from": train.label, "continue_from": train.label}
+    if (targets := store.peek_input(train, "targets")) and "teacher" in targets.inputs:
+        values["teacher"] = targets.inputs["teacher"].label  # `latest` has moved since
     # The other settings would only say how that tokenizer was built.
     values["tokenizer"] |= {"dir": tokenizer.label, "vocab_size": "auto", "data_file": []}
     fixed = ("init_from", "continue_from", "tokenizer", *_ARCHITECTURE)

@@ -11,6 +11,7 @@ from asrflow.export.card import Credit
 from asrflow.pipeline.evaluations import is_partial
 from asrflow.pipeline.parents.parent import line_of_descent
 from asrflow.pipeline.refs import TrainedModel
+from asrflow.pipeline.stages.targets import TargetsMetrics
 from asrflow.scoring.evaluation import EvaluationMetrics
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
@@ -47,6 +48,8 @@ def _contributors(store: Store, model: TrainedModel) -> Iterator[tuple[str, str,
                 parent = made.inputs.get("init_from")
                 role = "parent" if made == model.artifact else "ancestor"
                 yield role, parent.label if parent else made.config["init_from"], digest
+            if made.stage == "targets":
+                yield "teacher", TargetsMetrics.of(made).teacher, made.content["teacher"]
             if made.stage == "merge":
                 for teacher in MergeMetrics.of(made).train.teachers:
                     yield "teacher", teacher, labellers.get(teacher)
@@ -59,6 +62,7 @@ def _error_rates(
     evaluations = [each for each in store.artifacts("evaluate") if each.content["model"] == digest]
     for split, scores in own.splits.items():
         found = [scores.parent] if is_parent and scores.parent else []
+        found += [scores.teacher] if scores.teacher and scored.content["teacher"] == digest else []
         for each in evaluations:
             if each.content.get(split) == scored.content[split] and not is_partial(each):
                 theirs = EvaluationMetrics.of(each).splits[split]

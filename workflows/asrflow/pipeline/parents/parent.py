@@ -102,16 +102,20 @@ def _published_languages(name: str) -> set[str]:
     return set(next(listed, "").split())
 
 
-def with_absolute_parent(config: Config) -> Config:
-    """So that a record leads to the parent's file from any folder."""
-    ref = config.init_from
-    if ref and (Path(ref).suffix or "/" in ref) and os.path.isfile(absolute(ref)):
-        return config.model_copy(update={"init_from": str(absolute(ref))})
+def with_absolute_models(config: Config) -> Config:
+    """So that a record leads to the files of its parent and its teacher from any folder."""
+    refs = {"init_from": config.init_from, "teacher": config.teacher}
+    return config.model_copy(update={key: _absolute_ref(ref) for key, ref in refs.items() if ref})
+
+
+def _absolute_ref(ref: str) -> str:
+    if (Path(ref).suffix or "/" in ref) and os.path.isfile(absolute(ref)):
+        return str(absolute(ref))
     # A bare word is first taken for a name or a key.
-    is_path = ref and ("/" in ref or ref.startswith(HUGGING_FACE))
-    if ref and is_path and (folder := local_folder(ref)) and is_model_folder(folder):
-        return config.model_copy(update={"init_from": lasting_name(ref)})
-    return config
+    is_path = "/" in ref or ref.startswith(HUGGING_FACE)
+    if is_path and (folder := local_folder(ref)) and is_model_folder(folder):
+        return lasting_name(ref)
+    return ref
 
 
 def fixed_ref(store: Store, ref: str) -> str:
@@ -122,12 +126,12 @@ def fixed_ref(store: Store, ref: str) -> str:
     return ref
 
 
-def parent_file(store: Store, train: Artifact) -> Path | None:
-    """The file that a model was tuned from, if it is still there as it was. Downloads nothing."""
-    if parent := store.peek_input(train, "init_from"):
-        return store.checked(parent).path / MODEL_FILE
-    path = _file_as_recorded(store, train)
-    is_there = path and path.is_file() and model_digest(path) == train.content["init_from"]
+def named_file(store: Store, made: Artifact, key: str = "init_from") -> Path | None:
+    """The model that a record names under `key`, if it is there as it was. Downloads nothing."""
+    if model := store.peek_input(made, key):
+        return store.checked(model).path / MODEL_FILE
+    path = _file_as_recorded(store, made, key)
+    is_there = path and path.is_file() and model_digest(path) == made.content[key]
     return path if is_there else None
 
 
@@ -139,28 +143,35 @@ def training_rows(store: Store, model: TrainedModel) -> Iterator[Row]:
 
 
 def line_of_descent(store: Store, model: TrainedModel) -> Iterator[tuple[Store, Artifact]]:
-    """The record of a model and of each ancestor, with its store, as far as they can be found."""
-    found = (store, model.artifact) if model.artifact else _origin(store, model.path, model.digest)
-    seen = set()
-    while found and found[1].path not in seen:
-        yield found
-        own, train = found
-        seen.add(train.path)
-        if (digest := train.content.get("init_from")) is None:
-            return
-        parent = own.peek_input(train, "init_from")
-        found = (own, parent) if parent else _origin(own, _file_as_recorded(own, train), digest)
+    """With its store, each record that can be found of a model, its parents and its teachers."""
+    first = (store, model.artifact) if model.artifact else _origin(store, model.path, model.digest)
+    line, seen = [first], set()
+    for found in line:
+        if found and found[1].path not in seen:
+            yield found
+            own, train = found
+            seen.add(train.path)
+            line.append(_named_training(own, train, "init_from"))
+            if targets := own.peek_input(train, "targets"):
+                line.append(_named_training(own, targets, "teacher"))
 
 
-def _file_as_recorded(store: Store, train: Artifact) -> Path | None:
-    if "init_from" not in train.content:
+def _named_training(store: Store, made: Artifact, key: str) -> tuple[Store, Artifact] | None:
+    if model := store.peek_input(made, key):
+        return store, model
+    digest = made.content.get(key)
+    return _origin(store, _file_as_recorded(store, made, key), digest) if digest else None
+
+
+def _file_as_recorded(store: Store, made: Artifact, key: str = "init_from") -> Path | None:
+    if key not in made.content:
         return None
-    ref = str(train.config["init_from"])
+    ref = str(made.config[key])
     is_published = PUBLISHED_NAME.fullmatch(ref) and not os.path.isfile(ref)
     if is_published or ref.startswith(HUGGING_FACE):
         return fetched_path(ref, store.cache_dir)
     # A queued run names the file in the cache, and the workspace may have moved since.
-    path, old_root = absolute(ref), Path(train.config["root"])
+    path, old_root = absolute(ref), Path(made.config["root"])
     moved = store.root / path.relative_to(old_root) if path.is_relative_to(old_root) else path
     return moved if moved.is_file() else path
 

@@ -26,6 +26,7 @@ from asrflow.pipeline.parents.continuing import Continuation
 from asrflow.pipeline.parents.mixing import training_mix
 from asrflow.pipeline.parents.vocabulary import inheritance, learns_new_language
 from asrflow.pipeline.run import Run
+from asrflow.pipeline.stages import targets
 from asrflow.pipeline.training import training_job
 from asrflow.store.artifact import Artifact, Job, job_key
 from asrflow.text.scripts import is_unspaced
@@ -72,6 +73,12 @@ def prepare(run: Run) -> Job:
     if parent:
         content["init_from"] = parent.digest
         inputs |= parent.inputs
+    if config.teacher:
+        if run.runs_teacher:
+            inputs["targets"] = run.need("targets")
+        taught = inputs.get("targets") or targets.prepare(run)
+        content["teacher"] = taught.content["teacher"]
+        settings["distillation"] = config.distillation.keyed() | taught.settings["distillation"]
     optimiser_file = None
     if continuation:
         settings["steps_before"] = continuation.steps_before
@@ -101,6 +108,8 @@ def prepare(run: Run) -> Job:
         keyed={"settings": settings, "content": content},
         inputs={source.stage: source.key for source in inputs.values()},
         has_new_head=bool(parent and has_new_head(resolved.network, parent.info)),
+        targets_folder=inputs["targets"].path if "targets" in inputs else None,
+        teacher_weight=config.distillation.weight,
         optimiser_from=optimiser_file,
         steps_before=settings.get("steps_before", 0),
         text=config.text,
@@ -192,7 +201,10 @@ STAGE = Stage(
     headline=_headline,
     summarise=summarise,
     needs=("merge", "tokenizer"),
-    needs_if={"shard": lambda config: config.shard.enabled},
+    needs_if={
+        "shard": lambda config: config.shard.enabled,
+        "targets": lambda config: bool(config.teacher),
+    },
     settings=("seed", "effort", "model", "trainer", "batch", "augment", "checkpoint"),
     file_settings=("init_from", "augment.noise_manifest"),
     followed_by=("evaluate",),

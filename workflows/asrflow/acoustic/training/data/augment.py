@@ -14,11 +14,13 @@ class Augmenter:
         self._settings = settings
         self._noises = list(read_rows(settings.noise_manifest)) if settings.noise_manifest else []
 
-    def apply(self, audio: Audio, speed: float, rng: np.random.Generator) -> Audio:
+    def draw_delay(self, rng: np.random.Generator) -> int:
+        return int(rng.uniform(0, self._settings.max_delay_seconds) * SAMPLE_RATE)
+
+    def apply(self, audio: Audio, speed: float, delay: int, rng: np.random.Generator) -> Audio:
         settings = self._settings
         if speed != 1:
             audio = soxr.resample(audio, SAMPLE_RATE * speed, SAMPLE_RATE, "MQ")
-        delay = int(rng.uniform(0, settings.max_delay_seconds) * SAMPLE_RATE)
         gain = np.float32(10 ** (rng.uniform(*settings.gain_db) / 20))
         audio = gain * np.pad(audio, (delay, 0), "reflect")
         if self._noises and rng.random() < settings.noise_probability:

@@ -12,9 +12,11 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
+from asrflow.acoustic.model.info import frame_factor
 from asrflow.acoustic.training.data.augment import Augmenter
 from asrflow.acoustic.training.data.index import RowIndex, read_row
 from asrflow.acoustic.training.data.sampler import SampledRows, Sampler, split_into_micro_batches
+from asrflow.acoustic.training.data.targets import TargetReader
 from asrflow.acoustic.training.distributed.rank import Rank
 from asrflow.acoustic.training.job import TrainJob
 from asrflow.base.errors import AsrflowError
@@ -22,6 +24,7 @@ from asrflow.base.memory import usable_memory
 from asrflow.base.signals import STOP_SIGNALS
 from asrflow.corpus.shards import ShardReader
 from asrflow.io.rows import SAMPLE_RATE, Audio
+from asrflow.tokenizer.ctc_length import SAMPLES_PER_FEATURE_FRAME, encoder_frames
 from asrflow.tokenizer.loading import load_tokenizer
 
 _SHARE_OF_MEMORY_FOR_KEPT_ROWS = 0.25
@@ -37,17 +40,16 @@ class MicroBatch(NamedTuple):
     audio_lengths: torch.Tensor
     tokens: torch.Tensor
     token_lengths: torch.Tensor
-    rows: torch.Tensor
-    """Their numbers in the training manifest, from 0."""
+    targets: torch.Tensor | None = None
+    """A teacher's states, as [rows, the student's frames, width]."""
 
     def split(self, most_samples: float) -> list["MicroBatch"]:
         """Into parts of at most this much padded audio, or of one row."""
         if self.audio.numel() <= most_samples:
             return [self]
         rows = max(1, int(most_samples // self.audio.shape[1]))
-        return [
-            MicroBatch(*part) for part in zip(*(each.split(rows) for each in self), strict=True)
-        ]
+        parts = (each.split(rows) for each in self if each is not None)
+        return [MicroBatch(*part) for part in zip(*parts, strict=True)]
 
 
 class StepBatch(NamedTuple):
@@ -86,6 +88,7 @@ class StepDataset:
         self._tokenizer = load_tokenizer(job.tokenizer_folder)
         self._augmenter = Augmenter(job.augment)
         self._shards = ShardReader(job.shard_folder) if job.shard_folder else None
+        self._targets = TargetReader(job.targets_folder) if job.targets_folder else None
         # With no worker to decode ahead, a small corpus is decoded once.
         self._keeps_rows = not rank.workers and _fits_in_memory(index, rank)
         self._kept: dict[int, tuple[Audio, list[int]]] = {}
@@ -125,16 +128,23 @@ class StepDataset:
         return decoded
 
     def _load(self, rows: SampledRows, step: int) -> MicroBatch:
-        waves, tokens = [], []
+        waves, tokens, states, factor = [], [], [], frame_factor(self._job.network)
         for number, speed in zip(rows.numbers.tolist(), rows.speeds.tolist(), strict=True):
             audio, ids = self._kept.get(number) or self._read(number)
             rng = np.random.default_rng([self._job.sampling_seed, step, number])
-            waves.append(self._augmenter.apply(audio, speed, rng))
+            delay = self._augmenter.draw_delay(rng)
+            waves.append(self._augmenter.apply(audio, speed, delay, rng))
             tokens.append(ids)
+            if self._targets:
+                # A causal encoder has up to two frames more.
+                frames = encoder_frames(len(waves[-1]), factor) + 2
+                hop = factor * SAMPLES_PER_FEATURE_FRAME
+                states.append(self._targets.at(number, frames, hop, speed, delay))
         padded, samples = _padded(waves, torch.float32)
         if self._rank.device.type == "cuda":
             padded = torch.nn.functional.pad(padded, (0, -padded.shape[1] % _GPU_LENGTH_STEP))
-        return MicroBatch(padded, samples, *_padded(tokens, torch.long), torch.tensor(rows.numbers))
+        targets = _padded(states, torch.float32)[0] if states else None
+        return MicroBatch(padded, samples, *_padded(tokens, torch.long), targets)
 
 
 def _leave_signals_to_the_rank(_worker: int) -> None:

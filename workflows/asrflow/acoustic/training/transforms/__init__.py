@@ -24,6 +24,8 @@ class TransformSettings:
 
     fast_cpu_layers: bool = False
     distortion: float = 0
+    keeps_time: bool = False
+    """Whether distortion must leave each frame in its place, for a teacher's targets."""
     feature_mean: float = 0
     recompute_activations: bool | Literal["auto"] = False
     lora_rank: int = 0
@@ -36,6 +38,7 @@ class TransformSettings:
         return cls(
             fast_cpu_layers=trainer.fast_cpu_layers,
             distortion=job.augment.distortion,
+            keeps_time=bool(job.targets_folder),
             feature_mean=trainer.feature_mean or 0,
             recompute_activations=trainer.recompute_activations,
             lora_rank=trainer.lora_rank,
@@ -63,7 +66,8 @@ def transformed(model: AcousticModel, settings: TransformSettings) -> Iterator[T
         transforms.append(faster_on_cpu(model.nemo))
     if settings.distortion:
         masks = model.nemo.spec_augmentation
-        transforms.append(distorting(masks, settings.distortion, settings.feature_mean))
+        how = settings.distortion, settings.feature_mean, settings.keeps_time
+        transforms.append(distorting(masks, *how))
     if settings.lora_rank:
         layers = model.layers[settings.freeze_layers :]
         transforms.append(low_rank(layers, settings.lora_rank, settings.seed))

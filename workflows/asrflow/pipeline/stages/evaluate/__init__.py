@@ -15,13 +15,14 @@ from asrflow.pipeline.decoding.last_lm import mark_as_asked_for
 from asrflow.pipeline.decoding.searches import SearchSources, describe_lookaheads
 from asrflow.pipeline.graph import Stage
 from asrflow.pipeline.held_out import HELD_OUT, merge_inputs, own_texts, rows_left_out
-from asrflow.pipeline.parents.parent import parent_file
+from asrflow.pipeline.parents.parent import named_file
 from asrflow.pipeline.requirements import check_requirements_ahead
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.build import Evaluation
 from asrflow.pipeline.stages.evaluate.parent import DOMAIN_MERGE, describe_parent, domain_merge
 from asrflow.pipeline.stages.evaluate.summary import explain_errors, headline, summarise
-from asrflow.scoring.sets import PARENT
+from asrflow.pipeline.stages.evaluate.teacher import teacher_to_score
+from asrflow.scoring.sets import PARENT, TEACHER
 from asrflow.store.artifact import Artifact, Job, job_key
 
 VERSION = 3
@@ -61,11 +62,13 @@ def prepare(run: Run, for_export: bool = False) -> Job:
         content[f"{PARENT_DOMAIN}.test"] = MergeMetrics.of(domain).test.digest
     if texts := own_texts(merge for merge, _ in sets.values()):
         settings["source_text"] = texts
+    if teacher := teacher_to_score(run):
+        content[TEACHER] = teacher.digest
     parent, train = None, model.artifact
     if train and config.score_parent and (digest := train.content.get("init_from")):
         # Its file is needed only to build, so a finished evaluation outlasts it.
         key = job_key("evaluate", VERSION, settings, content | {PARENT: digest})
-        if (parent := parent_file(run.store, train)) or run.store.peek("evaluate", key):
+        if (parent := named_file(run.store, train)) or run.store.peek("evaluate", key):
             content[PARENT] = digest
         elif run.builds and (gone := describe_parent(train)):
             warn(
@@ -73,7 +76,7 @@ def prepare(run: Run, for_export: bool = False) -> Job:
                 "back, or set score_parent=false."
             )
     key = job_key("evaluate", VERSION, settings, content)
-    build = Evaluation(run, sets, sources, parent, for_export, key).build
+    build = Evaluation(run, sets, sources, parent, teacher, for_export, key).build
     job = Job("evaluate", VERSION, settings, content, build, inputs)
     if sources.lm and not for_export:
         return replace(job, after_publishing=partial(mark_as_asked_for, run.store, job.key))

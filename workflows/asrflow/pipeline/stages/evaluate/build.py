@@ -28,9 +28,10 @@ from asrflow.pipeline.parents.parent import training_rows
 from asrflow.pipeline.refs import TrainedModel
 from asrflow.pipeline.run import Run
 from asrflow.pipeline.stages.evaluate.parent import describe_parent
+from asrflow.pipeline.stages.evaluate.teacher import cost_of
 from asrflow.scoring.analysis import ScoredRow
 from asrflow.scoring.evaluation import Decoding, EvaluationMetrics
-from asrflow.scoring.sets import ASKED, PARENT, SetScorer
+from asrflow.scoring.sets import ASKED, PARENT, TEACHER, SetScorer
 from asrflow.scoring.writing import Rewriter
 from asrflow.store.artifact import Artifact
 from asrflow.text.normalise import plain_normaliser
@@ -44,6 +45,7 @@ class Evaluation:
     """For dev, test and any set of the parent's domain: a merge, and the split of it."""
     sources: SearchSources
     parent_file: Path | None
+    teacher: TrainedModel | None
     for_export: bool
     key: str
 
@@ -68,9 +70,12 @@ class Evaluation:
         with library_logs_to(folder / "evaluate.log"):
             transcripts, precision = self._transcribe(rows, dev or whole["dev"], by_character)
             parent = describe_parent(model.artifact, self.parent_file)
-            if self.parent_file and parent and not parent.not_scored:
-                for name, texts in self._parents_texts(self.parent_file, rows).items():
-                    transcripts.texts[name][PARENT] = texts
+            for role, other in self._other_models().items():
+                for name, texts in self._texts_of(role, other, rows).items():
+                    transcripts.texts[name][role] = texts
+            student = teacher = None
+            if self.teacher and held_out:
+                student, teacher = (cost_of(each, held_out) for each in (model, self.teacher))
         if transcripts.tuning:
             write_json(folder / "tuning.json", transcripts.tuning)
         phrases = [phrase.text for phrase in self.sources.phrases]
@@ -98,6 +103,8 @@ class Evaluation:
             test=scores.get("test"),
             parent_domain=scores.get(PARENT_DOMAIN),
             parent=parent,
+            student=student,
+            teacher=teacher,
             model_file=None if model.artifact else str(model.path),
             made_for_export=self.for_export,
         )
@@ -115,9 +122,8 @@ class Evaluation:
         asked = {split: rows[split] for split in HELD_OUT}, dev, by_character, self.sources.phrases
         if self.run.share:
             own = transcriber.transcribe_share(*asked, self.run.share)
-            parent = describe_parent(self.run.model.artifact, self.parent_file)
-            if self.parent_file and parent and not parent.not_scored:
-                self._parents_texts(self.parent_file, {"share": own})
+            for role, other in self._other_models().items():
+                self._texts_of(role, other, {"share": own})
             raise ShareDone
         transcripts = transcriber.transcribe(*asked)
         if PARENT_DOMAIN in rows:
@@ -126,10 +132,19 @@ class Evaluation:
             transcripts.texts[PARENT_DOMAIN] = {ASKED: rewrite(rows[PARENT_DOMAIN], texts)}
         return transcripts, model.precision
 
-    def _parents_texts(self, file: Path, rows: Mapping[str, Sequence[Row]]) -> dict[str, list[str]]:
-        train = self.run.need("train")
-        parent, every = TrainedModel(file, train.content["init_from"]), [*chain(*rows.values())]
-        found = other_models_texts(self.run, parent, every, "transcribing with the parent")
+    def _other_models(self) -> dict[str, TrainedModel]:
+        """Those that are scored beside the run's own, by their roles."""
+        train, models = self.run.model.artifact, {}
+        parent = describe_parent(train, self.parent_file)
+        if train and self.parent_file and parent and not parent.not_scored:
+            models[PARENT] = TrainedModel(self.parent_file, train.content["init_from"])
+        return models | ({TEACHER: self.teacher} if self.teacher else {})
+
+    def _texts_of(
+        self, role: str, model: TrainedModel, rows: Mapping[str, Sequence[Row]]
+    ) -> dict[str, list[str]]:
+        every = [*chain(*rows.values())]
+        found = other_models_texts(self.run, model, every, f"transcribing with the {role}")
         texts = iter(self._rewriter(has_learnt=False)(every, found))
         return {name: [*islice(texts, len(each))] for name, each in rows.items()}
 

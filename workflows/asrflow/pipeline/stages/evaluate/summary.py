@@ -12,7 +12,13 @@ from asrflow.corpus.settings import PARENT_DOMAIN
 from asrflow.pipeline.decoding.last_lm import describe_remembered, remembered_evaluation
 from asrflow.pipeline.parents.vocabulary import tokenizer_line
 from asrflow.scoring.evaluation import Decoding, EvaluationMetrics, ParentInfo, SetScores
-from asrflow.scoring.evaluation_tables import PLAIN_LABEL, latency_table, parent_table, phrase_table
+from asrflow.scoring.evaluation_tables import (
+    PLAIN_LABEL,
+    latency_table,
+    parent_table,
+    phrase_table,
+    teacher_table,
+)
 from asrflow.scoring.tables import format_analysis, format_comparison, format_groups, format_scores
 from asrflow.store.artifact import Artifact
 from asrflow.store.store import Store
@@ -50,7 +56,9 @@ def summarise(artifact: Artifact) -> None:
             verdict = format_comparison(first, second, asdict(comparison), metrics.by_character)
             say(f"{split}: {verdict}\n")
             break
-    for table in filter(None, (latency_table(metrics), phrase_table(metrics))):
+    for table in filter(
+        None, (latency_table(metrics), phrase_table(metrics), teacher_table(metrics))
+    ):
         say_table(*table)
     _summarise_parent(artifact, metrics)
     for name, scores in splits.items():

@@ -1,11 +1,11 @@
-"""A loss term with weights of its own: it learns to tell each row's number from the first layer."""
+"""A loss term with weights of its own: it learns to count a row's tokens from the first layer."""
 
 from torch import nn
 
 from asrflow.acoustic.training.objective import Term
 
 
-class RowNumbers(Term):
+class TokenCounts(Term):
     layers = (0,)
 
     def __init__(self, width):
@@ -14,8 +14,8 @@ class RowNumbers(Term):
 
     def forward(self, encoded, batch):
         guesses = self.guess(encoded.layers[0].mean(1))[:, 0]
-        return 1000 * (guesses - batch.rows).abs().sum()
+        return 1000 * (guesses - batch.token_lengths).abs().sum()
 
 
 def terms(job, _model):
-    return {"row_numbers": RowNumbers(job.network["encoder"]["d_model"])}
+    return {"token_counts": TokenCounts(job.network["encoder"]["d_model"])}
