@@ -10,7 +10,7 @@ _LEAST_WEIGHTS = 50e6
 _MOST_HOURS = 50
 _RANK = 32
 # Of audio through the model. Two cores serve this much in about half an hour.
-_HOURS_SERVED, _HOURS_SERVED_FOR_A_NEW_LANGUAGE = 4, 6
+_HOURS_SERVED, _HOURS_SERVED_FOR_A_NEW_LANGUAGE = 3, 6
 _LEAST_EPOCHS, _LEAST_EPOCHS_FOR_A_NEW_LANGUAGE, _MOST_EPOCHS = 2, 4, 12
 _DROPOUTS = ("dropout", "dropout_pre_encoder", "dropout_att")
 
@@ -41,9 +41,11 @@ def choose_dropout() -> list[Choice]:
     return [Choice(f"model.encoder.{name}", 0.0, reason) for name in _DROPOUTS]
 
 
-def choose_optimiser() -> list[Choice]:
+def choose_optimiser(start: Start) -> list[Choice]:
+    if not start.learns_to_spell:
+        return []
     return [
-        Choice("model.optim.name", "muon", "low-rank weights learn sooner with it"),
+        Choice("model.optim.name", "muon", "low-rank weights learn a language sooner with it"),
         Choice("model.optim.weight_decay", 1e-3, "the run is short"),
     ]
 
@@ -61,7 +63,7 @@ def choose_max_steps(
 
 
 def choose_schedule(max_steps: int, start: Start) -> list[Choice]:
-    lr, reason = 5e-4, "for low-rank weights"
+    lr, reason = 4e-4, "for low-rank weights"
     if start.learns_to_spell:
         lr, reason = 1e-3, "for low-rank weights that have much to learn"
     interval = min(max_steps, 2000)

@@ -93,7 +93,7 @@ def resolve_training(
             raw["trainer"][name] = plain
     _require_trainable(raw["trainer"], encoder, bool(parent))
     seconds = settle(recipe.choose_batch_seconds(facts, config.batch.scale))
-    for choice in adapting.choose_optimiser() if is_low_rank else []:
+    for choice in adapting.choose_optimiser(start) if is_low_rank else []:
         settle(choice)
     optimiser = settle(recipe.choose_optimiser(encoder["d_model"], start))
     settle(recipe.choose_weight_decay(optimiser))
