@@ -11,7 +11,7 @@ _MOST_HOURS = 50
 _RANK = 32
 # Of audio through the model. Two cores serve this much in about half an hour.
 _HOURS_SERVED, _HOURS_SERVED_FOR_A_NEW_LANGUAGE = 3, 6
-_LEAST_EPOCHS, _LEAST_EPOCHS_FOR_A_NEW_LANGUAGE, _MOST_EPOCHS = 2, 4, 12
+_LEAST_EPOCHS, _MOST_EPOCHS = 2, 12
 _DROPOUTS = ("dropout", "dropout_pre_encoder", "dropout_att")
 
 
@@ -53,11 +53,11 @@ def choose_optimiser(start: Start) -> list[Choice]:
 def choose_max_steps(
     facts: CorpusFacts, batch_seconds: float, start: Start, effort: float
 ) -> Choice:
-    hours, least, purpose = _HOURS_SERVED, _LEAST_EPOCHS, "to adapt the parent"
+    hours, purpose = _HOURS_SERVED, "to adapt the parent"
     if start.learns_to_spell:
-        hours, least = _HOURS_SERVED_FOR_A_NEW_LANGUAGE, _LEAST_EPOCHS_FOR_A_NEW_LANGUAGE
-        purpose = "to learn a new output layer"
-    epochs = effort * min(max(hours / facts.hours, least), _MOST_EPOCHS)
+        hours, purpose = _HOURS_SERVED_FOR_A_NEW_LANGUAGE, "to learn a new output layer"
+    scale = hours / _HOURS_SERVED
+    epochs = effort * min(max(hours / facts.hours, scale * _LEAST_EPOCHS), scale * _MOST_EPOCHS)
     steps = max(1, int(two_digits(epochs * facts.seconds / batch_seconds)))
     return Choice("trainer.max_steps", steps, f"{epochs:.2g} epochs, {purpose}")
 
@@ -66,7 +66,7 @@ def choose_schedule(max_steps: int, start: Start) -> list[Choice]:
     lr, reason = 4e-4, "for low-rank weights"
     if start.learns_to_spell:
         lr, reason = 1e-3, "for low-rank weights that have much to learn"
-    interval = min(max_steps, 2000)
+    interval = min(-(-max_steps // 2), 2000)
     choices = [
         Choice("model.optim.lr", lr, reason),
         Choice("trainer.val_check_interval", interval, "a large model is slow to validate"),

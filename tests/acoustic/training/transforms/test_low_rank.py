@@ -59,7 +59,7 @@ def test_in_bf16_the_parent_keeps_its_exact_weights_but_for_a_low_rank_change(ad
 
     from asrflow.acoustic.training import checkpoints
 
-    settings = ("trainer.precision=bf16", "trainer.freeze_layers=1", "optim.name=muon")
+    settings = ("trainer.precision=bf16", "trainer.freeze_layers=1")
     unbroken, job, held = adapting(*settings), adapting(*settings), set()
 
     def look(learner, _):
@@ -70,15 +70,12 @@ def test_in_bf16_the_parent_keeps_its_exact_weights_but_for_a_low_rank_change(ad
     assert held == {torch.bfloat16}
     old, new = weights(parent), weights(RunFolder(unbroken.run_folder).model)
     changed = {name for name in old if not old[name].equal(new[name])}
-    of_the_layer = {name for name in changed if name.startswith("encoder.layers.1.")}
-    assert [name.partition(".")[0] for name in changed - of_the_layer] == ["decoder"] * 2
-    matrices = {name for name in of_the_layer if "linear" in name or "pointwise" in name}
-    assert len(matrices) == 10
+    matrices = {name for name in changed if not name.startswith("decoder.")}
+    assert len(changed - matrices) == 2
+    assert len(matrices) == 8
     for name in matrices:
-        assert torch.linalg.matrix_rank((new[name] - old[name]).flatten(1), atol=1e-6) == 2
-    small = {name.removeprefix("encoder.layers.1.") for name in of_the_layer - matrices}
-    assert {"norm_out.weight", "conv.batch_norm.bias", "conv.depthwise_conv.weight"} <= small
-    assert not [name for name in small if "running" in name]
+        assert name.startswith("encoder.layers.1.")
+        assert torch.linalg.matrix_rank(new[name] - old[name], atol=1e-6) == 2
 
     with signal_during(2), pytest.raises(Interrupted):
         result_of(job)
@@ -87,7 +84,7 @@ def test_in_bf16_the_parent_keeps_its_exact_weights_but_for_a_low_rank_change(ad
     assert are_identical(weights(folder.model), new)
     for path in (folder.checkpoint(3), folder.best_weights(3)):
         saved = checkpoints.load(path)["state_dict"]
-        assert not [name for name in saved if ".linear" in name and name.endswith(".weight")]
+        assert not [name for name in saved if "layers." in name and name.endswith("1.weight")]
     checkpoints.write_snapshot(folder.checkpoint(3), snapshot := folder.path / "snapshot.nemo")
     assert are_identical(weights(snapshot), new)
 
@@ -95,21 +92,6 @@ def test_in_bf16_the_parent_keeps_its_exact_weights_but_for_a_low_rank_change(ad
         file.write(bytes(512))
     with pytest.raises(UserError, match=r"parent\.nemo, which is gone or has changed"):
         result_of(job)
-
-
-def test_a_norm_and_a_filter_take_steps_in_proportion_to_their_size(adapting, parent):
-    from asrflow.acoustic.model.model import AcousticModel
-
-    model = AcousticModel.restore(parent, "cpu")
-    for layer, size in zip(model.layers, (1 / 8, 8), strict=True):
-        layer.norm_conv.weight.data.fill_(size)
-        layer.conv.depthwise_conv.weight.data.sign_().mul_(size)
-    model.save(parent)
-    result_of(job := adapting("optim.name=muon", "optim.lr=1e-3", "trainer.max_steps=1"))
-    old, new = weights(parent), weights(RunFolder(job.run_folder).model)
-    for part in ("norm_conv", "conv.depthwise_conv"):
-        for name in (f"encoder.layers.{index}.{part}.weight" for index in (0, 1)):
-            assert (new[name] / old[name] - 1).abs().max() == pytest.approx(0.01, rel=0.05)
 
 
 def test_a_blend_keeps_its_share_of_the_low_rank_change(adapting):
@@ -147,9 +129,9 @@ def test_a_child_of_the_lower_layers_has_a_new_head_on_outputs_of_unit_gain(adap
     result_of(unbroken)
     old, new = weights(parent), weights(RunFolder(unbroken.run_folder).model)
     assert set(new) == {name for name in old if not name.startswith("encoder.layers.1.")}
-    kept = "encoder.layers.0.self_attn.linear_pos.weight"
+    kept = "encoder.layers.0.conv.depthwise_conv.weight"
     assert new[kept].equal(old[kept])
-    assert (new["encoder.layers.0.norm_out.weight"] - 1).abs().max() < 0.1
+    assert new["encoder.layers.0.norm_out.weight"].eq(1).all()
 
     with signal_during(2), pytest.raises(Interrupted):
         result_of(job)

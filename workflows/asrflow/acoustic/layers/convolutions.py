@@ -72,19 +72,12 @@ def convolution(
 ) -> torch.Tensor:
     """NeMo transposes here, and takes slow one-dimensional kernels."""
     first, depthwise, last = block.pointwise_conv1, block.depthwise_conv, block.pointwise_conv2
-    x = functional.glu(_pointwise(first, x))
+    x = functional.glu(functional.linear(x, first.weight.squeeze(2), first.bias))
     if pad_mask is not None:
         x = x * ~pad_mask[:, :, None]
     x = depthwise_convolution(x, depthwise.weight, depthwise.bias, depthwise._left_padding)
     x = block.activation(block.batch_norm(x.flatten(0, 1))).view(x.shape)
-    return _pointwise(last, x)
-
-
-def _pointwise(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
-    """A transform may have given the layer a forward pass of its own."""
-    if "forward" in vars(layer):
-        return layer(x.mT).mT
-    return functional.linear(x, layer.weight.squeeze(2), layer.bias)
+    return functional.linear(x, last.weight.squeeze(2), last.bias)
 
 
 def depthwise_convolution(

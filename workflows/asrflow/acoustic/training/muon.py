@@ -4,15 +4,12 @@ torch's own Muon takes no convolutions and no other parameters beside the matric
 in bfloat16, a matrix at a time: on most CPUs that would cost more than the rest of the step.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
-
-from asrflow.acoustic.training.transforms.low_rank import is_matrix, small_weights
 
 MOMENTUM = 0.95
 # Each round takes a singular value s to as + bs³ + cs⁵, which draws it towards 1.
@@ -22,33 +19,22 @@ ROUNDS = 3
 STEP_SIZE = 0.4
 # The root mean square of a matrix for which those steps are meant. Parakeet's is ten times this.
 _USUAL_SIZE = 1 / 30
-# Beside low-rank weights, a norm's or a filter's step over its size, and over the learning rate.
-_SMALL_WEIGHTS_STEP = 10
 
 
 def hidden_matrices(encoder: nn.Module) -> Iterator[tuple[torch.Tensor, float]]:
-    """Each with a factor for its steps."""
+    """Those of linear layers and pointwise convolutions, each with a factor for its steps.
+
+    Positions are too few to fill a matrix's rank.
+    """
     for name, layer in encoder.named_modules():
         if hasattr(layer, "lora_up"):
-            yield from ((layer.lora_down, 1.0), (layer.lora_up, _size(layer.weight) / _USUAL_SIZE))
-        elif is_matrix(name, layer):
+            # Rounded, since a frozen matrix may be held so already.
+            size = float(layer.weight.detach().bfloat16().float().square().mean().sqrt())
+            yield from ((layer.lora_down, 1.0), (layer.lora_up, size / _USUAL_SIZE))
+        elif (isinstance(layer, nn.Linear) and not name.endswith("linear_pos")) or (
+            isinstance(layer, nn.Conv1d) and layer.kernel_size == (1,)
+        ):
             yield layer.weight, 1.0
-
-
-def _small_weight_groups(encoder: nn.Module) -> list[dict[str, Any]]:
-    """Their sizes differ a thousandfold. Each power of two is a group, with its own rate."""
-    by_size = defaultdict(list)
-    for weight in small_weights(encoder):
-        by_size[round(math.log2(max(_size(weight), 1e-3)))].append(weight)
-    return [
-        {"params": weights, "weight_decay": 0.0, "lr_factor": _SMALL_WEIGHTS_STEP * 2.0**power}
-        for power, weights in by_size.items()
-    ]
-
-
-def _size(weight: torch.Tensor) -> float:
-    """The root mean square. Rounded, since a frozen matrix may be held so already."""
-    return float(weight.detach().bfloat16().float().square().mean().sqrt())
 
 
 class Muon(torch.optim.AdamW):
@@ -63,12 +49,10 @@ class Muon(torch.optim.AdamW):
         self._factors = dict(hidden_matrices(encoder))
         for matrix in self._factors:
             self._by_shape[_wide(matrix).shape].append(matrix)
-        small = set(small_weights(encoder))
-        weights = [weight for weight in model.parameters() if weight not in small]
+        weights = list(model.parameters())
         groups = [
             {"params": [weight for weight in weights if weight.dim() > 1]},
             {"params": [weight for weight in weights if weight.dim() <= 1], "weight_decay": 0.0},
-            *_small_weight_groups(encoder),
         ]
         super().__init__(groups, **adamw)
 

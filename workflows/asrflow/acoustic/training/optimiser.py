@@ -10,7 +10,7 @@ from asrflow.acoustic.model.model import AcousticModel
 from asrflow.acoustic.training.job import ResolvedOptim, ResolvedTrainer, TrainJob
 from asrflow.acoustic.training.muon import Muon
 from asrflow.acoustic.training.objective import Objective
-from asrflow.acoustic.training.transforms.low_rank import low_rank_weights, small_weights
+from asrflow.acoustic.training.transforms.low_rank import low_rank_weights
 
 # A linear layer over a frozen encoder bears far more than the encoder will.
 _LR_OF_A_NEW_HEAD = 5e-3
@@ -25,7 +25,7 @@ def choose_trained_weights(model: AcousticModel, trainer: ResolvedTrainer, steps
     elif trainer.freeze_layers:
         frozen = [model.encoder.pre_encode, *model.layers[: trainer.freeze_layers]]
     model.encoder.train().requires_grad_(not trainer.lora_rank)
-    for weight in (*low_rank_weights(model.encoder), *small_weights(model.encoder)):
+    for weight in low_rank_weights(model.encoder):
         weight.requires_grad_(True)
     for layer in model.encoder.modules():
         if trainer.freeze_batch_norm and isinstance(layer, nn.BatchNorm1d):

@@ -39,7 +39,7 @@ class _Sizes(NamedTuple):
         has_positions = encoder.get("self_attention_model") != "abs_pos"
         a_layer = trained = 4 * (4 * expansion + 7 + has_positions) * width**2
         if trainer.lora_rank:
-            trained = 4 * (4 * expansion + 17) * width * trainer.lora_rank
+            trained = 4 * (4 * expansion + 12) * width * trainer.lora_rank
         is_frozen = trainer.freeze_encoder_steps >= job.max_steps
         trained *= 0 if is_frozen else encoder["n_layers"] - trainer.freeze_layers
         moments = 1 if job.optim.name == "muon" else 2

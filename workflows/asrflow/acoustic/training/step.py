@@ -95,7 +95,7 @@ class Learner:
             masks.train(step >= job.augment.unmasked_steps)
         lr = lr_of_step(job, step + 1)
         for group in optimiser.param_groups:
-            group["lr"] = lr * group.get("lr_factor", 1)
+            group["lr"] = lr
 
         failures = 1.0
         while failures:
