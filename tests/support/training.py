@@ -108,7 +108,8 @@ def replaced_layers(network):
 def loss_of(model, batch, interctc_weight=0):
     from asrflow.acoustic.training.objective import Objective
 
-    job = SimpleNamespace(network={}, trainer=SimpleNamespace(interctc_weight=interctc_weight))
+    trainer = SimpleNamespace(interctc_weight=interctc_weight)
+    job = SimpleNamespace(network={}, trainer=trainer, targets_folder=None)
     return sum(Objective.of(job, model)(batch).values())
 
 

@@ -3,13 +3,13 @@ import pytest
 from tests.support.training import before_each_step, result_of
 
 
-def distorted(features, lengths, strength):
+def distorted(features, lengths, strength, keeps_time=False):
     import torch
 
     from asrflow.acoustic.training.transforms import distortion
 
     torch.manual_seed(0)
-    return distortion.distorted(features, torch.tensor(lengths), strength)
+    return distortion.distorted(features, torch.tensor(lengths), strength, keeps_time)
 
 
 @pytest.mark.parametrize("lengths", [[300, 170, 1], [1], [2, 2]])
@@ -34,6 +34,8 @@ def test_a_sound_moves_but_stays_near_its_time_and_band():
     bands, frames = loudest // 400, loudest % 400
     assert 1 < (bands - 60).abs().max() <= 6
     assert 1 < (frames - 100).abs().max() <= 15
+    in_place = distorted(features, [400] * 16, 1, keeps_time=True).flatten(1).argmax(1)
+    assert (in_place % 400 - 100).abs().max() <= 1
 
 
 def test_it_starts_with_the_masks_and_works_around_the_features_mean(job_with, monkeypatch):
@@ -41,7 +43,7 @@ def test_it_starts_with_the_masks_and_works_around_the_features_mean(job_with, m
 
     steps, means = [], {}
 
-    def noting(features, lengths, _strength):
+    def noting(features, lengths, *_):
         means[steps[-1]] = features[0, :, : lengths[0]].mean()
         return features
 
